@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS include/nibfold/base.h version_lines REGEX "^#define NBF_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version_lines}")
+list(JOIN version . version)
+project(nibfold VERSION ${version} LANGUAGES C
+        DESCRIPTION "int4 and int8 weights on the CPU: fold, pack and multiply")
+
+include(cmake/options.cmake)
+include(cmake/libraries.cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS layout/*.c kernels/*.c)
+nibfold_library(nibfold ${sources})
+include(cmake/kernels.cmake)
+if(WITH_OPENMP)
+    target_link_libraries(nibfold_objects PRIVATE OpenMP::OpenMP_C)
+    nibfold_link_privately(nibfold OpenMP::OpenMP_C nibfold::openmp)
+endif()
+
+if(WITH_IO)
+    file(GLOB sources CONFIGURE_DEPENDS io/*.c)
+    nibfold_library(nibfold_io ${sources})
+    target_link_libraries(nibfold_io_objects PRIVATE nibfold_jansson)
+    nibfold_link_privately(nibfold_io nibfold_jansson nibfold::jansson)
+    target_link_libraries(nibfold_io_static PUBLIC nibfold_static)
+    target_link_libraries(nibfold_io_shared PUBLIC nibfold_shared)
+endif()
+
+if(NIBFOLD_INSTALL)
+    include(cmake/install.cmake)
+endif()
+if(WITH_BENCH)
+    add_subdirectory(bench)
+endif()
+if(WITH_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,7 @@
+nibfold_executable(nibfold-bench
+    gbench.cc main.c model.c options.c pass.c read_limit.c shapes.c util.c workload.c)
+target_link_libraries(nibfold-bench PRIVATE nibfold_io_static benchmark::benchmark
+                      $<$<BOOL:${WITH_OPENMP}>:OpenMP::OpenMP_C>)
+if(NIBFOLD_INSTALL)
+    install(TARGETS nibfold-bench)
+endif()

@@ -1,0 +1,173 @@
+/* nibfold-bench: one token through the linear layers of a model. */
+#include "bench/gbench.h"
+#include "bench/pass.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct trial {
+    char name[80];
+    nbf_type weights;
+    nbf_precision precision;
+    int64_t m;
+    int threads;
+} trial;
+
+/* Google Benchmark calls a trial several times, and neighbouring trials use the same weights. */
+static struct {
+    workload workload;
+    bool loaded;
+    nbf_type weights;
+    const trial *trial;
+    pass pass;
+    reader reader;
+    errors errors;
+} current;
+
+static void set_up(const trial *t) {
+    workload *w = &current.workload;
+    if (current.trial == t) return;
+    destroy_pass(&current.pass);
+    if (!current.loaded || current.weights != t->weights) {
+        drop_weights(w);
+        (w->model ? load_weights : make_up_weights)(w, t->weights);
+    }
+    progress("timing %s", t->name);
+    current.loaded = true;
+    current.weights = t->weights;
+    current.trial = t;
+    current.pass = make_pass(w, t->m, t->threads, t->precision);
+    current.errors = check_pass(&current.pass);
+    current.reader = fastest_reader(current.pass.spans, w->count, current.pass.plan.threads);
+}
+
+/* Speeds drift, so each pass is paired with a plain read of the same bytes. */
+static void run_trial(gbench_state *state, void *context) {
+    enum { KEPT = 1001 };
+    const trial *t = context;
+    set_up(t);
+    double seconds[KEPT], shares[KEPT];
+    size_t count = 0;
+    for (; gbench_keep_running(state); count++) {
+        const double limit = time_read(&current.reader), taken = time_pass(&current.pass);
+        gbench_set_time(state, taken);
+        seconds[count % KEPT] = taken;
+        shares[count % KEPT] = limit / taken;
+    }
+    count = count < KEPT ? count : KEPT;
+    const double typical = median(seconds, count),
+                 tokens = (double)t->m * (double)current.workload.copies;
+    gbench_set_counter(state, "ms_per_token", 1e3 * typical / tokens);
+    gbench_set_counter(state, "tokens_per_s", tokens / typical);
+    gbench_set_counter(state, "GB_per_s", 1e-9 * current.pass.bytes / typical);
+    gbench_set_counter(state, "read_limit_share", median(shares, count));
+    gbench_set_counter(state, "threads_used", current.pass.plan.threads);
+    gbench_set_counter(state, "error", current.errors.expected);
+    if (current.workload.model) gbench_set_counter(state, "error_vs_file", current.errors.original);
+    gbench_set_label(state, current.pass.plan.kernel);
+}
+
+/* Rows wait here, so that progress does not break up the table. */
+static FILE *table;
+
+static void show(const gbench_result *r) {
+    const char *statistic = gbench_statistic(r);
+    const bool real = current.workload.model != NULL;
+    if (*statistic && strcmp(statistic, "median") != 0) return;
+    if (ftell(table) == 0)
+        fprintf(table, "\n%-26s %7s %9s %9s %6s %8s %8s%s  %s\n", "weights/activations", "threads",
+                "ms/token", "tokens/s", "GB/s", "of limit", "error", real ? "  vs file" : "",
+                "kernel");
+    char name[128];
+    snprintf(name, sizeof name, "%s %s", gbench_name(r), statistic);
+    fprintf(table, "%-26s %7.0f %9.4g %9.1f %6.1f %7.0f%% %8.1e", name,
+            gbench_counter(r, "threads_used"), gbench_counter(r, "ms_per_token"),
+            gbench_counter(r, "tokens_per_s"), gbench_counter(r, "GB_per_s"),
+            100 * gbench_counter(r, "read_limit_share"), gbench_counter(r, "error"));
+    if (real) fprintf(table, " %8.1e", gbench_counter(r, "error_vs_file"));
+    fprintf(table, "  %s\n", gbench_label(r));
+}
+
+static list precisions_for(const options *o, nbf_type weights) {
+    if (nbf_type_bits(weights) > 8) return (list){1, {NBF_PRECISION_F32}};
+    if (o->precisions.count) return o->precisions;
+    return (list){weights == NBF_I8 ? 1 : 3,
+                  {NBF_PRECISION_INT8, NBF_PRECISION_INT16, NBF_PRECISION_F32}};
+}
+
+static void register_trial(trial *t) {
+    int used = snprintf(t->name, sizeof t->name, "%s/%s", weights_name(t->weights),
+                        precision_name(t->precision));
+    if (t->m > 1)
+        used += snprintf(t->name + used, sizeof t->name - (size_t)used, "/m:%" PRId64, t->m);
+    if (t->threads) snprintf(t->name + used, sizeof t->name - (size_t)used, "/t:%d", t->threads);
+    gbench_register(t->name, run_trial, t, 1.5);
+}
+
+static trial *register_trials(const options *o) {
+    const list weights = o->weights.count ? o->weights : (list){3, {NBF_F16, NBF_I8, NBF_I4}};
+    const size_t variants = (size_t)o->rows.count * (size_t)o->threads.count;
+    trial *trials = allocate((size_t)weights.count * (size_t)(3 + o->precisions.count) * variants,
+                             sizeof *trials),
+          *t = trials;
+    for (int w = 0; w < weights.count; w++) {
+        const list precisions = precisions_for(o, (nbf_type)weights.values[w]);
+        for (int p = 0; p < precisions.count; p++) {
+            for (size_t v = 0; v < variants; v++, t++) {
+                *t = (trial){.weights = (nbf_type)weights.values[w],
+                             .precision = (nbf_precision)precisions.values[p],
+                             .m = o->rows.values[v / (size_t)o->threads.count],
+                             .threads = (int)o->threads.values[v % (size_t)o->threads.count]};
+                register_trial(t);
+            }
+        }
+    }
+    return trials;
+}
+
+static void describe(const options *o, FILE *out) {
+    workload *w = &current.workload;
+    *w = (o->model ? list_model : list_shape)(o, out);
+    double weights = 0;
+    for (size_t i = 0; i < w->count; i++)
+        weights += (double)w->layers[i].n * (double)w->layers[i].k;
+    fprintf(out,
+            "%zu linear layers, %.1f M weights. Quantizing activations is timed; attention is not "
+            "included.\n",
+            w->count, 1e-6 * weights);
+#ifndef _OPENMP
+    fputs("Warning: this build has no OpenMP, so everything runs on one thread.\n", out);
+#endif
+}
+
+int main(int argc, char **argv) {
+    const options o = parse_options(argc, argv);
+    char *text = NULL, *rows = NULL;
+    size_t text_bytes = 0, row_bytes = 0;
+    FILE *about = open_memstream(&text, &text_bytes);
+    table = open_memstream(&rows, &row_bytes);
+    if (!about || !table) die(1, "out of memory");
+    describe(&o, about);
+    fclose(about);
+    gbench_add_context("nibfold", nbf_version());
+    gbench_add_context("workload", text);
+
+    trial *trials = register_trials(&o);
+    const size_t selected = gbench_run(show);
+    progress("%s", "");
+    fclose(table);
+    if (row_bytes)
+        printf("%s%s\n"
+               "of limit: speed against a plain read of the same bytes, timed in turn.\n"
+               "error: relative L2, against a double-precision sum over the same weights.\n%s",
+               text, rows,
+               o.model ? "vs file: the same over the file's weights, so with the loss from "
+                         "quantizing them.\n"
+                       : "");
+    destroy_pass(&current.pass);
+    destroy_workload(&current.workload);
+    free(trials);
+    free(text);
+    free(rows);
+    return selected ? 0 : 1;
+}

@@ -1,0 +1,107 @@
+/* Real weights: read, quantize, fold, pack. */
+#include "bench/workload.h"
+
+#include <stdlib.h>
+
+static nbf_model_entry entry_of(const workload *w, size_t index) {
+    nbf_model_entry entry = NBF_INIT(nbf_model_entry);
+    check(nbf_model_describe(w->model, index, &entry, &failure));
+    return entry;
+}
+
+static bool same_assumption(const nbf_model_entry *a, const nbf_model_entry *b) {
+    return a->orientation == b->orientation && strcmp(a->format, b->format) == 0 &&
+           strcmp(a->orientation_reason, b->orientation_reason) == 0;
+}
+
+/* One line for each group of layers that has the same format and lies the same way. */
+static void print_assumptions(const workload *w, FILE *out) {
+    bool *told = allocate(w->count, sizeof *told);
+    for (size_t i = 0; i < w->count; i++) {
+        if (told[i]) continue;
+        const nbf_model_entry first = entry_of(w, w->layers[i].entry);
+        size_t count = 0;
+        for (size_t j = i; j < w->count; j++) {
+            const nbf_model_entry other = entry_of(w, w->layers[j].entry);
+            if (!same_assumption(&first, &other)) continue;
+            told[j] = true;
+            count++;
+        }
+        const bool mirrored = first.orientation == NBF_KN;
+        if (first.role == NBF_ROLE_TIED_EMBEDDING)
+            fprintf(out,
+                    "  The %s token embedding is taken to be the output layer too, as [N,K].\n",
+                    first.format);
+        else
+            fprintf(out, "  %zu %s layers are taken as %s: %s.\n", count, first.format,
+                    mirrored ? "[K,N] and folded" : "[N,K]", first.orientation_reason);
+    }
+    free(told);
+}
+
+workload list_model(const options *o, FILE *out) {
+    workload w = {.options = o, .copies = 1};
+    check(nbf_model_open(o->model, &o->model_options, &w.model, &failure));
+    for (size_t i = 0; i < nbf_model_count(w.model); i++) {
+        const nbf_model_entry e = entry_of(&w, i);
+        const int k_axis = e.orientation == NBF_NK;
+        if (e.role == NBF_ROLE_LINEAR || e.role == NBF_ROLE_TIED_EMBEDDING)
+            add_layer(&w, (layer){.n = e.shape[!k_axis], .k = e.shape[k_axis], .entry = i});
+    }
+    if (!w.count)
+        die(1, "%s: none of its %zu tensors is a linear layer that nibfold reads", o->model,
+            nbf_model_count(w.model));
+    fprintf(out, "Weights from %s.\n", o->model);
+    print_assumptions(&w, out);
+    return w;
+}
+
+static nbf_tensor convert(const options *o, const nbf_tensor *source, nbf_type type, int k_axis) {
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    if (nbf_type_bits(type) <= 8) {
+        nbf_quantize_options how = {.size = sizeof how,
+                                    .type = type,
+                                    .scale_type = NBF_F16,
+                                    .offset_kind = o->offsets,
+                                    .block = {1, 1}};
+        how.block[k_axis] = o->block;
+        check(nbf_quantize(source, &how, &t, &failure));
+        return t;
+    }
+    const size_t bytes = (size_t)(source->shape[0] * source->shape[1] * nbf_type_bits(type) / 8);
+    void *values = allocate(bytes, 1);
+    check(nbf_dequantize(source, type, values, bytes, &failure));
+    const nbf_tensor dense = {.size = sizeof dense,
+                              .type = type,
+                              .rank = 2,
+                              .shape = {source->shape[0], source->shape[1]},
+                              .data = values};
+    check(nbf_tensor_copy(&dense, &t, &failure));
+    free(values);
+    return t;
+}
+
+static void load_layer(const workload *w, layer *l, nbf_type type) {
+    const nbf_shape_op transpose = {
+        .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
+    const nbf_orientation orientation = entry_of(w, l->entry).orientation;
+    nbf_tensor source = NBF_INIT(nbf_tensor), folded = NBF_INIT(nbf_tensor);
+    check(nbf_model_tensor(w->model, l->entry, &source, &failure));
+    nbf_tensor converted = convert(w->options, &source, type, orientation == NBF_NK);
+    l->original = reference_sums(l, &source, orientation);
+    l->expected = reference_sums(l, &converted, orientation);
+    check(nbf_fold(&converted, &transpose, orientation == NBF_KN ? 1 : 0, &folded, &failure));
+    check(nbf_weights_pack(&folded, NULL, &l->weights, &failure));
+    nbf_tensor_release(&folded);
+    nbf_tensor_release(&converted);
+    nbf_tensor_release(&source);
+}
+
+void load_weights(workload *w, nbf_type type) {
+    char what[64];
+    snprintf(what, sizeof what, "converting to %s", weights_name(type));
+    for (size_t i = 0; i < w->count; i++) {
+        progress_step(what, i, w->count);
+        load_layer(w, &w->layers[i], type);
+    }
+}

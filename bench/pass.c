@@ -1,0 +1,78 @@
+#include "bench/pass.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+pass make_pass(const workload *w, int64_t m, int threads, nbf_precision precision) {
+    float *x = allocate((size_t)m, (size_t)w->most_k * sizeof *x);
+    probe(x, m * w->most_k);
+    pass p = {.workload = w,
+              .args = {.size = sizeof p.args,
+                       .m = m,
+                       .x = x,
+                       .y = allocate((size_t)m, (size_t)w->most_n * sizeof *x),
+                       .precision = precision,
+                       .activation_block = w->options->activation_block,
+                       .isa = w->options->isa,
+                       .threads = threads},
+              .spans = allocate(w->count, sizeof *p.spans)};
+    size_t largest = 0;
+    for (size_t i = 0; i < w->count; i++) {
+        nbf_weights_info info = NBF_INIT(nbf_weights_info);
+        nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
+        check(nbf_weights_describe(w->layers[i].weights, &info, &failure));
+        check(nbf_matmul_query(w->layers[i].weights, &p.args, &plan, &failure));
+        p.spans[i] = (span){info.packed, info.bytes};
+        p.bytes += (double)info.bytes;
+        if (plan.workspace_bytes > p.args.workspace_bytes)
+            p.args.workspace_bytes = plan.workspace_bytes;
+        if (info.bytes <= largest) continue;
+        largest = info.bytes;
+        p.plan = plan;
+    }
+    p.args.workspace = allocate(p.args.workspace_bytes, 1);
+    return p;
+}
+
+void destroy_pass(pass *p) {
+    free((void *)p->args.x);
+    free(p->args.y);
+    free(p->args.workspace);
+    free(p->spans);
+    *p = (pass){0};
+}
+
+double time_pass(const pass *p) {
+    const double start = seconds_now();
+    for (size_t i = 0; i < p->workload->count; i++)
+        check(nbf_matmul(p->workload->layers[i].weights, &p->args, &failure));
+    return seconds_now() - start;
+}
+
+typedef struct squares {
+    double error, size;
+} squares;
+
+static void add_squares(squares *s, const float *y, const double *reference, int64_t count) {
+    for (int64_t n = 0; reference && n < count; n++) {
+        s->error += (y[n] - reference[n]) * (y[n] - reference[n]);
+        s->size += reference[n] * reference[n];
+    }
+}
+
+errors check_pass(const pass *p) {
+    static const double allowed[] = {
+        [NBF_PRECISION_F32] = 1e-4, [NBF_PRECISION_INT16] = 1e-3, [NBF_PRECISION_INT8] = 1e-1};
+    squares expected = {0}, original = {0};
+    for (const layer *l = p->workload->layers; l < p->workload->layers + p->workload->count; l++) {
+        check(nbf_matmul(l->weights, &p->args, &failure));
+        add_squares(&expected, p->args.y, l->expected, l->checked);
+        add_squares(&original, p->args.y, l->original, l->checked);
+    }
+    const errors e = {expected.error == 0 ? 0 : sqrt(expected.error / expected.size),
+                      sqrt(original.error / original.size)};
+    if (!(e.expected <= allowed[p->args.precision]))
+        die(1, "kernel %s is off by %.1e against a double-precision sum", p->plan.kernel,
+            e.expected);
+    return e;
+}

@@ -1,0 +1,30 @@
+/* One pass of activations through a workload's weights. */
+#ifndef NBF_BENCH_PASS_H
+#define NBF_BENCH_PASS_H
+
+#include "bench/read_limit.h"
+#include "bench/workload.h"
+
+typedef struct pass {
+    const workload *workload;
+    nbf_matmul_args args;
+    nbf_matmul_plan plan; /* of the largest layer */
+    span *spans;          /* each layer's bytes */
+    double bytes;
+} pass;
+
+pass make_pass(const workload *w, int64_t m, int threads, nbf_precision precision);
+void destroy_pass(pass *p);
+
+/* Seconds for all layers. Each quantizes its own activations. */
+double time_pass(const pass *p);
+
+/* Relative L2 errors over all layers; `original` is NaN without a model. Ends the program if
+ * `expected` is more than the precision allows. */
+typedef struct errors {
+    double expected, original;
+} errors;
+
+errors check_pass(const pass *p);
+
+#endif

@@ -1,0 +1,49 @@
+/* The linear layers that one token passes through. */
+#ifndef NBF_BENCH_WORKLOAD_H
+#define NBF_BENCH_WORKLOAD_H
+
+#include "bench/options.h"
+
+typedef struct layer {
+    int64_t n, k;
+    size_t entry; /* in the model, if there is one */
+    nbf_weights *weights;
+    /* The first features of the product with probe(), summed in double: from the weights as they
+     * were before folding and packing, and from the file's before quantizing (or NULL). */
+    int64_t checked;
+    double *expected, *original;
+} layer;
+
+typedef struct workload {
+    const options *options;
+    nbf_model *model;
+    layer *layers;
+    size_t count;
+    size_t copies; /* the layers are this many tokens' worth */
+    int64_t most_n, most_k;
+} workload;
+
+/* Lists the layers of a shape or a model, without their weights, and says what they are. */
+workload list_shape(const options *o, FILE *out);
+workload list_model(const options *o, FILE *out);
+
+/* Gives every layer its weights. */
+void make_up_weights(workload *w, nbf_type type);
+void load_weights(workload *w, nbf_type type);
+
+void add_layer(workload *w, layer l);
+void drop_weights(workload *w);
+void destroy_workload(workload *w);
+
+/* Made-up weights that lie as `orientation` says. `out` borrows a buffer that the next call
+ * may replace. */
+nbf_tensor made_up_tensor(const options *o, nbf_type type, const layer *l,
+                          nbf_orientation orientation);
+
+/* Fills `x` with the start of one fixed, Gaussian row of activations. */
+void probe(float *x, int64_t count);
+
+/* Sets `l->checked` and returns that many sums, for free(). */
+double *reference_sums(layer *l, const nbf_tensor *tensor, nbf_orientation orientation);
+
+#endif

@@ -1,0 +1,36 @@
+# Adds the kernels of the target's instruction sets. Only a kernel's own file gets its flags.
+
+function(nibfold_add_isa name)
+    set(source ${PROJECT_SOURCE_DIR}/kernels/isa/${name}.c)
+    target_sources(nibfold_objects PRIVATE ${source})
+    # The loops are unrolled and specialized by hand; -O3 only multiplies them.
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "-O2;${ARGN}")
+endfunction()
+
+list(LENGTH CMAKE_OSX_ARCHITECTURES architectures)
+if(architectures GREATER 1)
+    message(FATAL_ERROR "nibfold builds one architecture at a time: join the results with lipo")
+endif()
+
+include(CheckSymbolExists)
+check_symbol_exists(__x86_64__ "" NIBFOLD_X86_64)
+check_symbol_exists(__aarch64__ "" NIBFOLD_AARCH64)
+
+if(NIBFOLD_X86_64)
+    set(avx2 -mavx2 -mfma -mf16c)
+    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+    nibfold_add_isa(avx2 ${avx2})
+    nibfold_add_isa(avx_vnni ${avx2} -mavxvnni)
+    nibfold_add_isa(avx512_vl ${avx512} -mprefer-vector-width=256)
+    nibfold_add_isa(avx512 ${avx512})
+elseif(NIBFOLD_AARCH64)
+    nibfold_add_isa(neon)
+    nibfold_add_isa(neon_dotprod -march=armv8.2-a+dotprod)
+    nibfold_add_isa(neon_i8mm -march=armv8.2-a+dotprod+i8mm)
+endif()
+
+if(WITH_SIMDE)
+    nibfold_add_isa(portable)
+    target_include_directories(nibfold_objects SYSTEM PRIVATE ${NIBFOLD_SIMDE_INCLUDE})
+    target_compile_definitions(nibfold_objects PRIVATE NBF_HAVE_SIMDE)
+endif()

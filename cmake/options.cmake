@@ -1,0 +1,79 @@
+# The options, and the packages that they need. A part set to AUTO is built if its packages are
+# there; a part set to ON fails without them.
+
+if(PROJECT_IS_TOP_LEVEL)
+    set(extras AUTO)
+    if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+        set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+    endif()
+else()
+    set(extras OFF)
+endif()
+
+set(NIBFOLD_OPENMP AUTO CACHE STRING "Threads through OpenMP: ON, OFF or AUTO")
+set(NIBFOLD_SIMDE AUTO CACHE STRING "Vector kernels for CPUs without AVX2 or NEON (needs SIMDe)")
+set(NIBFOLD_IO AUTO CACHE STRING "The library that reads model files (needs Jansson)")
+set(NIBFOLD_BENCH ${extras} CACHE STRING "nibfold-bench (needs Google Benchmark and NIBFOLD_IO)")
+set(NIBFOLD_TESTS ${extras} CACHE STRING "The tests and examples (need cmocka)")
+option(NIBFOLD_INSTALL "Install rules" ${PROJECT_IS_TOP_LEVEL})
+option(NIBFOLD_WERROR "Treat warnings as errors" OFF)
+
+# Sets WITH_<part> from the option NIBFOLD_<part> and from whether its package was found.
+function(nibfold_decide part found package consequence)
+    set(WITH_${part} OFF PARENT_SCOPE)
+    if(NIBFOLD_${part} AND found)
+        set(WITH_${part} ON PARENT_SCOPE)
+    elseif(NIBFOLD_${part} STREQUAL AUTO AND part STREQUAL OPENMP)
+        message(WARNING "nibfold: ${package} was not found, so ${consequence}")
+    elseif(NIBFOLD_${part} STREQUAL AUTO)
+        message(STATUS "nibfold: ${package} was not found, so ${consequence}")
+    elseif(NIBFOLD_${part})
+        message(FATAL_ERROR "NIBFOLD_${part} is ${NIBFOLD_${part}}, but ${package} was not found")
+    endif()
+endfunction()
+
+# Defines the imported target nibfold_<name>, if the header and the library are there.
+function(nibfold_find name header)
+    find_path(NIBFOLD_${name}_INCLUDE ${header})
+    find_library(NIBFOLD_${name}_LIBRARY ${name})
+    if(NIBFOLD_${name}_INCLUDE AND NIBFOLD_${name}_LIBRARY)
+        add_library(nibfold_${name} UNKNOWN IMPORTED GLOBAL)
+        set_target_properties(nibfold_${name} PROPERTIES
+            IMPORTED_LOCATION ${NIBFOLD_${name}_LIBRARY}
+            INTERFACE_INCLUDE_DIRECTORIES ${NIBFOLD_${name}_INCLUDE})
+        set(${name}_FOUND ON PARENT_SCOPE)
+    endif()
+endfunction()
+
+if(NIBFOLD_OPENMP)
+    include(${CMAKE_CURRENT_LIST_DIR}/homebrew-openmp.cmake)
+    find_package(OpenMP QUIET COMPONENTS C)
+endif()
+nibfold_decide(OPENMP "${OpenMP_C_FOUND}" "OpenMP (on macOS: brew install libomp)"
+               "matmuls run on one thread unless the caller lends a pool")
+
+if(NIBFOLD_SIMDE)
+    find_path(NIBFOLD_SIMDE_INCLUDE simde/arm/neon/mlal_high.h)
+endif()
+nibfold_decide(SIMDE "${NIBFOLD_SIMDE_INCLUDE}" SIMDe "CPUs without AVX2 or NEON run scalar code")
+
+if(NIBFOLD_IO)
+    nibfold_find(jansson jansson.h)
+endif()
+nibfold_decide(IO "${jansson_FOUND}" Jansson "nothing that reads files is built")
+
+if(NIBFOLD_BENCH AND WITH_IO)
+    include(CheckLanguage)
+    check_language(CXX)
+    if(CMAKE_CXX_COMPILER)
+        enable_language(CXX)
+        find_package(benchmark QUIET)
+    endif()
+endif()
+nibfold_decide(BENCH "${benchmark_FOUND}" "Google Benchmark, Jansson or a C++ compiler"
+               "nibfold-bench is not built")
+
+if(NIBFOLD_TESTS)
+    nibfold_find(cmocka cmocka.h)
+endif()
+nibfold_decide(TESTS "${cmocka_FOUND}" cmocka "the tests are not built")

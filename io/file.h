@@ -1,0 +1,59 @@
+/* Files mapped read-only, and the tensors that lie in them. */
+#ifndef NBF_IO_FILE_H
+#define NBF_IO_FILE_H
+
+#include <nibfold/tensor.h>
+
+#include "layout/support.h"
+
+/* Limits, far above any real model. docs/files.md lists them. */
+enum { NBF_MAX_HEADER_BYTES = 100 << 20, NBF_MAX_TENSORS = 1 << 20, NBF_MAX_NESTING = 64 };
+
+typedef struct nbf_file {
+    struct nbf_file *next;
+    const uint8_t *data;
+    size_t bytes;
+    char path[];
+} nbf_file;
+
+/* Maps a file and puts it at the head of a list. */
+nbf_status nbf_file_map(const char *path, nbf_file **list, nbf_error *error);
+
+void nbf_file_unmap_all(nbf_file *list);
+
+/* A tensor as a file stores it. */
+typedef struct nbf_stored {
+    char *name;
+    const nbf_file *file;
+    char format[24];
+    nbf_type type; /* 0 unless the format is a plain array of one of our types */
+    int rank;
+    int64_t shape[NBF_MAX_RANK];
+    const uint8_t *data;
+    size_t bytes;
+} nbf_stored;
+
+typedef struct nbf_stored_list {
+    nbf_stored *items;
+    size_t count, room;
+} nbf_stored_list;
+
+/* Appends a copy of `tensor`, named by `length` bytes of `name`. */
+nbf_status nbf_stored_add(nbf_stored_list *list, const nbf_stored *tensor, const char *name,
+                          size_t length, nbf_error *error);
+
+/* Sorts one file's tensors, the items from `first` on, by place, and checks that none overlap. */
+nbf_status nbf_stored_arrange(nbf_stored_list *list, size_t first, nbf_error *error);
+
+void nbf_stored_free(nbf_stored_list *list);
+
+/* Strings, for free(); NULL if memory runs out. */
+NBF_PRINTF(1, 2) char *nbf_text(const char *format, ...);
+char *nbf_path_beside(const char *path, const char *name);
+
+NBF_INLINE bool nbf_ends_with(const char *text, const char *end) {
+    const size_t length = strlen(text), tail = strlen(end);
+    return length >= tail && strcmp(text + length - tail, end) == 0;
+}
+
+#endif

@@ -1,0 +1,11 @@
+/* The safetensors container: a 64-bit length, that much JSON, then the tensors' bytes. */
+#ifndef NBF_IO_SAFETENSORS_H
+#define NBF_IO_SAFETENSORS_H
+
+#include "io/json.h"
+
+/* Appends the file's tensors to `list`. `*metadata` receives its __metadata__, or NULL. */
+nbf_status nbf_safetensors_read(const nbf_file *file, nbf_stored_list *list, json_t **metadata,
+                                nbf_error *error);
+
+#endif

@@ -1,0 +1,67 @@
+/* What this CPU and its operating system can run. */
+#include "kernels/kernel.h"
+
+#include <stdatomic.h>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+static bool all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+static unsigned detect(void) {
+    const unsigned fma = 1u << 12, xsave = 1u << 27, avx = 1u << 28, f16c = 1u << 29;
+    const unsigned avx2 = 1u << 5, avx512 = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31;
+    const unsigned avx512_vnni = 1u << 11, avx_vnni = 1u << 4;
+    const unsigned ymm_saved = 0x06, zmm_saved = 0xe6;
+    unsigned a = 0, b = 0, c = 0, d = 0, saved = 0;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !all(c, fma | xsave | avx | f16c)) return 0;
+    __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if (!all(saved, ymm_saved) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !all(b, avx2))
+        return 0;
+    unsigned features = NBF_CPU_AVX2;
+    if (all(saved, zmm_saved) && all(b, avx512) && all(c, avx512_vnni)) features |= NBF_CPU_AVX512;
+    if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && all(a, avx_vnni))
+        features |= NBF_CPU_AVX_VNNI;
+    return features;
+}
+
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+
+static unsigned feature(const char *name, unsigned bit) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 && value ? bit : 0;
+}
+
+static unsigned detect(void) {
+    return NBF_CPU_NEON | feature("hw.optional.arm.FEAT_DotProd", NBF_CPU_DOTPROD) |
+           feature("hw.optional.arm.FEAT_I8MM", NBF_CPU_I8MM);
+}
+
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+static unsigned detect(void) {
+    const unsigned long dotprod = 1ul << 20, i8mm = 1ul << 13;
+    return NBF_CPU_NEON | (getauxval(AT_HWCAP) & dotprod ? NBF_CPU_DOTPROD : 0u) |
+           (getauxval(AT_HWCAP2) & i8mm ? NBF_CPU_I8MM : 0u);
+}
+
+#elif defined(__aarch64__)
+static unsigned detect(void) { return NBF_CPU_NEON; }
+
+#else
+static unsigned detect(void) { return 0; }
+#endif
+
+unsigned nbf_cpu_features(void) {
+    const unsigned known = 1u << 31;
+    static atomic_uint cache;
+    unsigned features = atomic_load_explicit(&cache, memory_order_relaxed);
+    if (!features) {
+        features = detect() | known;
+        atomic_store_explicit(&cache, features, memory_order_relaxed);
+    }
+    return features & ~known;
+}

@@ -1,0 +1,64 @@
+/* AVX-512 with VNNI: a vector is a whole panel. */
+#include <immintrin.h>
+
+#define LANES 16
+enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
+
+#include "kernels/isa/vnni.h"
+#include "kernels/loops/floating.h"
+#include "kernels/loops/quantize.h"
+
+NBF_INLINE floats fused(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
+NBF_INLINE floats madd(floats a, floats b, floats c) { return fused(a, b, c); }
+
+NBF_INLINE ints dpbusd(ints dot, ints unsigned_bytes, ints signed_bytes) {
+    return (ints)_mm512_dpbusd_epi32((__m512i)dot, (__m512i)unsigned_bytes, (__m512i)signed_bytes);
+}
+
+NBF_INLINE floats widen_narrow(const uint8_t *from, nbf_type type) {
+    if (nbf_bits(type) == 8) {
+        const __m128i codes = _mm_loadu_si128((const void *)from);
+        return to_floats(
+            (ints)(type == NBF_I8 ? _mm512_cvtepi8_epi32(codes) : _mm512_cvtepu8_epi32(codes)));
+    }
+    const __m256i halves = _mm256_loadu_si256((const void *)from);
+    if (type == NBF_F16) return _mm512_cvtph_ps(halves);
+    return (floats)((words)_mm512_cvtepu16_epi32(halves) << 16);
+}
+
+NBF_INLINE words spread_nibbles(const uint8_t *from) {
+    const __m512i both =
+        _mm512_mask_blend_epi32(0xff00, (__m512i)splat_word(from), (__m512i)splat_word(from + 4));
+    return (words)both >> (words){0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
+}
+
+/* A permute looks at the low four bits of each lane, so it is a table of the 16 codes. */
+NBF_INLINE floats code_at(words codes, int i, nbf_type type) {
+    const floats signed_codes = {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};
+    const floats unsigned_codes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    if (nbf_bits(type) == 8) return shift_out_code(codes, i, type);
+    return _mm512_permutexvar_ps((__m512i)(codes >> 4 * i),
+                                 type == NBF_I4 ? signed_codes : unsigned_codes);
+}
+
+NBF_INLINE floats splat_activation(const float *x, int k) { return splat(x[k]); }
+
+NBF_INLINE ints max_ints(ints a, ints b) { return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b); }
+NBF_INLINE int32_t largest_lane(ints v) { return _mm512_reduce_max_epi32((__m512i)v); }
+NBF_INLINE int32_t sum_of_lanes(ints v) { return _mm512_reduce_add_epi32((__m512i)v); }
+
+NBF_INLINE ints to_codes(floats v) {
+    const ints raised = max_ints((ints)_mm512_cvtps_epi32(v), splat_int(-NBF_CODE_LIMIT));
+    return (ints)_mm512_min_epi32((__m512i)raised, (__m512i)splat_int(NBF_CODE_LIMIT));
+}
+
+NBF_INLINE void store_codes(int8_t *to, ints codes) {
+    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)codes));
+}
+
+const nbf_kernels nbf_kernels_avx512 = {.isa = NBF_ISA_AVX512,
+                                        .needs = NBF_CPU_AVX2 | NBF_CPU_AVX512,
+                                        .base = &nbf_kernels_avx2,
+                                        .quantize = quantize,
+                                        .integer = integer,
+                                        .floating = floating};

@@ -1,0 +1,16 @@
+/* VNNI on 16 registers of 256 bits. */
+#include "kernels/isa/avx2_vectors.h"
+
+enum { DOT_VECTORS = 1 };
+
+#include "kernels/isa/vnni.h"
+
+NBF_INLINE ints dpbusd(ints dot, ints unsigned_bytes, ints signed_bytes) {
+    return (ints)_mm256_dpbusd_avx_epi32((__m256i)dot, (__m256i)unsigned_bytes,
+                                         (__m256i)signed_bytes);
+}
+
+const nbf_kernels nbf_kernels_avx_vnni = {.isa = NBF_ISA_AVX_VNNI,
+                                          .needs = NBF_CPU_AVX2 | NBF_CPU_AVX_VNNI,
+                                          .base = &nbf_kernels_avx2,
+                                          .integer = integer};

@@ -1,0 +1,97 @@
+/* The plain NEON kernels, which neon.c and portable.c compile. */
+#ifndef NBF_NEON_H
+#define NBF_NEON_H
+
+#include "kernels/isa/neon_vectors.h"
+
+enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
+
+#include "kernels/loops/floating.h"
+#include "kernels/loops/integer.h"
+#include "kernels/loops/quantize.h"
+
+NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
+    (void)w;
+    (void)form;
+}
+
+/* The products of `count` quads, added in int16: a half for each two features. */
+NBF_INLINE int16x8x2_t multiply_quads(const ints *w, const nbf_pair *x, int line, const int first,
+                                      const int count) {
+    int16x8x2_t sum = {0};
+    NBF_UNROLL
+    for (int q = first; q < first + count; q++) {
+        const int8x16_t a = (int8x16_t)w[q], b = (int8x16_t)splat_word(quad_of(x, line, q));
+        sum.val[0] = q == first ? vmull_s8(vget_low_s8(a), vget_low_s8(b))
+                                : vmlal_s8(sum.val[0], vget_low_s8(a), vget_low_s8(b));
+        sum.val[1] = q == first ? vmull_high_s8(a, b) : vmlal_high_s8(sum.val[1], a, b);
+    }
+    return sum;
+}
+
+/* 16 products of at most 15 * 127 fit in int16. */
+NBF_INLINE ints dot_nibbles(const ints *w, const nbf_pair *x, int line, const int quads) {
+    const int16x8x2_t sum = multiply_quads(w, x, line, 0, quads);
+    return (ints)vpadalq_s16(vdupq_n_s32(x->start4[line]), vpaddq_s16(sum.val[0], sum.val[1]));
+}
+
+/* Two products of at most 128 * 127 fit in int16. */
+NBF_INLINE ints dot_bytes(const ints *w, const nbf_pair *x, int line, const int quads) {
+    int32x4_t low = vdupq_n_s32(0), high = low;
+    NBF_UNROLL
+    for (int q = 0; q < quads; q += 2) {
+        const int16x8x2_t sum = multiply_quads(w, x, line, q, 2);
+        low = vpadalq_s16(low, sum.val[0]);
+        high = vpadalq_s16(high, sum.val[1]);
+    }
+    return (ints)vpaddq_s32(low, high);
+}
+
+NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
+                          dot_form form, int lines) {
+    NBF_UNROLL
+    for (int line = 0; line < lines; line++) {
+        NBF_UNROLL
+        for (int v = 0; v < DOT_VECTORS; v++)
+            dot[line][v] = form.bits == 4 ? dot_nibbles(w->quad[v], x, line, form.quads)
+                                          : dot_bytes(w->quad[v], x, line, form.quads);
+    }
+}
+
+NBF_INLINE floats madd(floats a, floats b, floats c) {
+#if defined(NBF_THROUGH_SIMDE) && !defined(__FP_FAST_FMAF)
+    return a * b + c;
+#else
+    return fused(a, b, c);
+#endif
+}
+
+NBF_INLINE floats code_at(words codes, int i, nbf_type type) {
+    return shift_out_code(codes, i, type);
+}
+
+/* Taken from a vector, so that it becomes the lane operand of the multiply. */
+NBF_INLINE floats splat_activation(const float *x, int k) {
+    return splat(load_floats(x + k / 4 * 4)[k % 4]);
+}
+
+NBF_INLINE ints max_ints(ints a, ints b) { return (ints)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
+NBF_INLINE int32_t largest_lane(ints v) { return vmaxvq_s32((int32x4_t)v); }
+NBF_INLINE int32_t sum_of_lanes(ints v) { return vaddvq_s32((int32x4_t)v); }
+
+/* Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits. SIMDe's vcvtn does not round
+ * ties to even on every target. */
+NBF_INLINE ints to_codes(floats v) {
+    const floats rounder = splat(0x1.8p23f);
+    const words whole = (words)(v + rounder) - (words)rounder;
+    const int32x4_t raised = vmaxq_s32((int32x4_t)whole, vdupq_n_s32(-NBF_CODE_LIMIT));
+    return (ints)vminq_s32(raised, vdupq_n_s32(NBF_CODE_LIMIT));
+}
+
+NBF_INLINE void store_codes(int8_t *to, ints codes) {
+    const uint8x16_t low_bytes = {0, 4, 8, 12};
+    const int8x16_t narrow = vqtbl1q_s8((int8x16_t)codes, low_bytes);
+    memcpy(to, &narrow, LANES);
+}
+
+#endif

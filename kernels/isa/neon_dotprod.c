@@ -1,0 +1,41 @@
+/* NEON with sdot, as on Apple M1 and Neoverse N1. */
+#include "kernels/isa/neon_vectors.h"
+
+enum { DOT_VECTORS = 2 };
+
+#include "kernels/loops/integer.h"
+
+NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
+    (void)w;
+    (void)form;
+}
+
+NBF_INLINE ints sdot(ints dot, ints codes, int8x16_t x, const int lane) {
+    switch (lane) {
+    case 0: return (ints)vdotq_laneq_s32((int32x4_t)dot, (int8x16_t)codes, x, 0);
+    case 1: return (ints)vdotq_laneq_s32((int32x4_t)dot, (int8x16_t)codes, x, 1);
+    case 2: return (ints)vdotq_laneq_s32((int32x4_t)dot, (int8x16_t)codes, x, 2);
+    default: return (ints)vdotq_laneq_s32((int32x4_t)dot, (int8x16_t)codes, x, 3);
+    }
+}
+
+NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
+                          dot_form form, int lines) {
+    NBF_UNROLL
+    for (int q = 0; q < form.quads; q++) {
+        const int8x16_t both_lines = (int8x16_t)load_ints(x->codes[q / 2]);
+        NBF_UNROLL
+        for (int line = 0; line < lines; line++) {
+            const ints start = splat_int(form.bits == 4 ? x->start4[line] : 0);
+            NBF_UNROLL
+            for (int v = 0; v < DOT_VECTORS; v++)
+                dot[line][v] =
+                    sdot(q ? dot[line][v] : start, w->quad[v][q], both_lines, 2 * line + q % 2);
+        }
+    }
+}
+
+const nbf_kernels nbf_kernels_neon_dotprod = {.isa = NBF_ISA_NEON_DOTPROD,
+                                              .needs = NBF_CPU_NEON | NBF_CPU_DOTPROD,
+                                              .base = &nbf_kernels_neon,
+                                              .integer = integer};

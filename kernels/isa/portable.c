@@ -1,0 +1,10 @@
+/* The NEON kernels through SIMDe, for CPUs that have neither NEON nor AVX2. Nearly all of those
+ * have vectors of 128 bits. */
+#define NBF_THROUGH_SIMDE
+#include "kernels/isa/neon.h"
+
+const nbf_kernels nbf_kernels_portable = {.isa = NBF_ISA_PORTABLE,
+                                          .base = &nbf_kernels_scalar,
+                                          .quantize = quantize,
+                                          .integer = integer,
+                                          .floating = floating};

@@ -1,0 +1,34 @@
+/* The integer kernel on VNNI, at any vector width. */
+#ifndef NBF_VNNI_H
+#define NBF_VNNI_H
+
+#include "kernels/loops/integer.h"
+
+/* Adds the products of four unsigned and four signed bytes to each lane. */
+NBF_INLINE ints dpbusd(ints dot, ints unsigned_bytes, ints signed_bytes);
+
+NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
+    NBF_UNROLL
+    for (int v = 0; v < DOT_VECTORS; v++) {
+        NBF_UNROLL
+        for (int q = 0; q < form.quads; q++)
+            if (form.bits == 8) w->quad[v][q] = (ints)((bytes)w->quad[v][q] ^ 0x80);
+    }
+}
+
+NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
+                          dot_form form, int lines) {
+    NBF_UNROLL
+    for (int q = 0; q < form.quads; q++) {
+        NBF_UNROLL
+        for (int line = 0; line < lines; line++) {
+            const ints start = splat_int(form.bits == 4 ? x->start4[line] : x->start8[line]);
+            const ints codes = splat_word(quad_of(x, line, q));
+            NBF_UNROLL
+            for (int v = 0; v < DOT_VECTORS; v++)
+                dot[line][v] = dpbusd(q ? dot[line][v] : start, w->quad[v][q], codes);
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,113 @@
+/* The contract between the matmul and the kernels of each instruction set.
+ *
+ * A kernel computes one tile of sums over the whole of K. It does not allocate, start threads,
+ * add the bias or touch y, and it runs in the default float mode. scalar.c defines the results:
+ * integer kernels match it bit for bit, and float kernels up to the order of their sums. */
+#ifndef NBF_KERNEL_H
+#define NBF_KERNEL_H
+
+#include <nibfold/matmul.h>
+
+#include "kernels/weights.h"
+
+enum {
+    NBF_TILE_ROWS = 64,
+    NBF_TILE_PANELS = 4,
+    NBF_TILE_COLUMNS = NBF_TILE_PANELS * NBF_PANEL,
+    NBF_TILE_SUMS = NBF_TILE_ROWS * NBF_TILE_COLUMNS,
+    NBF_MAX_GROUP = 256,  /* 256 * 128 * 32767 fits int32 */
+    NBF_CODE_LIMIT = 127, /* of activations: -128 has no opposite, and AVX2 negates them */
+    NBF_FLOAT_STEP = 8
+};
+
+/* One chunk of two lines of quantized activations.
+ *
+ * A group is the activations that share a scale. A chunk is 32 values of K, or 16 if the group is.
+ * In int8 the lines are two rows. In int16 they are the high and low terms of one row, which is
+ * scale * (256 * high + low), and only entry 0 of `scale` and `sum` is used. */
+typedef struct nbf_pair {
+    int8_t codes[4][2][8]; /* [k / 8][line][k % 8] */
+    float scale[2];        /* this and `sum` are set in the last chunk of a group */
+    float sum[2];          /* scale * the sum of the group's codes */
+    /* -8 and -128 times the sum of the chunk's codes. A dot product with 4- or 8-bit weights that
+     * were made unsigned starts from this. */
+    int32_t start4[2], start8[2];
+} nbf_pair;
+
+NBF_INLINE int nbf_chunk_of(int group) { return group < NBF_CHUNK ? group : NBF_CHUNK; }
+
+NBF_INLINE int nbf_pairs_of(int rows, int terms) { return (rows * terms + 1) / 2; }
+
+/* A piece of one row of x, to be quantized. */
+typedef struct nbf_row_piece {
+    const float *x; /* zero-padded to whole groups */
+    int chunks;     /* to write; the last group may have fewer than the others */
+    int group;
+    int terms; /* 1 for int8, 2 for int16 */
+    int line;  /* the first that the row fills */
+    nbf_pair *out;
+    int out_stride; /* from chunk to chunk */
+} nbf_row_piece;
+
+/* A tile of interleaved weights. x is zero-padded, in one of these layouts:
+ *   integer  nbf_pair[chunks][pairs]; a last line that has no row is zero
+ *   float    float[K / NBF_FLOAT_STEP][rows][NBF_FLOAT_STEP], K padded to NBF_CHUNK */
+typedef struct nbf_tile {
+    const nbf_weights *weights;
+    /* Distant panels are separate streams, which memory serves faster than one. Entries from
+     * `panels` on repeat the first, so a kernel may compute them too. */
+    int64_t panel[NBF_TILE_PANELS];
+    int panels;
+    const void *x;
+    int rows; /* at most NBF_TILE_ROWS */
+    int group, terms;
+    float (*sums)[NBF_TILE_COLUMNS]; /* zeroed, and aligned to 64 bytes */
+} nbf_tile;
+
+enum { NBF_DIRECT_UNIT = 128 };
+
+/* A tile of weights as they lie. `first` and `stride` are multiples of NBF_DIRECT_UNIT, and a
+ * feature's sum must not depend on where the tile starts. */
+typedef struct nbf_direct_tile {
+    const nbf_weights *weights;
+    int64_t first, features;
+    const float *x; /* [rows][x_stride], zero-padded to a multiple of NBF_DIRECT_UNIT */
+    int64_t x_stride;
+    int rows;
+    float *sums; /* [rows][stride], zeroed */
+    int64_t stride;
+} nbf_direct_tile;
+
+/* CPU features. */
+enum {
+    NBF_CPU_AVX2 = 1 << 0, /* with FMA and F16C */
+    NBF_CPU_AVX_VNNI = 1 << 1,
+    NBF_CPU_AVX512 = 1 << 2, /* F, BW, DQ, VL and VNNI */
+    NBF_CPU_NEON = 1 << 3,
+    NBF_CPU_DOTPROD = 1 << 4,
+    NBF_CPU_I8MM = 1 << 5
+};
+
+unsigned nbf_cpu_features(void);
+
+/* What one instruction set offers. A function that is NULL comes from `base`. */
+typedef struct nbf_kernels {
+    nbf_isa isa;
+    unsigned needs;
+    const struct nbf_kernels *base;
+    int least_lines; /* with fewer lines of activations, `base` has the faster integer kernel */
+    void (*quantize)(const nbf_row_piece *piece);
+    void (*integer)(const nbf_tile *tile);
+    void (*floating)(const nbf_tile *tile);
+    void (*direct)(const nbf_direct_tile *tile);
+} nbf_kernels;
+
+extern const nbf_kernels nbf_kernels_scalar, nbf_kernels_portable;
+extern const nbf_kernels nbf_kernels_avx2, nbf_kernels_avx_vnni, nbf_kernels_avx512_vl,
+    nbf_kernels_avx512;
+extern const nbf_kernels nbf_kernels_neon, nbf_kernels_neon_dotprod, nbf_kernels_neon_i8mm;
+
+/* The kernels of `isa`, or the best that run on a CPU with `features`. NULL if there are none. */
+const nbf_kernels *nbf_find_kernels(nbf_isa isa, unsigned features);
+
+#endif

@@ -1,0 +1,237 @@
+/* Writes the packed format that weights.h draws. */
+#include "kernels/weights.h"
+
+#include "layout/memory.h"
+#include "layout/squares.h"
+#include "layout/transpose.h"
+
+/* The run of K along which a grid is constant; 0 for a whole row. */
+static int64_t run_length(const nbf_grid *grid, const nbf_weights *source) {
+    const int64_t block = grid->block[source->k_axis];
+    return block == source->k ? 0 : block;
+}
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    while (b) {
+        const int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+/* Unsigned codes with their midpoint as the only offset are signed codes with none. */
+static bool offset_is_midpoint(const nbf_tensor *t) {
+    if (t->offset_kind != NBF_OFFSET_SUBTRACTED || nbf_grid_count(&t->offset, t) != 1) return false;
+    return nbf_float_bits(nbf_get(t->offset.type, t->offset.data, 0)) ==
+           nbf_float_bits((float)nbf_midpoint(t->type));
+}
+
+static nbf_status choose_layout(const nbf_weights *source, nbf_weights *w, nbf_error *error) {
+    *w = *source;
+    nbf_tensor *t = &w->tensor;
+    const int64_t run = common_divisor(run_length(&t->scale, w), run_length(&t->offset, w));
+    if (run % NBF_MIN_BLOCK) return NBF_OK;
+
+    if (offset_is_midpoint(t)) {
+        t->type = nbf_bits(t->type) == 4 ? NBF_I4 : NBF_I8;
+        t->offset = (nbf_grid){0};
+        t->offset_kind = NBF_OFFSET_NONE;
+    }
+    nbf_grid *grids[] = {&t->scale, &t->offset};
+    for (size_t i = 0; i < NBF_COUNT(grids); i++) {
+        grids[i]->block[0] = grids[i]->type ? 1 : 0;
+        grids[i]->block[1] = !grids[i]->type ? 0 : run ? run : w->k;
+    }
+    t->shape[0] = w->n;
+    t->shape[1] = w->k;
+    t->order_axis = nbf_k_order(source) ? 1 : 0;
+    w->k_axis = 1;
+    w->interleaved = true;
+    return nbf_weights_measure(w, error);
+}
+
+/* From eight nibbles in order to the pairs (0, 4), (1, 5), (2, 6), (3, 7). */
+NBF_INLINE u32x4 pair_nibbles(u32x4 words) {
+    const u32x4 bytes = (words ^ words >> 8) & 0x0000ff00;
+    words ^= bytes | bytes << 8;
+    const u32x4 nibbles = (words ^ words >> 4) & 0x00f000f0;
+    return words ^ (nibbles | nibbles << 4);
+}
+
+/* Interleaves `bytes` (a multiple of 16) of each of 16 rows, after an XOR with `flip`. */
+NBF_INLINE void interleave_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64_t bytes,
+                                uint8_t flip, const int bits) {
+    const int unit = bits == 16 ? 16 : 32, side = 128 / unit;
+    for (int64_t at = 0; at < bytes; at += 16, out += 16 * NBF_PANEL) {
+        NBF_UNROLL
+        for (int row = 0; row < NBF_PANEL; row += side) {
+            u8x16 v[8];
+            NBF_UNROLL
+            for (int i = 0; i < side; i++) {
+                v[i] = load(rows + (row + i) * stride + at) ^ flip;
+                if (bits == 4) v[i] = (u8x16)pair_nibbles((u32x4)v[i]);
+            }
+            store_transposed(out + row * unit / 8, NBF_PANEL * unit / 8, v, unit);
+        }
+    }
+}
+
+static void interleave(uint8_t *out, const uint8_t *rows, int64_t stride, int64_t bytes,
+                       uint8_t flip, int bits) {
+    if (bits == 4)
+        interleave_rows(out, rows, stride, bytes, flip, 4);
+    else if (bits == 16)
+        interleave_rows(out, rows, stride, bytes, 0, 16);
+    else
+        interleave_rows(out, rows, stride, bytes, flip, 32);
+}
+
+static uint8_t flip_of(nbf_type type) { return type == NBF_I4 ? 0x88 : type == NBF_U8 ? 0x80 : 0; }
+
+/* Whatever cannot be interleaved in place (edges, mirrored weights and rows that start in the
+ * middle of a byte) is first gathered into a padded [N, K] patch. */
+enum { PATCH_ROWS = 128, PATCH_BYTES = 128 };
+
+static void pack_patch(const nbf_weights *source, const nbf_weights *w, uint8_t *codes, int64_t n,
+                       int64_t rows, int64_t k) {
+    const nbf_tensor *t = &source->tensor;
+    const int bits = nbf_bits(t->type);
+    const int64_t stride = PATCH_BYTES * 8 / bits, length = nbf_min(stride, w->k - k);
+    _Alignas(64) uint8_t patch[PATCH_ROWS][PATCH_BYTES];
+    if (length < stride || rows % NBF_PANEL)
+        memset(patch, flip_of(t->type), (size_t)nbf_round_up(rows, NBF_PANEL) * PATCH_BYTES);
+    if (source->k_axis == 0)
+        nbf_transpose_window(patch, (nbf_window){0, stride}, t->data,
+                             (nbf_window){k * w->n + n, w->n}, length, rows, bits);
+    for (int64_t row = 0; source->k_axis == 1 && row < rows; row++)
+        nbf_copy_elements(patch[row], 0, t->data, (n + row) * w->k + k, length, bits);
+    for (int64_t row = 0; row < rows; row += NBF_PANEL)
+        interleave(codes + (n + row) / NBF_PANEL * w->panel_bytes[NBF_CODES] +
+                       k * NBF_PANEL * bits / 8,
+                   patch[row], PATCH_BYTES, nbf_round_up(length, NBF_CHUNK) * bits / 8,
+                   flip_of(t->type), bits);
+}
+
+static void pack_codes(const nbf_weights *source, const nbf_weights *w, uint8_t *codes) {
+    const nbf_tensor *t = &source->tensor;
+    const int bits = nbf_bits(t->type);
+    const int64_t band = source->k_axis == 1 ? NBF_PANEL : PATCH_ROWS;
+    for (int64_t n = 0; n < w->n; n += band) {
+        const int64_t rows = nbf_min(band, w->n - n);
+        int64_t k = 0;
+        if (source->k_axis == 1 && rows == NBF_PANEL && w->k * bits % 8 == 0) {
+            const int64_t stride = w->k * bits / 8;
+            k = w->k / NBF_CHUNK * NBF_CHUNK;
+            interleave(codes + n / NBF_PANEL * w->panel_bytes[NBF_CODES],
+                       (const uint8_t *)t->data + n * stride, stride, k * bits / 8,
+                       flip_of(t->type), bits);
+        }
+        for (; k < w->k; k += PATCH_BYTES * 8 / bits) pack_patch(source, w, codes, n, rows, k);
+    }
+}
+
+/* Gives every feature and block its own entry, repeating the source's where those are coarser. */
+NBF_INLINE void spread_grid(const nbf_weights *source, const nbf_grid *grid, const nbf_weights *w,
+                            uint8_t *plane, const int bits) {
+    const int k_axis = source->k_axis;
+    const int64_t block = w->tensor.scale.block[1], blocks = nbf_ceil_div(w->k, block);
+    const int64_t row = nbf_grid_length(grid, &source->tensor, 1);
+    const int64_t n_stride = k_axis ? row : 1, k_stride = k_axis ? 1 : row;
+    const int64_t repeats = nbf_ceil_div(grid->block[k_axis], block);
+    for (int64_t n = 0; n < w->n; n += NBF_PANEL) {
+        const int64_t features = nbf_min(NBF_PANEL, w->n - n);
+        int64_t starts[NBF_PANEL];
+        for (int64_t i = 0; i < features; i++)
+            starts[i] = (n + i) / grid->block[1 - k_axis] * n_stride;
+        for (int64_t b = 0, at = 0, left = repeats; b < blocks;
+             b++, plane += NBF_PANEL * bits / 8) {
+            memset(plane, 0, (size_t)(NBF_PANEL * bits / 8));
+            for (int64_t i = 0; i < features; i++)
+                nbf_set_bits(plane, i, bits, nbf_get_bits(grid->data, starts[i] + at, bits));
+            if (--left) continue;
+            left = repeats;
+            at += k_stride;
+        }
+    }
+}
+
+static void pack_grid(const nbf_weights *source, const nbf_grid *grid, const nbf_weights *w,
+                      uint8_t *plane) {
+    switch (nbf_bits(grid->type)) {
+    case 4: spread_grid(source, grid, w, plane, 4); break;
+    case 8: spread_grid(source, grid, w, plane, 8); break;
+    case 16: spread_grid(source, grid, w, plane, 16); break;
+    default: spread_grid(source, grid, w, plane, 32); break;
+    }
+}
+
+static void write_packed(const nbf_weights *source, const nbf_weights *w, uint8_t *packed) {
+    const nbf_tensor *t = &source->tensor;
+    uint8_t *planes[NBF_PLANES];
+    for (int i = 0; i < NBF_PLANES; i++) {
+        planes[i] = packed + w->plane_start[i];
+        if (w->plane_start[i + 1] > w->plane_start[i])
+            memset(packed + w->plane_start[i + 1] - NBF_ALIGNMENT, 0, NBF_ALIGNMENT);
+    }
+    nbf_write_header(w, packed);
+    if (t->order) memcpy(planes[NBF_ORDER], t->order, 4 * (size_t)t->shape[t->order_axis]);
+    if (w->interleaved)
+        pack_codes(source, w, planes[NBF_CODES]);
+    else
+        nbf_copy_elements(planes[NBF_CODES], 0, t->data, 0, w->n * w->k, nbf_bits(t->type));
+    for (int i = NBF_SCALES; i <= NBF_OFFSETS; i++) {
+        const nbf_grid *grid = i == NBF_SCALES ? &t->scale : &t->offset;
+        if (w->plane_start[i + 1] == w->plane_start[i]) continue;
+        if (w->interleaved)
+            pack_grid(source, grid, w, planes[i]);
+        else
+            nbf_copy_elements(planes[i], 0, grid->data, 0, nbf_grid_count(grid, t),
+                              nbf_bits(grid->type));
+    }
+}
+
+static nbf_status plan(const nbf_tensor *tensor, const nbf_weights_options *options,
+                       nbf_weights *source, nbf_weights *w, nbf_error *error) {
+    NBF_TRY(nbf_weights_accept(tensor, options, source, error));
+    return choose_layout(source, w, error);
+}
+
+nbf_status nbf_weights_packed_size(const nbf_tensor *tensor, const nbf_weights_options *options,
+                                   size_t *bytes, nbf_error *error) {
+    nbf_weights source, w;
+    NBF_TRY(nbf_require(bytes, "bytes", error));
+    NBF_TRY(plan(tensor, options, &source, &w, error));
+    *bytes = (size_t)w.plane_start[NBF_PLANES];
+    return NBF_OK;
+}
+
+nbf_status nbf_weights_pack_into(const nbf_tensor *tensor, const nbf_weights_options *options,
+                                 void *packed, size_t bytes, nbf_error *error) {
+    nbf_weights source, w;
+    NBF_TRY(nbf_require(packed, "packed", error));
+    NBF_TRY(plan(tensor, options, &source, &w, error));
+    if (bytes < (size_t)w.plane_start[NBF_PLANES])
+        return NBF_FAIL(error, NBF_INVALID, "the buffer has %zu bytes, but packing needs %" PRId64,
+                        bytes, w.plane_start[NBF_PLANES]);
+    write_packed(&source, &w, packed);
+    return NBF_OK;
+}
+
+nbf_status nbf_weights_pack(const nbf_tensor *tensor, const nbf_weights_options *options,
+                            nbf_weights **out, nbf_error *error) {
+    nbf_weights source, w;
+    NBF_TRY(nbf_require(out, "out", error));
+    *out = NULL;
+    NBF_TRY(plan(tensor, options, &source, &w, error));
+    const size_t bytes = (size_t)w.plane_start[NBF_PLANES];
+    uint8_t *packed = nbf_allocate(bytes);
+    if (!packed) return nbf_no_memory(bytes, error);
+    write_packed(&source, &w, packed);
+    const nbf_status status = nbf_weights_open(packed, bytes, out, error);
+    if (status == NBF_OK)
+        (*out)->owned = packed;
+    else
+        free(packed);
+    return status;
+}

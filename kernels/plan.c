@@ -1,0 +1,171 @@
+/* Checks a matmul's arguments, chooses its kernels and cuts it into tasks. */
+#include "kernels/job.h"
+
+static nbf_status settle_type(nbf_type *type, const char *name, nbf_error *error) {
+    if (!*type) *type = NBF_F32;
+    if (nbf_is_float(*type)) return NBF_OK;
+    return NBF_FAIL(error, NBF_INVALID, "%s %d is not f32, f16 or bf16", name, (int)*type);
+}
+
+static nbf_status settle_stride(int64_t *stride, int64_t length, int64_t m, const char *name,
+                                nbf_error *error) {
+    int64_t span = 0;
+    if (!*stride) *stride = length;
+    if (*stride < length)
+        return NBF_FAIL(error, NBF_INVALID, "%s %" PRId64 " is less than a row of %" PRId64, name,
+                        *stride, length);
+    if (!nbf_multiply_sizes(m, *stride, &span))
+        return NBF_FAIL(error, NBF_INVALID, "m %" PRId64 " times %s %" PRId64 " overflows", m, name,
+                        *stride);
+    return NBF_OK;
+}
+
+static nbf_status settle_args(nbf_matmul_args *a, const nbf_weights *w, nbf_error *error) {
+    if (a->m < 0) return NBF_FAIL(error, NBF_INVALID, "m %" PRId64 " is negative", a->m);
+    if (a->threads < 0) return NBF_FAIL(error, NBF_INVALID, "threads %d is negative", a->threads);
+    NBF_TRY(settle_type(&a->x_type, "x_type", error));
+    NBF_TRY(settle_type(&a->y_type, "y_type", error));
+    NBF_TRY(settle_type(&a->bias_type, "bias_type", error));
+    NBF_TRY(settle_stride(&a->x_stride, w->k, a->m, "x_stride", error));
+    NBF_TRY(settle_stride(&a->y_stride, w->n, a->m, "y_stride", error));
+    if ((unsigned)a->precision > NBF_PRECISION_INT8)
+        return NBF_FAIL(error, NBF_INVALID, "%d is not a precision", (int)a->precision);
+    if (!a->activation_block) a->activation_block = NBF_CHUNK;
+    const int block = a->activation_block;
+    if (block < NBF_MIN_BLOCK || block > NBF_MAX_GROUP || block & (block - 1))
+        return NBF_FAIL(error, NBF_INVALID, "activation_block %d is not 16, 32, 64, 128 or 256",
+                        block);
+    if (!w->interleaved || !nbf_is_quantized(&w->tensor)) a->precision = NBF_PRECISION_F32;
+    a->threads = nbf_thread_count(a);
+    return NBF_OK;
+}
+
+static nbf_status find_kernels(nbf_isa isa, const nbf_kernels **kernels, nbf_error *error) {
+    if (!nbf_isa_name(isa))
+        return NBF_FAIL(error, NBF_INVALID, "%d is not an instruction set", (int)isa);
+    *kernels = nbf_find_kernels(isa, nbf_cpu_features());
+    if (*kernels) return NBF_OK;
+    return NBF_FAIL(error, NBF_UNSUPPORTED, "this CPU or build lacks %s; its best is %s",
+                    nbf_isa_name(isa),
+                    nbf_isa_name(nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features())->isa));
+}
+
+static bool multiplies(const nbf_kernels *k, const nbf_job *job) {
+    if (!job->weights->interleaved) return k->direct != NULL;
+    if (!job->terms) return k->floating != NULL;
+    return k->integer && job->args.m * job->terms >= k->least_lines;
+}
+
+static void choose_kernels(nbf_job *job, const nbf_kernels *kernels) {
+    job->quantizer = job->multiplier = kernels;
+    while (!job->quantizer->quantize) job->quantizer = job->quantizer->base;
+    while (!multiplies(job->multiplier, job)) job->multiplier = job->multiplier->base;
+}
+
+static nbf_status lay_out_activations(nbf_job *job, nbf_error *error) {
+    const nbf_weights *w = job->weights;
+    const nbf_matmul_args *a = &job->args;
+    if (a->precision == NBF_PRECISION_F32) {
+        job->row_bytes = nbf_round_up(w->k, w->interleaved ? NBF_CHUNK : NBF_DIRECT_UNIT) * 4;
+    } else {
+        const int64_t block = w->tensor.scale.block[1];
+        job->terms = a->precision == NBF_PRECISION_INT16 ? 2 : 1;
+        for (job->group = a->activation_block; block != w->k && block % job->group;)
+            job->group /= 2;
+        job->row_bytes = nbf_ceil_div(w->k, nbf_chunk_of(job->group)) * job->terms *
+                         (int64_t)sizeof(nbf_pair) / 2;
+    }
+    int64_t bytes = 0;
+    if (!nbf_multiply_sizes(nbf_round_up(a->m, 2), job->row_bytes, &bytes))
+        return NBF_FAIL(error, NBF_INVALID,
+                        "the workspace for m %" PRId64 " and K %" PRId64 " overflows", a->m, w->k);
+    job->workspace_bytes = (size_t)bytes + NBF_KEY_BYTES + NBF_ALIGNMENT;
+
+    const int64_t facts[] = {a->m, w->k, w->interleaved, job->terms, job->group};
+    job->key = w->order_hash;
+    for (size_t i = 0; i < NBF_COUNT(facts); i++) job->key = nbf_hash(job->key, (uint64_t)facts[i]);
+    return NBF_OK;
+}
+
+/* Measured on Zen 5, where waking a second thread takes about as long as these. */
+enum {
+    LEAST_TASK_WEIGHTS = 192 << 10, /* for one row in int8 */
+    LEAST_TASK_ACTIVATIONS = 32 << 10,
+    TASKS_PER_THREAD = 8 /* so that fast cores can take work from slow or busy ones */
+};
+
+/* The number of tasks for `work` times the least that is worth one. */
+static int64_t task_count(double work, int threads) {
+    const int64_t most = threads == 1 ? 1 : (int64_t)threads * TASKS_PER_THREAD;
+    if (work >= (double)most) return most;
+    return work < threads ? nbf_max(1, (int64_t)work) : (int64_t)work / threads * threads;
+}
+
+static void schedule(nbf_job *job) {
+    const nbf_weights *w = job->weights;
+    const int64_t m = job->args.m;
+    if (m == 0) return;
+    const int64_t most_rows = w->interleaved ? NBF_TILE_ROWS : NBF_TILE_SUMS / NBF_DIRECT_UNIT;
+    job->band_rows = nbf_round_up(nbf_ceil_div(m, nbf_ceil_div(m, most_rows)), 2);
+    job->bands = nbf_ceil_div(m, job->band_rows);
+
+    const double activations = (double)m * (double)w->k;
+    const int64_t preparers = task_count(activations / LEAST_TASK_ACTIVATIONS, job->args.threads);
+    job->prepare_rows = nbf_round_up(nbf_ceil_div(m, preparers), 2);
+    job->prepare_tasks = job->args.reuse_activations ? 0 : nbf_ceil_div(m, job->prepare_rows);
+
+    /* Reading a weight costs about as much as two rows of int8 or half a row of f32. */
+    const double cost = (2 + (double)m * (job->terms ? job->terms : 4)) / 3;
+    const int64_t tasks =
+        task_count((double)w->n * (double)w->k * cost / LEAST_TASK_WEIGHTS, job->args.threads);
+    job->unit = w->interleaved ? NBF_TILE_COLUMNS : NBF_DIRECT_UNIT;
+    job->shares = nbf_min(nbf_ceil_div(tasks, job->bands), nbf_ceil_div(w->n, job->unit));
+}
+
+nbf_status nbf_plan_job(const nbf_weights *weights, const nbf_matmul_args *args,
+                        const nbf_kernels *kernels, nbf_job *job, nbf_error *error) {
+    NBF_TRY(nbf_require(weights, "weights", error));
+    *job = (nbf_job){.weights = weights};
+    NBF_TRY(NBF_READ_TAGGED(&job->args, args, "args", error));
+    NBF_TRY(settle_args(&job->args, weights, error));
+    if (!kernels) NBF_TRY(find_kernels(job->args.isa, &kernels, error));
+    NBF_TRY(lay_out_activations(job, error));
+    choose_kernels(job, kernels);
+    schedule(job);
+    return NBF_OK;
+}
+
+static void name_kernel(const nbf_job *job, char *name, size_t room) {
+    static const char *const precisions[] = {"f32", "int8", "int16"};
+    const nbf_weights *w = job->weights;
+    const nbf_type type = w->tensor.type;
+    snprintf(name, room, "%s%s-%s-%s",
+             w->interleaved ? ""
+             : w->k_axis    ? "direct-"
+                            : "mirrored-",
+             nbf_is_float(type)    ? nbf_type_name(type)
+             : nbf_bits(type) == 4 ? "q4"
+                                   : "q8",
+             precisions[job->terms], nbf_isa_name(job->multiplier->isa));
+}
+
+nbf_status nbf_matmul_query(const nbf_weights *weights, const nbf_matmul_args *args,
+                            nbf_matmul_plan *plan, nbf_error *error) {
+    nbf_job job;
+    NBF_TRY(NBF_CHECK_TAG(plan, "plan", error));
+    NBF_TRY(nbf_plan_job(weights, args, NULL, &job, error));
+    const int64_t tasks = job.bands * job.shares;
+    nbf_matmul_plan ours = {
+        .workspace_bytes = job.workspace_bytes,
+        .isa = job.multiplier->isa,
+        .precision = job.args.precision,
+        .activation_block = job.group,
+        .threads = (int)nbf_max(1, nbf_min(nbf_usable_threads(&job.args), tasks)),
+        .prepare_tasks = (size_t)job.prepare_tasks,
+        .multiply_tasks = (size_t)tasks,
+        .activation_key = job.key,
+    };
+    name_kernel(&job, ours.kernel, sizeof ours.kernel);
+    NBF_WRITE_TAGGED(plan, &ours);
+    return NBF_OK;
+}

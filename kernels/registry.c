@@ -1,0 +1,41 @@
+/* The instruction sets of this build, best first. */
+#include "kernels/kernel.h"
+
+static const nbf_kernels *const registry[] = {
+#if defined(__x86_64__)
+    &nbf_kernels_avx512,   &nbf_kernels_avx512_vl, &nbf_kernels_avx_vnni, &nbf_kernels_avx2,
+#elif defined(__aarch64__)
+    &nbf_kernels_neon_i8mm,
+    &nbf_kernels_neon_dotprod,
+    &nbf_kernels_neon,
+#endif
+#ifdef NBF_HAVE_SIMDE
+    &nbf_kernels_portable,
+#endif
+    &nbf_kernels_scalar,
+};
+
+const nbf_kernels *nbf_find_kernels(nbf_isa isa, unsigned features) {
+    for (size_t i = 0; i < NBF_COUNT(registry); i++)
+        if ((isa == NBF_ISA_BEST || isa == registry[i]->isa) && !(registry[i]->needs & ~features))
+            return registry[i];
+    return NULL;
+}
+
+bool nbf_isa_available(nbf_isa isa) { return nbf_find_kernels(isa, nbf_cpu_features()) != NULL; }
+
+const char *nbf_isa_name(nbf_isa isa) {
+    static const char *const names[] = {
+        [NBF_ISA_BEST] = "best",
+        [NBF_ISA_SCALAR] = "scalar",
+        [NBF_ISA_PORTABLE] = "portable",
+        [NBF_ISA_AVX2] = "avx2",
+        [NBF_ISA_AVX_VNNI] = "avx-vnni",
+        [NBF_ISA_AVX512_VL] = "avx512-vl",
+        [NBF_ISA_AVX512] = "avx512",
+        [NBF_ISA_NEON] = "neon",
+        [NBF_ISA_NEON_DOTPROD] = "neon-dotprod",
+        [NBF_ISA_NEON_I8MM] = "neon-i8mm",
+    };
+    return (size_t)isa < NBF_COUNT(names) ? names[isa] : NULL;
+}

@@ -1,0 +1,163 @@
+/* The definition of every kernel, in plain C. */
+#include "kernels/kernel.h"
+
+#include <math.h>
+
+static int to_code(float value) {
+    return (int)fmaxf(-NBF_CODE_LIMIT, fminf(NBF_CODE_LIMIT, nearbyintf(value)));
+}
+
+/* A group with a NaN or an infinity gets a NaN scale, which reaches every sum of its row. */
+static float group_scale(const float *x, int group) {
+    float largest = 0;
+    for (int i = 0; i < group; i++) {
+        if (!isfinite(x[i])) return NAN;
+        largest = fmaxf(largest, fabsf(x[i]));
+    }
+    return largest / NBF_CODE_LIMIT;
+}
+
+/* Returns the sum of the chunk's codes. */
+static int32_t quantize_chunk(const nbf_row_piece *p, const float *x, float scale, nbf_pair *out) {
+    int32_t sums[2] = {0};
+    for (int k = 0; k < nbf_chunk_of(p->group); k++) {
+        float rest = scale > 0 ? x[k] / scale : 0;
+        for (int term = 0; term < p->terms; term++) {
+            const int code = to_code(rest);
+            out->codes[k / 8][p->line + term][k % 8] = (int8_t)code;
+            sums[term] += code;
+            rest = (rest - (float)code) * 256;
+        }
+    }
+    for (int term = 0; term < p->terms; term++) {
+        out->start4[p->line + term] = -8 * sums[term];
+        out->start8[p->line + term] = -128 * sums[term];
+    }
+    return p->terms == 2 ? 256 * sums[0] + sums[1] : sums[0];
+}
+
+static void quantize(const nbf_row_piece *p) {
+    const int64_t chunk = nbf_chunk_of(p->group), chunks_per_group = p->group / chunk;
+    for (int64_t first = 0; first < p->chunks; first += chunks_per_group) {
+        const int64_t end = nbf_min(first + chunks_per_group, p->chunks);
+        const float scale = group_scale(p->x + first * chunk, p->group);
+        int32_t total = 0;
+        for (int64_t c = first; c < end; c++)
+            total += quantize_chunk(p, p->x + c * chunk, scale, p->out + c * p->out_stride);
+        nbf_pair *last = p->out + (end - 1) * p->out_stride;
+        last->scale[p->line] = p->terms == 2 ? scale / 256 : scale;
+        last->sum[p->line] = last->scale[p->line] * (float)total;
+    }
+}
+
+/* What a weight adds to scale * signed code. */
+static float shift_of(const nbf_weights *w, int64_t n, int64_t k) {
+    const float scale = nbf_parameter(w, NBF_SCALES, n, k);
+    const float offset = nbf_parameter(w, NBF_OFFSETS, n, k);
+    const float midpoint = (float)nbf_midpoint(w->tensor.type);
+    return w->tensor.offset_kind == NBF_OFFSET_ADDED ? scale * midpoint + offset
+                                                     : scale * (midpoint - offset);
+}
+
+/* The sum within a group is exact. Across groups, this order of operations is the definition. */
+static float integer_sum(const nbf_tile *t, int row, int64_t n) {
+    const nbf_weights *w = t->weights;
+    const int chunk = nbf_chunk_of(t->group), pairs = nbf_pairs_of(t->rows, t->terms);
+    const int line = row * t->terms % 2;
+    const nbf_pair *x = (const nbf_pair *)t->x + row * t->terms / 2;
+    float sum = 0;
+    int32_t dot = 0;
+    for (int64_t k = 0; k < w->k; k += chunk, x += pairs) {
+        for (int i = 0; i < chunk; i++) {
+            const int first = (int)x->codes[i / 8][line][i % 8];
+            const int code = t->terms == 2 ? 256 * first + x->codes[i / 8][1][i % 8] : first;
+            dot += code * nbf_signed_code(w, n, k + i);
+        }
+        if ((k + chunk) % t->group && k + chunk < w->k) continue;
+        sum = fmaf((float)dot * nbf_parameter(w, NBF_SCALES, n, k), x->scale[line], sum);
+        if (nbf_is_shifted(w)) sum = fmaf(shift_of(w, n, k), x->sum[line], sum);
+        dot = 0;
+    }
+    return sum;
+}
+
+static int64_t feature_of(const nbf_tile *t, int column) {
+    return t->panel[column / NBF_PANEL] * NBF_PANEL + column % NBF_PANEL;
+}
+
+static void integer(const nbf_tile *t) {
+    for (int column = 0; column < t->panels * NBF_PANEL; column++)
+        for (int row = 0; row < t->rows && feature_of(t, column) < t->weights->n; row++)
+            t->sums[row][column] = integer_sum(t, row, feature_of(t, column));
+}
+
+static void floating(const nbf_tile *t) {
+    const nbf_weights *w = t->weights;
+    const float(*x)[NBF_FLOAT_STEP] = (const float(*)[NBF_FLOAT_STEP])t->x;
+    for (int column = 0; column < t->panels * NBF_PANEL; column++) {
+        for (int64_t first = 0; first < w->k && feature_of(t, column) < w->n; first += NBF_PIECE) {
+            const int64_t count = nbf_min(NBF_PIECE, w->k - first);
+            float values[NBF_PIECE];
+            nbf_weights_read_piece(w, feature_of(t, column), first, count, values);
+            for (int row = 0; row < t->rows; row++)
+                for (int64_t k = first; k < first + count; k++)
+                    t->sums[row][column] +=
+                        values[k - first] *
+                        x[k / NBF_FLOAT_STEP * t->rows + row][k % NBF_FLOAT_STEP];
+        }
+    }
+}
+
+/* In eight partial sums, which compilers turn into vectors. */
+static float dot_product(const float *a, const float *b, int64_t count) {
+    float parts[8] = {0}, sum = 0;
+    int64_t i = 0;
+    for (; i + 8 <= count; i += 8)
+        for (int lane = 0; lane < 8; lane++) parts[lane] += a[i + lane] * b[i + lane];
+    for (; i < count; i++) sum += a[i] * b[i];
+    for (int lane = 0; lane < 8; lane++) sum += parts[lane];
+    return sum;
+}
+
+static void direct_rows(const nbf_direct_tile *t) {
+    const nbf_weights *w = t->weights;
+    for (int64_t i = 0; i < t->features; i++) {
+        for (int64_t k = 0; k < w->k; k += NBF_PIECE) {
+            const int64_t count = nbf_min(NBF_PIECE, w->k - k);
+            float values[NBF_PIECE];
+            nbf_read_piece(&w->tensor, t->first + i, k, count, values);
+            for (int row = 0; row < t->rows; row++)
+                t->sums[row * t->stride + i] +=
+                    dot_product(values, t->x + row * t->x_stride + k, count);
+        }
+    }
+}
+
+static void direct_mirrored(const nbf_direct_tile *t) {
+    const nbf_weights *w = t->weights;
+    for (int64_t k = 0; k < w->k; k++) {
+        for (int64_t first = 0; first < t->features; first += NBF_PIECE) {
+            const int64_t count = nbf_min(NBF_PIECE, t->features - first);
+            float values[NBF_PIECE];
+            nbf_read_piece(&w->tensor, k, t->first + first, count, values);
+            for (int row = 0; row < t->rows; row++) {
+                const float x = t->x[row * t->x_stride + k];
+                float *sums = t->sums + row * t->stride + first;
+                for (int64_t i = 0; i < count; i++) sums[i] += x * values[i];
+            }
+        }
+    }
+}
+
+static void direct(const nbf_direct_tile *t) {
+    if (t->weights->k_axis == 1)
+        direct_rows(t);
+    else
+        direct_mirrored(t);
+}
+
+const nbf_kernels nbf_kernels_scalar = {.isa = NBF_ISA_SCALAR,
+                                        .quantize = quantize,
+                                        .integer = integer,
+                                        .floating = floating,
+                                        .direct = direct};

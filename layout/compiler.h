@@ -1,0 +1,77 @@
+/* What the code needs from the compiler and the platform. */
+#ifndef NBF_COMPILER_H
+#define NBF_COMPILER_H
+
+#include <stdint.h>
+
+#if !defined(__GNUC__) && !defined(__clang__)
+#error "nibfold needs GCC or Clang, for their vector types"
+#endif
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || SIZE_MAX < UINT64_MAX
+#error "nibfold needs a 64-bit, little-endian target"
+#endif
+#ifdef __FAST_MATH__
+#error "nibfold's results are defined bit for bit: build it without -ffast-math"
+#endif
+
+#define NBF_INLINE static inline __attribute__((always_inline, unused))
+#define NBF_NOINLINE __attribute__((noinline))
+#define NBF_PRINTF(string, first) __attribute__((format(printf, string, first)))
+
+/* For loops over arrays of vectors, which otherwise stay on the stack. */
+#ifdef __clang__
+#define NBF_UNROLL _Pragma("clang loop unroll(full)")
+#define NBF_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define NBF_UNROLL _Pragma("GCC unroll 16")
+#define NBF_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a)){__VA_ARGS__})
+#endif
+
+/* Hosts run with flush-to-zero, traps or other rounding modes. Every float computation is
+ * bracketed by these two, which select the IEEE defaults and put the host's mode back. The work
+ * between them must be a call that is not inlined, or go through memory. */
+#if defined(__x86_64__)
+typedef uint32_t nbf_float_mode;
+enum { NBF_MXCSR_DEFAULT = 0x1f80, NBF_MXCSR_FLAGS = 0x3f };
+
+NBF_INLINE nbf_float_mode nbf_float_mode_enter(void) {
+    const uint32_t ieee = NBF_MXCSR_DEFAULT;
+    uint32_t host = 0;
+    __asm__ volatile("stmxcsr %0" : "=m"(host) : : "memory");
+    if ((host & ~(uint32_t)NBF_MXCSR_FLAGS) != ieee)
+        __asm__ volatile("ldmxcsr %0" : : "m"(ieee) : "memory");
+    return host;
+}
+
+NBF_INLINE void nbf_float_mode_leave(nbf_float_mode host) {
+    if ((host & ~(uint32_t)NBF_MXCSR_FLAGS) != NBF_MXCSR_DEFAULT)
+        __asm__ volatile("ldmxcsr %0" : : "m"(host) : "memory");
+}
+#elif defined(__aarch64__)
+typedef uint64_t nbf_float_mode;
+
+NBF_INLINE nbf_float_mode nbf_float_mode_enter(void) {
+    uint64_t host = 0;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(host) : : "memory");
+    if (host != 0) __asm__ volatile("msr fpcr, xzr" : : : "memory");
+    return host;
+}
+
+NBF_INLINE void nbf_float_mode_leave(nbf_float_mode host) {
+    if (host != 0) __asm__ volatile("msr fpcr, %0" : : "r"(host) : "memory");
+}
+#else
+#include <fenv.h>
+typedef fenv_t nbf_float_mode;
+
+NBF_INLINE nbf_float_mode nbf_float_mode_enter(void) {
+    fenv_t host;
+    fegetenv(&host);
+    fesetenv(FE_DFL_ENV);
+    return host;
+}
+
+NBF_INLINE void nbf_float_mode_leave(nbf_float_mode host) { fesetenv(&host); }
+#endif
+
+#endif

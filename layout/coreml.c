@@ -1,0 +1,81 @@
+/* Core ML's two forms of quantized constant. */
+#include "layout/tensor.h"
+
+typedef nbf_status grid_fn(const nbf_tensor *parameter, const nbf_tensor *data, int axis,
+                           nbf_grid *grid, nbf_error *error);
+
+static nbf_status blockwise_grid(const nbf_tensor *parameter, const nbf_tensor *data, int unused,
+                                 nbf_grid *grid, nbf_error *error) {
+    (void)unused;
+    if (parameter->rank != data->rank)
+        return NBF_FAIL(error, NBF_INVALID, "rank %d is not the data's rank %d", parameter->rank,
+                        data->rank);
+    for (int axis = 0; axis < data->rank; axis++) {
+        if (data->shape[axis] % parameter->shape[axis])
+            return NBF_FAIL(error, NBF_INVALID,
+                            "axis %d: %" PRId64 " blocks do not divide length %" PRId64, axis,
+                            parameter->shape[axis], data->shape[axis]);
+        grid->block[axis] = data->shape[axis] / parameter->shape[axis];
+    }
+    return NBF_OK;
+}
+
+static nbf_status affine_grid(const nbf_tensor *parameter, const nbf_tensor *data, int axis,
+                              nbf_grid *grid, nbf_error *error) {
+    if (axis < -data->rank || axis >= data->rank)
+        return NBF_FAIL(error, NBF_INVALID, "axis %d is not in [%d, %d)", axis, -data->rank,
+                        data->rank);
+    if (parameter->rank == 0) return NBF_OK;
+    if (axis < 0) axis += data->rank;
+    if (parameter->rank != 1 || parameter->shape[0] != data->shape[axis])
+        return NBF_FAIL(error, NBF_INVALID,
+                        "shape %s is neither a scalar nor the %" PRId64 " entries of axis %d",
+                        NBF_SHAPE_TEXT(parameter), data->shape[axis], axis);
+    grid->block[axis] = 1;
+    return NBF_OK;
+}
+
+static nbf_status attach(grid_fn *make_grid, const nbf_tensor *parameter, const char *name,
+                         const nbf_tensor *data, int axis, nbf_grid *grid, nbf_error *error) {
+    nbf_tensor array;
+    NBF_TRY(nbf_array_accept(parameter, name, &array, error));
+    *grid = (nbf_grid){.type = array.type, .data = array.data};
+    NBF_TRY_IN(make_grid(&array, data, axis, grid, error), error, "%s", name);
+    return NBF_OK;
+}
+
+static nbf_status describe(grid_fn *make_grid, const nbf_tensor *data, const nbf_tensor *scale,
+                           const nbf_tensor *offset, int axis, nbf_tensor *result,
+                           nbf_error *error) {
+    nbf_tensor t;
+    NBF_TRY(nbf_array_accept(data, "data", &t, error));
+    if (nbf_is_float(t.type))
+        return NBF_FAIL(error, NBF_UNSUPPORTED, "data is %s: only integer codes take a scale",
+                        nbf_type_name(t.type));
+    NBF_TRY(attach(make_grid, scale, "scale", &t, axis, &t.scale, error));
+    if (offset) {
+        NBF_TRY(attach(make_grid, offset, "offset", &t, axis, &t.offset, error));
+        t.offset_kind = NBF_OFFSET_SUBTRACTED;
+    }
+    return nbf_tensor_accept(&t, result, error);
+}
+
+nbf_status nbf_from_coreml_blockwise(const nbf_tensor *data, const nbf_tensor *scale,
+                                     const nbf_tensor *offset, nbf_tensor *out, nbf_error *error) {
+    nbf_tensor t;
+    NBF_TRY(nbf_check_result(out, data, error));
+    NBF_TRY(describe(blockwise_grid, data, scale, offset, 0, &t, error));
+    if (offset && memcmp(t.scale.block, t.offset.block, sizeof t.scale.block) != 0)
+        return NBF_FAIL(error, NBF_INVALID, "offset has shape %s, but scale has %s",
+                        NBF_SHAPE_TEXT(offset), NBF_SHAPE_TEXT(scale));
+    return nbf_tensor_finish(NBF_OK, &t, out);
+}
+
+nbf_status nbf_from_coreml_affine(const nbf_tensor *data, const nbf_tensor *scale,
+                                  const nbf_tensor *zero_point, int axis, nbf_tensor *out,
+                                  nbf_error *error) {
+    nbf_tensor t;
+    NBF_TRY(nbf_check_result(out, data, error));
+    NBF_TRY(describe(affine_grid, data, scale, zero_point, axis, &t, error));
+    return nbf_tensor_finish(NBF_OK, &t, out);
+}

@@ -1,0 +1,86 @@
+/* The definition of a tensor's values. */
+#include "layout/tensor.h"
+
+typedef enum operation { SUBTRACT, MULTIPLY, ADD } operation;
+
+NBF_INLINE float apply(const operation op, float value, float parameter) {
+    return op == SUBTRACT ? value - parameter : op == ADD ? value + parameter : value * parameter;
+}
+
+/* Combines each value of a piece with the entry of `grid` that covers it. */
+NBF_INLINE void apply_grid(const operation op, const nbf_grid *grid, const nbf_tensor *t,
+                           int64_t row, int64_t first, int64_t count, float *values) {
+    const int64_t block = grid->block[t->rank - 1];
+    const int64_t blocks = (first + count - 1) / block - first / block + 1;
+    float parameters[NBF_PIECE];
+    nbf_widen(parameters, grid->type, grid->data, nbf_grid_row_start(grid, t, row) + first / block,
+              blocks);
+    if (block == 1) {
+        for (int64_t i = 0; i < count; i++) values[i] = apply(op, values[i], parameters[i]);
+        return;
+    }
+    for (int64_t b = 0, i = 0, end = block - first % block; b < blocks; b++, end += block)
+        for (const int64_t stop = nbf_min(end, count); i < stop; i++)
+            values[i] = apply(op, values[i], parameters[b]);
+}
+
+void nbf_read_piece(const nbf_tensor *t, int64_t row, int64_t first, int64_t count, float *out) {
+    nbf_widen(out, t->type, t->data, row * nbf_row_length(t) + first, count);
+    if (!nbf_is_quantized(t)) return;
+    if (t->offset_kind == NBF_OFFSET_SUBTRACTED)
+        apply_grid(SUBTRACT, &t->offset, t, row, first, count, out);
+    apply_grid(MULTIPLY, &t->scale, t, row, first, count, out);
+    if (t->offset_kind == NBF_OFFSET_ADDED) apply_grid(ADD, &t->offset, t, row, first, count, out);
+}
+
+void nbf_write_piece(void *out, nbf_type type, int64_t start, const void *order, int64_t first,
+                     int64_t count, const float *values) {
+    if (!order) nbf_narrow(out, type, start + first, values, count);
+    for (int64_t i = 0; order && i < count; i++)
+        nbf_narrow(out, type, start + nbf_order_at(order, first + i), &values[i], 1);
+}
+
+/* Where a stored row belongs, if an axis other than the last is out of order. */
+static int64_t logical_row(const nbf_tensor *t, int64_t row) {
+    if (!t->order || t->order_axis == t->rank - 1) return row;
+    const int axis = t->order_axis;
+    const int64_t stride = nbf_product(t->shape + axis + 1, t->rank - axis - 2);
+    const int64_t position = row / stride % t->shape[axis];
+    return row + (nbf_order_at(t->order, position) - position) * stride;
+}
+
+NBF_NOINLINE static void dequantize(const nbf_tensor *t, nbf_type type, void *out) {
+    const int64_t length = nbf_row_length(t), rows = nbf_tensor_count(t) / length;
+    const void *order = t->order_axis == t->rank - 1 ? t->order : NULL;
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t start = logical_row(t, row) * length;
+        for (int64_t first = 0; first < length; first += NBF_PIECE) {
+            const int64_t count = nbf_min(NBF_PIECE, length - first);
+            float values[NBF_PIECE];
+            nbf_read_piece(t, row, first, count, values);
+            nbf_write_piece(out, type, start, order, first, count, values);
+        }
+    }
+}
+
+nbf_status nbf_check_float_output(nbf_type type, int64_t count, const void *out, size_t bytes,
+                                  nbf_error *error) {
+    if (!nbf_is_float(type))
+        return NBF_FAIL(error, NBF_INVALID, "output type %d is not f32, f16 or bf16", (int)type);
+    NBF_TRY(nbf_require(out, "out", error));
+    if (bytes < nbf_stream_bytes(type, count))
+        return NBF_FAIL(error, NBF_INVALID, "out has %zu bytes, but %" PRId64 " %s values take %zu",
+                        bytes, count, nbf_type_name(type), nbf_stream_bytes(type, count));
+    return NBF_OK;
+}
+
+nbf_status nbf_dequantize(const nbf_tensor *tensor, nbf_type type, void *out, size_t bytes,
+                          nbf_error *error) {
+    nbf_tensor t;
+    NBF_TRY(nbf_tensor_accept(tensor, &t, error));
+    NBF_TRY(nbf_check_float_output(type, nbf_tensor_count(&t), out, bytes, error));
+    const nbf_float_mode host = nbf_float_mode_enter();
+    dequantize(&t, type, out);
+    nbf_float_mode_leave(host);
+    return NBF_OK;
+}

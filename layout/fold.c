@@ -1,0 +1,137 @@
+/* Folds a chain of shape ops: reduce it to a few moves, check that every grid can follow them,
+ * and only then move the buffers. */
+#include "layout/memory.h"
+#include "layout/pattern.h"
+
+#include <stdlib.h>
+
+typedef struct route {
+    nbf_move *moves;
+    size_t count;
+} route;
+
+static nbf_move without_ones(const nbf_shape_op *transpose, const nbf_dims *from) {
+    nbf_move move = {0};
+    int place[NBF_MAX_RANK] = {0};
+    for (int axis = 0; axis < from->rank; axis++) {
+        place[axis] = move.from.rank;
+        if (from->shape[axis] > 1) move.from.shape[move.from.rank++] = from->shape[axis];
+    }
+    for (int i = 0, next = 0; i < from->rank; i++)
+        if (from->shape[transpose->args[i]] > 1) move.perm[next++] = place[transpose->args[i]];
+    return move;
+}
+
+static bool continues(const nbf_move *first, const nbf_move *second) {
+    if (first->from.rank != second->from.rank) return false;
+    for (int i = 0; i < first->from.rank; i++)
+        if (first->from.shape[first->perm[i]] != second->from.shape[i]) return false;
+    return true;
+}
+
+static void add_move(route *r, nbf_move move) {
+    if (r->count && continues(&r->moves[r->count - 1], &move)) {
+        const nbf_move *first = &r->moves[--r->count];
+        for (int i = 0; i < move.from.rank; i++) move.perm[i] = first->perm[move.perm[i]];
+        move.from = first->from;
+    }
+    if (nbf_simplify_move(&move).from.rank >= 2) r->moves[r->count++] = move;
+}
+
+static nbf_status plan(const nbf_shape_op *ops, size_t count, nbf_dims *dims, route *r,
+                       nbf_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        /* The caller's structs may be larger than ours. */
+        const void *op = (const uint8_t *)ops + i * ops->size;
+        const nbf_dims from = *dims;
+        nbf_shape_op plain;
+        NBF_TRY_IN(nbf_resolve_shape_op(op, &from, &plain, dims, error), error, "op %zu", i);
+        if (plain.kind == NBF_TRANSPOSE) add_move(r, without_ones(&plain, &from));
+    }
+    for (size_t i = 0; i < r->count; i++) r->moves[i] = nbf_simplify_move(&r->moves[i]);
+    return NBF_OK;
+}
+
+/* Takes a pattern along the tensor's route, giving the grid's own route and its final blocks. */
+static nbf_status follow(nbf_pattern *pattern, const route *r, const nbf_dims *end, route *own,
+                         int64_t *block, nbf_error *error) {
+    own->count = 0;
+    for (size_t i = 0; i < r->count; i++) {
+        nbf_move move;
+        NBF_TRY(nbf_pattern_move(pattern, &r->moves[i], &move, error));
+        if (nbf_simplify_move(&move).from.rank >= 2) own->moves[own->count++] = move;
+    }
+    memset(block, 0, NBF_MAX_RANK * sizeof *block);
+    return nbf_pattern_blocks(pattern, end, block, error);
+}
+
+static nbf_status follow_grid(nbf_grid *grid, const nbf_dims *start, const route *r,
+                              const nbf_dims *end, route *own, nbf_error *error) {
+    if (!grid->data) return NBF_OK;
+    nbf_pattern pattern;
+    nbf_pattern_of_grid(&pattern, start, grid->block);
+    return follow(&pattern, r, end, own, grid->block, error);
+}
+
+static nbf_status follow_order(nbf_tensor *t, const nbf_dims *start, const route *r,
+                               const nbf_dims *end, route *scratch, nbf_error *error) {
+    if (t->order && start->shape[t->order_axis] == 1) t->order = NULL;
+    if (!t->order) return NBF_OK;
+    nbf_pattern pattern;
+    int64_t block[NBF_MAX_RANK];
+    nbf_pattern_of_axis(&pattern, start, t->order_axis);
+    NBF_TRY(follow(&pattern, r, end, scratch, block, error));
+    for (int axis = 0; axis < end->rank; axis++)
+        if (block[axis] < end->shape[axis]) t->order_axis = axis;
+    return NBF_OK;
+}
+
+/* Replaces `*data` by a buffer that `t` owns, unless the route is empty. */
+static nbf_status travel(nbf_tensor *t, const void **data, size_t bytes, nbf_type type,
+                         const route *r, nbf_error *error) {
+    if (r->count == 0) return NBF_OK;
+    void *result = NULL;
+    NBF_TRY(nbf_tensor_allocate(t, bytes, &result, error));
+    uint8_t *spare = r->count > 1 ? nbf_allocate(bytes) : NULL;
+    if (r->count > 1 && !spare) return nbf_no_memory(bytes, error);
+    for (size_t i = 0; i < r->count; i++) {
+        void *to = (r->count - i) % 2 ? result : spare;
+        nbf_transpose(to, *data, &r->moves[i], nbf_bits(type));
+        *data = to;
+    }
+    free(spare);
+    return NBF_OK;
+}
+
+/* `room` holds three routes of `count` moves. */
+static nbf_status fold(nbf_tensor *t, const nbf_shape_op *ops, size_t count, nbf_move *room,
+                       nbf_error *error) {
+    route codes = {room, 0}, scales = {room + count, 0}, offsets = {room + 2 * count, 0};
+    const nbf_dims start = nbf_dims_of(t);
+    nbf_dims end = start;
+    NBF_TRY(plan(ops, count, &end, &codes, error));
+    if (end.rank == 0 && nbf_is_quantized(t))
+        return NBF_FAIL(error, NBF_DECLINED, "the result is a scalar, which has no quantized form");
+    NBF_TRY(follow_order(t, &start, &codes, &end, &scales, error));
+    NBF_TRY_IN(follow_grid(&t->scale, &start, &codes, &end, &scales, error), error, "scale");
+    NBF_TRY_IN(follow_grid(&t->offset, &start, &codes, &end, &offsets, error), error, "offset");
+
+    t->rank = end.rank;
+    memcpy(t->shape, end.shape, sizeof t->shape);
+    NBF_TRY(travel(t, &t->data, t->bytes, t->type, &codes, error));
+    NBF_TRY(travel(t, &t->scale.data, t->scale.bytes, t->scale.type, &scales, error));
+    return travel(t, &t->offset.data, t->offset.bytes, t->offset.type, &offsets, error);
+}
+
+nbf_status nbf_fold(const nbf_tensor *tensor, const nbf_shape_op *ops, size_t count,
+                    nbf_tensor *out, nbf_error *error) {
+    nbf_tensor t;
+    NBF_TRY(nbf_check_result(out, tensor, error));
+    NBF_TRY(nbf_tensor_accept(tensor, &t, error));
+    if (count) NBF_TRY(NBF_CHECK_TAG(ops, "ops", error));
+    nbf_move *room = calloc(count ? count : 1, 3 * sizeof *room);
+    if (!room) return nbf_no_memory(count * 3 * sizeof *room, error);
+    const nbf_status status = fold(&t, ops, count, room, error);
+    free(room);
+    return nbf_tensor_finish(status, &t, out);
+}

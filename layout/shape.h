@@ -1,0 +1,31 @@
+/* What a shape op makes of a shape. */
+#ifndef NBF_SHAPE_H
+#define NBF_SHAPE_H
+
+#include "layout/tensor.h"
+
+typedef struct nbf_dims {
+    int rank;
+    int64_t shape[NBF_MAX_RANK];
+} nbf_dims;
+
+NBF_INLINE nbf_dims nbf_dims_of(const nbf_tensor *t) {
+    nbf_dims dims = {.rank = t->rank};
+    memcpy(dims.shape, t->shape, (size_t)t->rank * sizeof *t->shape);
+    return dims;
+}
+
+NBF_INLINE int64_t nbf_dims_count(const nbf_dims *d) { return nbf_product(d->shape, d->rank); }
+
+NBF_INLINE bool nbf_dims_equal(const nbf_dims *a, const nbf_dims *b) {
+    return a->rank == b->rank && !memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape);
+}
+
+/* Checks a caller's op against the shape `in`. `plain` receives the same op in NumPy's dialect,
+ * with no negative or inferred argument and with SQUEEZE_ALL spelled out as a SQUEEZE. */
+nbf_status nbf_resolve_shape_op(const nbf_shape_op *op, const nbf_dims *in, nbf_shape_op *plain,
+                                nbf_dims *out, nbf_error *error);
+
+const char *nbf_shape_op_name(nbf_shape_op_kind kind);
+
+#endif

@@ -1,0 +1,128 @@
+#include "layout/transpose.h"
+
+#include "layout/squares.h"
+
+/* Whole squares of a matrix whose rows start on bytes. */
+NBF_INLINE void transpose_squares(uint8_t *to, int64_t to_stride, const uint8_t *from,
+                                  int64_t from_stride, int64_t rows, int64_t columns,
+                                  const int bits) {
+    const int side = 128 / bits;
+    for (int64_t c = 0; c < columns; c += side)
+        for (int64_t r = 0; r < rows; r += side)
+            transpose_square(to + c * to_stride + r * bits / 8, to_stride,
+                             from + r * from_stride + c * bits / 8, from_stride, bits);
+}
+
+/* A tile passes through two buffers. That lets rows start in the middle of a byte and end
+ * anywhere, and each cache line of a strided matrix is touched once. */
+enum { TILE_BYTES = 64, TILE_ROWS = 128 };
+
+NBF_INLINE void copy_row(void *to, int64_t to_index, const void *from, int64_t from_index,
+                         int64_t count, const int bits) {
+    if (count * bits == TILE_BYTES * 8 && (to_index | from_index) * bits % 8 == 0)
+        memcpy((uint8_t *)to + to_index * bits / 8, (const uint8_t *)from + from_index * bits / 8,
+               TILE_BYTES);
+    else
+        nbf_copy_elements(to, to_index, from, from_index, count, bits);
+}
+
+NBF_INLINE void transpose_tiles(void *to, nbf_window out, const void *from, nbf_window in,
+                                int64_t rows, int64_t columns, const int bits) {
+    const int64_t side = TILE_BYTES * 8 / bits;
+    _Alignas(64) uint8_t before[TILE_ROWS][TILE_BYTES], after[TILE_ROWS][TILE_BYTES];
+    memset(before, 0, (size_t)side * TILE_BYTES);
+    for (int64_t row = 0; row < rows; row += side) {
+        for (int64_t column = 0; column < columns; column += side) {
+            const int64_t height = nbf_min(side, rows - row);
+            const int64_t width = nbf_min(side, columns - column);
+            for (int64_t r = 0; r < height; r++)
+                copy_row(before[r], 0, from, in.first + (row + r) * in.stride + column, width,
+                         bits);
+            transpose_squares(after[0], TILE_BYTES, before[0], TILE_BYTES, height, width, bits);
+            for (int64_t c = 0; c < width; c++)
+                copy_row(to, out.first + (column + c) * out.stride + row, after[c], 0, height,
+                         bits);
+        }
+    }
+}
+
+NBF_INLINE void transpose_window(void *to, nbf_window out, const void *from, nbf_window in,
+                                 int64_t rows, int64_t columns, const int bits) {
+    if (rows >= 4 && columns >= 4 && rows * columns >= 128) {
+        transpose_tiles(to, out, from, in, rows, columns, bits);
+        return;
+    }
+    for (int64_t c = 0; c < columns; c++)
+        for (int64_t r = 0; r < rows; r++)
+            nbf_set_bits(to, out.first + c * out.stride + r, bits,
+                         nbf_get_bits(from, in.first + r * in.stride + c, bits));
+}
+
+void nbf_transpose_window(void *to, nbf_window out, const void *from, nbf_window in, int64_t rows,
+                          int64_t columns, int bits) {
+    switch (bits) {
+    case 4: transpose_window(to, out, from, in, rows, columns, 4); break;
+    case 8: transpose_window(to, out, from, in, rows, columns, 8); break;
+    case 16: transpose_window(to, out, from, in, rows, columns, 16); break;
+    default: transpose_window(to, out, from, in, rows, columns, 32); break;
+    }
+}
+
+nbf_move nbf_simplify_move(const nbf_move *move) {
+    const nbf_dims *from = &move->from;
+    /* A run is a series of output axes that are also consecutive in the input. */
+    int run_at[NBF_MAX_RANK], runs = 0, expected = -1;
+    int64_t lengths[NBF_MAX_RANK];
+    for (int axis = 0; axis < NBF_MAX_RANK; axis++) run_at[axis] = -1;
+    for (int i = 0; i < from->rank; i++) {
+        const int axis = move->perm[i];
+        if (from->shape[axis] == 1) continue;
+        if (axis != expected) {
+            run_at[axis] = runs;
+            lengths[runs++] = 1;
+        }
+        lengths[runs - 1] *= from->shape[axis];
+        for (expected = axis + 1; expected < from->rank && from->shape[expected] == 1;) expected++;
+    }
+    nbf_move simple = {0};
+    for (int axis = 0; axis < from->rank; axis++) {
+        if (run_at[axis] < 0) continue;
+        simple.perm[run_at[axis]] = simple.from.rank;
+        simple.from.shape[simple.from.rank++] = lengths[run_at[axis]];
+    }
+    return simple;
+}
+
+void nbf_transpose(void *to, const void *from, const nbf_move *move, int bits) {
+    const nbf_move m = nbf_simplify_move(move);
+    const int64_t *shape = m.from.shape;
+    if (m.from.rank < 2) {
+        nbf_copy_elements(to, 0, from, 0, nbf_dims_count(&m.from), bits);
+        return;
+    }
+    /* Strides by input axis. `last` is contiguous in the input and `fastest` in the output. */
+    const int last = m.from.rank - 1, fastest = m.perm[last];
+    int64_t in_stride[NBF_MAX_RANK] = {0}, out_stride[NBF_MAX_RANK] = {0}, in_step = 1,
+            out_step = 1;
+    for (int i = last; i >= 0; i--) {
+        in_stride[i] = in_step;
+        in_step *= shape[i];
+        out_stride[m.perm[i]] = out_step;
+        out_step *= shape[m.perm[i]];
+    }
+    const int64_t slices = in_step / shape[last] / (fastest == last ? 1 : shape[fastest]);
+    for (int64_t slice = 0; slice < slices; slice++) {
+        nbf_window in = {0, in_stride[fastest]}, out = {0, out_stride[last]};
+        int64_t rest = slice;
+        for (int axis = last - 1; axis >= 0; axis--) {
+            if (axis == fastest) continue;
+            in.first += rest % shape[axis] * in_stride[axis];
+            out.first += rest % shape[axis] * out_stride[axis];
+            rest /= shape[axis];
+        }
+        if (fastest == last)
+            nbf_copy_elements(to, out.first, from, in.first, shape[last], bits);
+        else
+            nbf_transpose_window(to, out, from, in, shape[fastest], shape[last], bits);
+    }
+}

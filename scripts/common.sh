@@ -1,0 +1,95 @@
+# shellcheck shell=bash
+# Shared by the scripts: installing packages, building and downloading. Works in macOS's bash 3.2.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${NIBFOLD_CACHE:-$root/.cache}
+cores=$(getconf _NPROCESSORS_ONLN)
+
+say() { echo "== $*" >&2; }
+
+as_root() {
+    if [[ $(id -u) == 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) && return
+    echo "$output" >&2
+    return 1
+}
+
+apt_install() {
+    local package missing=()
+    for package; do
+        dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing+=("$package")
+    done
+    [[ ${#missing[@]} == 0 ]] && return
+    say "installing ${missing[*]}"
+    quietly as_root apt-get update
+    quietly as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y --no-install-recommends "${missing[@]}"
+}
+
+brew_install() {
+    local package
+    if ! command -v brew >/dev/null; then
+        echo "Homebrew is needed to install $*: see https://brew.sh" >&2
+        exit 1
+    fi
+    for package; do
+        brew list --versions "$package" >/dev/null || brew install "$package" >&2
+    done
+}
+
+install_build_packages() {
+    if [[ $(uname) == Darwin ]]; then
+        brew_install cmake pkgconf libomp jansson google-benchmark cmocka simde
+    elif command -v apt-get >/dev/null; then
+        local arch
+        arch=$(dpkg --print-architecture)
+        apt_install build-essential cmake pkg-config git curl ca-certificates libsimde-dev \
+            "libjansson-dev:$arch" "libcmocka-dev:$arch" libbenchmark-dev
+    else
+        say "install these if they are missing: cmake, Jansson, Google Benchmark, cmocka, SIMDe"
+    fi
+}
+
+# build TARGET [CMAKE_FLAG...] builds in build/. Warnings, such as a lack of threads, stay visible.
+build() {
+    local target=$1
+    shift
+    install_build_packages
+    say "building (about a minute the first time)"
+    cmake -S "$root" -B "$root/build" "$@" >/dev/null
+    quietly cmake --build "$root/build" --parallel "$cores" --target "$target"
+}
+
+# python_env NAME REQUIREMENTS_FILE [PIP_FLAG...] makes $cache/NAME if it is absent or out of date.
+python_env() {
+    local env=$cache/$1 requirements=$2
+    shift 2
+    cmp -s "$requirements" "$env/installed.txt" && return
+    if command -v apt-get >/dev/null && ! python3 -c 'import ensurepip' 2>/dev/null; then
+        apt_install python3 python3-venv
+    fi
+    say "installing the Python packages in ${requirements#"$root/"}"
+    python3 -m venv "$env"
+    quietly "$env/bin/pip" install -r "$requirements" "$@"
+    cp "$requirements" "$env/installed.txt"
+}
+
+# download_model OWNER/NAME FILE... fetches files from huggingface.co and prints their folder.
+download_model() {
+    local name=$1 folder=$cache/models/$1 file
+    shift
+    mkdir -p "$folder"
+    for file; do
+        [[ -f $folder/$file ]] && continue
+        say "downloading $file of $name from huggingface.co"
+        curl --fail --location --retry 3 --progress-bar -o "$folder/$file.part" \
+            "https://huggingface.co/$name/resolve/main/$file" || return
+        mv "$folder/$file.part" "$folder/$file"
+    done
+    echo "$folder"
+}

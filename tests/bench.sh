@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# nibfold-bench as a user runs it. Nothing here depends on speed. Usage: bench.sh PROGRAM
+set -euo pipefail
+source "$(dirname "$0")/support/expect.sh"
+bench=("$1" --benchmark_min_time=0.001)
+
+expect 0 'attention is not included' "${bench[@]}" --shape smollm2-135m --layers 1 --weights int4
+expect 0 'int8/int16/m:3/t:1 .* q8-int16-scalar' "${bench[@]}" --shape 40x100 --layers 2 \
+    --weights int8 --precision int16 --m 3 --threads 1 --isa scalar --offsets added --block 16
+expect 0 '"read_limit_share"' "${bench[@]}" --shape 64x64 --layers 1 --benchmark_format=json
+expect 0 'f16/f32 median' "${bench[@]}" --shape 64x64 --layers 1 --benchmark_filter=f16 \
+    --benchmark_repetitions=2
+expect 2 "'int3' is not one of" "${bench[@]}" --weights int3
+expect 2 "'9x' is neither" "${bench[@]}" --shape 9x
+expect 1 'absent: No such file' "${bench[@]}" --model absent
+
+# One square layer of halves, which only the configuration says is mirrored.
+header='{"h.0.attn.c_proj.weight":{"dtype":"F16","shape":[64,64],"data_offsets":[0,8192]}}'
+{
+    printf '%b\0\0\0\0\0\0\0%s' "\\x$(printf %x ${#header})" "$header"
+    seq 10000 12047 | cut -c2- | tr -d '\n'
+} >model.safetensors
+echo '{"model_type": "gpt2"}' >config.json
+expect 0 'taken as \[K,N\] and folded: config.json' "${bench[@]}" --model model.safetensors
+expect 0 'taken as \[N,K\]' "${bench[@]}" --model model.safetensors --orientation nk

@@ -1,0 +1,45 @@
+/* Random tensors, and a slow reading of any tensor that shares no code with the library. */
+#ifndef NBF_TESTS_TENSORS_H
+#define NBF_TESTS_TENSORS_H
+
+#include "tests/support/test.h"
+
+extern const nbf_type code_types[4], float_types[3];
+
+int64_t element_count(const nbf_tensor *t);
+int64_t block_count(const nbf_tensor *t, const nbf_grid *grid);
+size_t byte_count(nbf_type type, int64_t count);
+
+float get_element(nbf_type type, const void *stream, int64_t index);
+
+/* The value must be exact in `type`. */
+void set_element(nbf_type type, void *stream, int64_t index, float value);
+
+/* Scratch memory with `count` values. Floats use all their mantissa and lie within `size` of 0;
+ * integers cover their range. */
+void *random_stream(nbf_type type, int64_t count, float size);
+
+/* Gives a description random buffers in scratch memory, and sets their sizes. */
+void fill_tensor(nbf_tensor *t);
+
+/* An [n, k] weight with random codes and f16 scales in blocks along K, or a dense one. */
+nbf_tensor random_weight(nbf_type type, int64_t n, int64_t k, int64_t block);
+
+/* Adds random offsets with the scale's blocks. */
+void add_offsets(nbf_tensor *t, nbf_offset_kind kind, nbf_type type);
+
+void add_order(nbf_tensor *t, int axis);
+
+/* Every value, by the definition, in scratch memory. */
+float *values_of(const nbf_tensor *t);
+
+/* The library's nbf_dequantize, in scratch memory. */
+float *dequantized(const nbf_tensor *t);
+
+/* The library's transpose of a matrix, in scratch memory. */
+nbf_tensor mirrored(const nbf_tensor *t);
+
+/* Moves a tensor that the library made into scratch memory. */
+nbf_tensor into_scratch(nbf_tensor *made);
+
+#endif

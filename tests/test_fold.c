@@ -1,0 +1,203 @@
+/* A fold must dequantize to exactly what the same ops make of the dense tensor. */
+#include "tests/support/shapes.h"
+
+static void assert_folded(const nbf_tensor *t, nbf_tensor *folded, const dense *expected) {
+    assert_int_equal(folded->type, t->type);
+    assert_int_equal(folded->rank, expected->rank);
+    assert_memory_equal(folded->shape, expected->shape, (size_t)folded->rank * sizeof(int64_t));
+    assert_int_equal(folded->scale.bytes, t->scale.bytes);
+    OK(nbf_tensor_check(folded, &error));
+    assert_same_floats(values_of(folded), expected->values, element_count(t));
+    nbf_tensor_release(folded);
+}
+
+static nbf_tensor random_tensor(bool ragged) {
+    const int64_t lengths[] = {1, 2, 3, 4, 5, 6, 8, 9, 12};
+    nbf_tensor t = {.type = PICK(code_types),
+                    .rank = 1 + (int)random_below(4),
+                    .scale.type = PICK(float_types)};
+    t.offset_kind = (nbf_offset_kind)random_below(3);
+    if (t.offset_kind) t.offset.type = (nbf_type)(1 + random_below(7));
+    for (int axis = 0; axis < t.rank; axis++) {
+        t.shape[axis] = PICK(lengths);
+        int64_t block = 1 + random_below(t.shape[axis]);
+        while (!ragged && t.shape[axis] % block) block--;
+        t.scale.block[axis] = block;
+        t.offset.block[axis] = random_below(4) ? block : 0;
+    }
+    fill_tensor(&t);
+    t.data = guarded(t.data, t.bytes);
+    return t;
+}
+
+static void random_chains_are_exact_or_declined(UNUSED_STATE) {
+    int folded_with_reshape = 0, declined = 0;
+    for (int round = 0; round < 4000; round++) {
+        in_case("round %d", round);
+        nbf_tensor t = random_tensor(round % 3 == 0), folded = NBF_INIT(nbf_tensor);
+        if (round % 7 == 0) add_order(&t, (int)random_below(t.rank));
+        dense expected = dense_of(&t);
+        nbf_shape_op ops[5];
+        const size_t count = (size_t)random_below(6);
+        bool reshapes = false;
+        for (size_t i = 0; i < count; i++) {
+            ops[i] = apply_random_op(&expected);
+            reshapes |= ops[i].kind == NBF_RESHAPE;
+        }
+        const nbf_status status = nbf_fold(&t, ops, count, &folded, &error);
+        if (status == NBF_DECLINED && reshapes) {
+            assert_null(folded.data);
+            declined++;
+        } else {
+            OK(status);
+            assert_folded(&t, &folded, &expected);
+            folded_with_reshape += reshapes;
+        }
+        release_scratch();
+    }
+    CHECK(folded_with_reshape > 500 && declined > 500, "%d folded, %d declined",
+          folded_with_reshape, declined);
+}
+
+static bool constant_in_runs(const dense *ids, int64_t stride, int64_t run) {
+    for (int64_t i = 0, count = dense_count(ids); i < count; i++)
+        if (i / stride % run && ids->values[i] != ids->values[i - stride]) return false;
+    return true;
+}
+
+/* By brute force: along each axis, the fewest equal runs within which `ids` is constant. */
+static int64_t coarsest_grid_size(const dense *ids) {
+    int64_t size = 1, stride = 1;
+    for (int axis = ids->rank - 1; axis >= 0; stride *= ids->shape[axis--]) {
+        int64_t run = ids->shape[axis];
+        while (ids->shape[axis] % run || !constant_in_runs(ids, stride, run)) run--;
+        size *= ids->shape[axis] / run;
+    }
+    return size;
+}
+
+static void reshape_folds_whenever_a_grid_exists(UNUSED_STATE) {
+    for (int round = 0; round < 1500; round++) {
+        in_case("round %d", round);
+        nbf_tensor t = random_tensor(false), folded = NBF_INIT(nbf_tensor);
+        const int64_t blocks = block_count(&t, &t.scale);
+        float *ids = scratch((size_t)blocks * sizeof *ids);
+        for (int64_t i = 0; i < blocks; i++) ids[i] = (float)i;
+        t.type = NBF_U8;
+        t.bytes = (size_t)element_count(&t);
+        t.data = memset(scratch(t.bytes), 1, t.bytes);
+        t.scale.type = NBF_F32;
+        t.scale.data = ids;
+        t.scale.bytes = 0;
+        t.offset = (nbf_grid){0};
+        t.offset_kind = NBF_OFFSET_NONE;
+        dense d = dense_of(&t);
+        const nbf_shape_op op = apply_random_op(&d);
+        assert_int_equal(nbf_fold(&t, &op, 1, &folded, NULL),
+                         coarsest_grid_size(&d) <= blocks ? NBF_OK : NBF_DECLINED);
+        nbf_tensor_release(&folded);
+        release_scratch();
+    }
+}
+
+static void large_transposes_are_exact(UNUSED_STATE) {
+    const int64_t shapes[][2] = {{128, 256}, {129, 131}, {160, 160}, {7, 301}, {257, 34}};
+    for (size_t i = 0; i < 7 * NBF_COUNT(shapes); i++) {
+        nbf_tensor t = random_weight((nbf_type)(1 + i % 7), shapes[i / 7][0], shapes[i / 7][1], 2);
+        if (t.scale.data) add_offsets(&t, NBF_OFFSET_SUBTRACTED, t.type);
+        t.data = guarded(t.data, t.bytes);
+        const dense before = dense_of(&t), expected = permuted(&before, (int64_t[]){1, 0});
+        nbf_tensor folded = mirrored(&t);
+        if (element_count(&t) * nbf_type_bits(t.type) % 8)
+            assert_true(((const uint8_t *)folded.data)[folded.bytes - 1] < 16);
+        assert_folded(&t, &folded, &expected);
+    }
+}
+
+static void only_transposes_move_data(UNUSED_STATE) {
+    const nbf_tensor t = random_weight(NBF_I4, 6, 64, 32);
+    const nbf_shape_op there_and_back[] = {OP(NBF_TRANSPOSE, 1, 0), OP(NBF_EXPAND_DIMS, 1),
+                                           OP(NBF_TRANSPOSE, 2, 1, 0), OP(NBF_SQUEEZE, 1),
+                                           OP(NBF_RESHAPE, 12, 32)};
+    nbf_tensor folded = NBF_INIT(nbf_tensor);
+    OK(nbf_fold(&t, there_and_back, 5, &folded, &error));
+    assert_ptr_equal(folded.data, t.data);
+    assert_ptr_equal(folded.scale.data, t.scale.data);
+    assert_null(folded.storage);
+}
+
+static void transpose_reshape_transpose(UNUSED_STATE) {
+    const nbf_tensor t = random_weight(NBF_U4, 15, 64, 32);
+    const nbf_shape_op ops[] = {OP(NBF_TRANSPOSE, 1, 0), OP(NBF_RESHAPE, 4, 16, 5, 3),
+                                OP(NBF_TRANSPOSE, 2, 0, 3, 1)};
+    dense d = dense_of(&t);
+    d = permuted(&d, ops[0].args);
+    d = permuted(&(dense){4, {4, 16, 5, 3}, d.values}, ops[2].args);
+    nbf_tensor folded = NBF_INIT(nbf_tensor);
+    OK(nbf_fold(&t, ops, 3, &folded, &error));
+    assert_memory_equal(folded.scale.block, ((int64_t[]){1, 2, 1, 16}), 4 * sizeof(int64_t));
+    assert_folded(&t, &folded, &d);
+}
+
+static nbf_status fold_one(const nbf_tensor *t, nbf_shape_op op, nbf_dialect dialect,
+                           const char *shape) {
+    nbf_tensor folded = NBF_INIT(nbf_tensor);
+    op.dialect = dialect;
+    const nbf_status status = nbf_fold(t, &op, 1, &folded, &error);
+    assert_string_equal(NBF_SHAPE_TEXT(&folded), shape);
+    nbf_tensor_release(&folded);
+    return status;
+}
+
+static void declines_say_why(UNUSED_STATE) {
+    nbf_tensor ragged = random_weight(NBF_I4, 4, 100, 32),
+               columns = random_weight(NBF_I4, 4, 64, 32);
+    const nbf_tensor single = random_weight(NBF_I8, 1, 1, 0);
+    REFUSED(fold_one(&ragged, OP(NBF_RESHAPE, 400), 0, "[]"), NBF_DECLINED,
+            "merge a ragged axis (length 100, block 32)");
+    REFUSED(fold_one(&ragged, OP(NBF_RESHAPE, 4, 2, 50), 0, "[]"), NBF_DECLINED,
+            "split a ragged axis");
+    OK(fold_one(&ragged, OP(NBF_RESHAPE, 2, 2, 100), 0, "[2, 2, 100]"));
+    REFUSED(fold_one(&single, OP(NBF_SQUEEZE, 0, 1), 0, "[]"), NBF_DECLINED, "scalar");
+    columns.scale.block[0] = 4;
+    columns.scale.bytes = 0;
+    REFUSED(fold_one(&columns, OP(NBF_RESHAPE, 256), 0, "[]"), NBF_DECLINED, "not be rectangular");
+    add_order(&columns, 1);
+    REFUSED(fold_one(&columns, OP(NBF_RESHAPE, 4, 2, 32), 0, "[]"), NBF_DECLINED, "out of order");
+}
+
+static void dialects_and_bad_ops(UNUSED_STATE) {
+    const nbf_tensor t = random_weight(NBF_F32, 2, 50, 0);
+    OK(fold_one(&t, OP(NBF_RESHAPE, 1, 0, -1, 0), NBF_DIALECT_COREML, "[1, 1, 2, 50]"));
+    OK(fold_one(&t, OP(NBF_RESHAPE, 0, 5, -1), NBF_DIALECT_ONNX, "[2, 5, 10]"));
+    OK(fold_one(&t, OP(NBF_RESHAPE, 0, -1), NBF_DIALECT_COREML_IOS16, "[2, 50]"));
+    OK(fold_one(&t, OP(NBF_SQUEEZE, 0), NBF_DIALECT_COREML, "[2, 50]"));
+    REFUSED(fold_one(&t, OP(NBF_RESHAPE, 1, 0, -1), NBF_DIALECT_COREML_IOS16, "[]"), NBF_INVALID,
+            "rank 2 to rank 3");
+    REFUSED(fold_one(&t, OP(NBF_RESHAPE, 1, -1, 0), NBF_DIALECT_ONNX, "[]"), NBF_INVALID,
+            "no length to copy");
+    REFUSED(fold_one(&t, OP(NBF_RESHAPE, 0, -1), 0, "[]"), NBF_INVALID, "dialect");
+    REFUSED(fold_one(&t, OP(NBF_RESHAPE, -1, -1), 0, "[]"), NBF_INVALID, "only one may be -1");
+    REFUSED(fold_one(&t, OP(NBF_RESHAPE, 3, -1), 0, "[]"), NBF_INVALID,
+            "100 elements do not fill shape [3, -1]");
+    REFUSED(fold_one(&t, OP(NBF_RESHAPE, INT64_MAX, INT64_MAX, 100), 0, "[]"), NBF_INVALID,
+            "do not fill");
+    REFUSED(fold_one(&t, OP(NBF_SQUEEZE, 0), 0, "[]"), NBF_INVALID, "axis 0 has length 2");
+    REFUSED(fold_one(&t, OP(NBF_TRANSPOSE, 1, -1), 0, "[]"), NBF_INVALID, "axis 1 is listed twice");
+    REFUSED(fold_one(&t, OP(NBF_TRANSPOSE, 0), 0, "[]"), NBF_INVALID,
+            "1 axes are given for rank 2");
+    REFUSED(fold_one(&t, OP(NBF_EXPAND_DIMS, 3), 0, "[]"), NBF_INVALID, "axis 3 is not in [-3, 3)");
+    REFUSED(fold_one(&t, OP(NBF_EXPAND_DIMS, 0, 1, 2, 3, 4, 5, 6), 0, "[]"), NBF_UNSUPPORTED,
+            "rank 9");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST(random_chains_are_exact_or_declined),
+                                       TEST(reshape_folds_whenever_a_grid_exists),
+                                       TEST(large_transposes_are_exact),
+                                       TEST(only_transposes_move_data),
+                                       TEST(transpose_reshape_transpose),
+                                       TEST(declines_say_why),
+                                       TEST(dialects_and_bad_ops)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,82 @@
+/* Allocation, seen through the linker's --wrap. */
+#include "tests/support/products.h"
+
+#include <errno.h>
+
+static int allocations, fail_at_allocation = -1;
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
+void *__real_malloc(size_t bytes), *__wrap_malloc(size_t bytes);
+void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
+void *__real_realloc(void *old, size_t bytes), *__wrap_realloc(void *old, size_t bytes);
+int __real_posix_memalign(void **out, size_t alignment, size_t bytes);
+int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes);
+
+static bool granted(void) { return allocations++ != fail_at_allocation; }
+
+void *__wrap_malloc(size_t bytes) { return granted() ? __real_malloc(bytes) : NULL; }
+void *__wrap_calloc(size_t count, size_t size) {
+    return granted() ? __real_calloc(count, size) : NULL;
+}
+void *__wrap_realloc(void *old, size_t bytes) {
+    return granted() ? __real_realloc(old, bytes) : NULL;
+}
+int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes) {
+    return granted() ? __real_posix_memalign(out, alignment, bytes) : ENOMEM;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+static void a_matmul_allocates_nothing(UNUSED_STATE) {
+    nbf_tensor t = random_weight(NBF_I4, 500, 512, 32);
+    add_order(&t, 1);
+    for (int round = 0; round < 4; round++) {
+        nbf_weights *w = (round < 3 ? pack : borrow)(&t, NBF_NK);
+        nbf_matmul_args args = args_for(random_stream(NBF_F32, 2048, 1), 4, precisions[round % 3]);
+        args.y = scratch(2000 * sizeof(float));
+        args.threads = 2;
+        add_workspace(w, &args);
+        assert_true(allocations > 0);
+        allocations = 0;
+        OK(nbf_matmul(w, &args, &error));
+        assert_int_equal(allocations, 0);
+        nbf_weights_destroy(w);
+    }
+}
+
+static nbf_status quantize_fold_pack(const nbf_tensor *dense) {
+    const nbf_quantize_options how = {
+        .size = sizeof how, .type = NBF_U4, .offset_kind = NBF_OFFSET_ADDED, .block = {16, 1}};
+    const nbf_shape_op transpose = {
+        .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
+    nbf_tensor codes = NBF_INIT(nbf_tensor), folded = codes, copy = codes;
+    nbf_weights *w = NULL;
+    nbf_status status = nbf_quantize(dense, &how, &codes, &error);
+    if (status == NBF_OK) status = nbf_fold(&codes, &transpose, 1, &folded, &error);
+    if (status == NBF_OK) status = nbf_tensor_copy(&folded, &copy, &error);
+    if (status == NBF_OK) status = nbf_weights_pack(&copy, NULL, &w, &error);
+    nbf_weights_destroy(w);
+    nbf_tensor_release(&copy);
+    nbf_tensor_release(&folded);
+    nbf_tensor_release(&codes);
+    return status;
+}
+
+/* Under LeakSanitizer this also shows that no failure leaks. */
+static void any_allocation_may_fail(UNUSED_STATE) {
+    const nbf_tensor dense = random_weight(NBF_F32, 64, 8, 0);
+    allocations = 0;
+    OK(quantize_fold_pack(&dense));
+    for (int victim = allocations; victim-- > 0;) {
+        allocations = 0;
+        fail_at_allocation = victim;
+        const nbf_status status = quantize_fold_pack(&dense);
+        fail_at_allocation = -1;
+        REFUSED(status, NBF_NO_MEMORY, "out of memory");
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST(a_matmul_allocates_nothing),
+                                       TEST(any_allocation_may_fail)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,89 @@
+#include "tests/support/tensors.h"
+
+static nbf_tensor quantized(const nbf_tensor *dense, nbf_quantize_options options) {
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    options.size = sizeof options;
+    OK(nbf_quantize(dense, &options, &t, &error));
+    return into_scratch(&t);
+}
+
+/* The scale of every element. */
+static float *steps_of(nbf_tensor t) {
+    t.type = NBF_U8;
+    t.data = memset(scratch((size_t)element_count(&t)), 1, (size_t)element_count(&t));
+    t.offset_kind = NBF_OFFSET_NONE;
+    return values_of(&t);
+}
+
+static void assert_within_half_a_step(const nbf_tensor *dense, const nbf_tensor *t) {
+    const float *before = values_of(dense), *after = values_of(t), *steps = steps_of(*t);
+    for (int64_t i = 0; i < element_count(t); i++)
+        CHECK(fabsf(after[i] - before[i]) <=
+                  0.5001f * fabsf(steps[i]) + 2e-7f * fabsf(before[i]) + 0x1p-149f,
+              "%g became %g with scale %g", before[i], after[i], steps[i]);
+}
+
+static void values_stay_within_half_a_step(UNUSED_STATE) {
+    const int64_t blocks[] = {0, 1, 3, 16, 32};
+    const float sizes[] = {1, 1e-3f, 1e-6f, 1e-39f, 3000}, centres[] = {0, 0, 2, -9};
+    for (int round = 0; round < 400; round++) {
+        in_case("round %d", round);
+        nbf_tensor dense = random_weight(NBF_F32, 1 + random_below(7), 1 + random_below(700), 0);
+        const float size = PICK(sizes), centre = PICK(centres);
+        float *values = (float *)dense.data;
+        for (int64_t i = 0; i < element_count(&dense); i++) values[i] = size * (values[i] + centre);
+        const nbf_tensor t = quantized(
+            &dense, (nbf_quantize_options){.type = PICK(code_types),
+                                           .scale_type = PICK(float_types),
+                                           .offset_kind = (nbf_offset_kind)random_below(3),
+                                           .block = {PICK(blocks), PICK(blocks)}});
+        assert_within_half_a_step(&dense, &t);
+        release_scratch();
+    }
+}
+
+static void codes_use_their_whole_range(UNUSED_STATE) {
+    for (int form = 0; form < 12; form++) {
+        const nbf_tensor dense = random_weight(float_types[form % 3], 8, 256, 0);
+        const nbf_tensor t =
+            quantized(&dense, (nbf_quantize_options){.type = code_types[form % 4],
+                                                     .offset_kind = (nbf_offset_kind)(form / 4),
+                                                     .block = {1}});
+        const float *steps = steps_of(t), levels = (float)(1 << nbf_type_bits(t.type));
+        for (int64_t i = 0; i < element_count(&t); i++)
+            CHECK(fabsf(steps[i]) <= 2.001f / (levels - 1), "form %d", form);
+        assert_within_half_a_step(&dense, &t);
+    }
+}
+
+static void ties_go_to_even_and_flat_blocks_are_exact(UNUSED_STATE) {
+    const float values[3][6] = {{-8, 0.5f, 1.5f, 2.5f, -0.5f, -3.5f}, {0}, {3, 3, 3, 3, 3, 3}};
+    const float expected[3][6] = {{-8, 0, 2, 2, 0, -4}, {0}, {3, 3, 3, 3, 3, 3}};
+    const nbf_tensor dense = {
+        .size = sizeof dense, .type = NBF_F32, .rank = 2, .shape = {3, 6}, .data = values};
+    const nbf_tensor t = quantized(&dense, (nbf_quantize_options){.type = NBF_I4, .block = {1}});
+    assert_same_floats(values_of(&t), expected[0], 18);
+}
+
+static void bad_requests_are_named(UNUSED_STATE) {
+    nbf_tensor dense = random_weight(NBF_F32, 2, 8, 0), out = NBF_INIT(nbf_tensor);
+    const nbf_tensor codes = random_weight(NBF_I8, 2, 8, 0);
+    nbf_quantize_options o = {.size = sizeof o, .type = NBF_I4, .scale_type = NBF_F16};
+    REFUSED(nbf_quantize(&codes, &o, &out, &error), NBF_INVALID, "already i8");
+    ((float *)dense.data)[11] = -INFINITY;
+    REFUSED(nbf_quantize(&dense, &o, &out, &error), NBF_INVALID, "element 11 is -inf");
+    ((float *)dense.data)[11] = 1e7f;
+    REFUSED(nbf_quantize(&dense, &o, &out, &error), NBF_INVALID, "1e+07, too much for f16");
+    o.block[1] = -2;
+    REFUSED(nbf_quantize(&dense, &o, &out, &error), NBF_INVALID, "block -2");
+    o.type = NBF_F16;
+    REFUSED(nbf_quantize(&dense, &o, &out, &error), NBF_INVALID, "code type");
+    assert_null(out.data);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(values_stay_within_half_a_step), TEST(codes_use_their_whole_range),
+        TEST(ties_go_to_even_and_flat_blocks_are_exact), TEST(bad_requests_are_named)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
