@@ -1,10 +1,12 @@
 # Adds the kernels of the target's instruction sets. Only a kernel's own file gets its flags.
 
+# The loops are unrolled and specialized by hand; -O3 only multiplies them.
+set(NIBFOLD_KERNEL_FLAGS -O2 CACHE STRING "Flags for the vector kernels, in every build type")
+
 function(nibfold_add_isa name)
     set(source ${PROJECT_SOURCE_DIR}/kernels/isa/${name}.c)
     target_sources(nibfold_objects PRIVATE ${source})
-    # The loops are unrolled and specialized by hand; -O3 only multiplies them.
-    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "-O2;${ARGN}")
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${NIBFOLD_KERNEL_FLAGS};${ARGN}")
 endfunction()
 
 list(LENGTH CMAKE_OSX_ARCHITECTURES architectures)

@@ -110,7 +110,7 @@ static nbf_status describe(const header *h, const uint8_t *packed, nbf_weights *
     NBF_TRY(nbf_tensor_accept(&tensor, &w->tensor, error));
     if (w->interleaved) NBF_TRY(check_interleaved_blocks(&w->tensor, error));
     if (h->ordered_axis) {
-        w->tensor.order = (const void *)packed;
+        w->tensor.order = packed;
         w->tensor.order_axis = h->ordered_axis - 1;
     }
     NBF_TRY(nbf_weights_measure(w, error));
@@ -145,6 +145,6 @@ nbf_status nbf_read_header(const uint8_t *packed, size_t bytes, nbf_weights *w, 
     if (t->scale.data) t->scale.data = packed + w->plane_start[NBF_SCALES];
     if (t->offset.data) t->offset.data = packed + w->plane_start[NBF_OFFSETS];
     if (!t->order) return NBF_OK;
-    t->order = (const void *)(packed + w->plane_start[NBF_ORDER]);
+    t->order = packed + w->plane_start[NBF_ORDER];
     return nbf_check_order(t->order, t->shape[t->order_axis], error);
 }

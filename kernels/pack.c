@@ -97,6 +97,7 @@ static void pack_patch(const nbf_weights *source, const nbf_weights *w, uint8_t 
                        int64_t rows, int64_t k) {
     const nbf_tensor *t = &source->tensor;
     const int bits = nbf_bits(t->type);
+    assert(bits > 0);
     const int64_t stride = PATCH_BYTES * 8 / bits, length = nbf_min(stride, w->k - k);
     _Alignas(64) uint8_t patch[PATCH_ROWS][PATCH_BYTES];
     if (length < stride || rows % NBF_PANEL)
@@ -116,6 +117,7 @@ static void pack_patch(const nbf_weights *source, const nbf_weights *w, uint8_t 
 static void pack_codes(const nbf_weights *source, const nbf_weights *w, uint8_t *codes) {
     const nbf_tensor *t = &source->tensor;
     const int bits = nbf_bits(t->type);
+    assert(bits > 0);
     const int64_t band = source->k_axis == 1 ? NBF_PANEL : PATCH_ROWS;
     for (int64_t n = 0; n < w->n; n += band) {
         const int64_t rows = nbf_min(band, w->n - n);

@@ -110,14 +110,15 @@ static void schedule(nbf_job *job) {
     job->bands = nbf_ceil_div(m, job->band_rows);
 
     const double activations = (double)m * (double)w->k;
-    const int64_t preparers = task_count(activations / LEAST_TASK_ACTIVATIONS, job->args.threads);
+    const int64_t preparers =
+        task_count(activations / (double)LEAST_TASK_ACTIVATIONS, job->args.threads);
     job->prepare_rows = nbf_round_up(nbf_ceil_div(m, preparers), 2);
     job->prepare_tasks = job->args.reuse_activations ? 0 : nbf_ceil_div(m, job->prepare_rows);
 
     /* Reading a weight costs about as much as two rows of int8 or half a row of f32. */
     const double cost = (2 + (double)m * (job->terms ? job->terms : 4)) / 3;
-    const int64_t tasks =
-        task_count((double)w->n * (double)w->k * cost / LEAST_TASK_WEIGHTS, job->args.threads);
+    const int64_t tasks = task_count(
+        (double)w->n * (double)w->k * cost / (double)LEAST_TASK_WEIGHTS, job->args.threads);
     job->unit = w->interleaved ? NBF_TILE_COLUMNS : NBF_DIRECT_UNIT;
     job->shares = nbf_min(nbf_ceil_div(tasks, job->bands), nbf_ceil_div(w->n, job->unit));
 }

@@ -14,7 +14,7 @@ static float group_scale(const float *x, int group) {
         if (!isfinite(x[i])) return NAN;
         largest = fmaxf(largest, fabsf(x[i]));
     }
-    return largest / NBF_CODE_LIMIT;
+    return largest / (float)NBF_CODE_LIMIT;
 }
 
 /* Returns the sum of the chunk's codes. */

@@ -12,6 +12,7 @@ NBF_INLINE bool nbf_is_float(nbf_type type) {
 
 NBF_INLINE bool nbf_is_signed(nbf_type type) { return type == NBF_I4 || type == NBF_I8; }
 
+/* 0 if `type` is not a type. */
 NBF_INLINE int nbf_bits(nbf_type type) {
     switch (type) {
     case NBF_F32: return 32;
@@ -27,6 +28,8 @@ NBF_INLINE int nbf_bits(nbf_type type) {
 
 /* The middle of an integer type's range: subtracting it gives the signed type's range. */
 NBF_INLINE int nbf_midpoint(nbf_type type) { return type == NBF_U4 ? 8 : type == NBF_U8 ? 128 : 0; }
+
+NBF_INLINE int nbf_code_count(nbf_type type) { return nbf_bits(type) == 4 ? 16 : 256; }
 
 NBF_INLINE size_t nbf_stream_bytes(nbf_type type, int64_t count) {
     return (size_t)(count * nbf_bits(type) + 7) / 8;

@@ -75,7 +75,6 @@ static nbf_status follow_grid(nbf_grid *grid, const nbf_dims *start, const route
 
 static nbf_status follow_order(nbf_tensor *t, const nbf_dims *start, const route *r,
                                const nbf_dims *end, route *scratch, nbf_error *error) {
-    if (t->order && start->shape[t->order_axis] == 1) t->order = NULL;
     if (!t->order) return NBF_OK;
     nbf_pattern pattern;
     int64_t block[NBF_MAX_RANK];

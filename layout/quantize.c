@@ -89,7 +89,7 @@ static float round_nearest(double value, nbf_type type) {
 /* The value of largest magnitude takes the lowest code, which has no opposite, so the scale is
  * often negative. The other side may reach half a step past the highest code. */
 static parameters choose_symmetric(range r, const nbf_tensor *t) {
-    const double half = 1 << (nbf_bits(t->type) - 1);
+    const double half = nbf_code_count(t->type) / 2.0;
     const bool flip = r.high > -r.low;
     const double far = flip ? r.high : -r.low, near = flip ? -r.low : r.high;
     const double step = fabs(fmax(far / half, near / (half - 0.5)));
@@ -98,7 +98,7 @@ static parameters choose_symmetric(range r, const nbf_tensor *t) {
 }
 
 static parameters choose_asymmetric(range r, const nbf_tensor *t) {
-    const double steps = (1 << nbf_bits(t->type)) - 1;
+    const double steps = nbf_code_count(t->type) - 1;
     const double lowest = nbf_midpoint(t->type) - (steps + 1) / 2;
     if (t->offset_kind == NBF_OFFSET_SUBTRACTED) {
         const double low = fmin(r.low, 0), high = fmax(r.high, 0);
@@ -142,7 +142,7 @@ static void encode_run(float *values, int64_t count, float scale, float added, f
 
 static void encode(const nbf_tensor *dense, const nbf_tensor *t, bool symmetric, void *data) {
     const int64_t block = t->scale.block[t->rank - 1];
-    const float half = (float)(1 << (nbf_bits(t->type) - 1)), middle = (float)nbf_midpoint(t->type);
+    const float half = (float)nbf_code_count(t->type) / 2, middle = (float)nbf_midpoint(t->type);
     const range codes = {middle - half, middle + half - 1};
     const bool added = t->offset_kind == NBF_OFFSET_ADDED;
     for (piece p = {0}; next_piece(dense, &p);) {

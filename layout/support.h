@@ -7,6 +7,7 @@
 
 #include "layout/compiler.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>

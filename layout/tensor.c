@@ -131,7 +131,12 @@ nbf_status nbf_tensor_accept(const nbf_tensor *tensor, nbf_tensor *out, nbf_erro
     if (out->order_axis < 0 || out->order_axis >= out->rank)
         return NBF_FAIL(error, NBF_INVALID, "order_axis %d is not in [0, %d)", out->order_axis,
                         out->rank);
-    return nbf_check_order(out->order, out->shape[out->order_axis], error);
+    NBF_TRY(nbf_check_order(out->order, out->shape[out->order_axis], error));
+    if (out->shape[out->order_axis] == 1) {
+        out->order = NULL;
+        out->order_axis = 0;
+    }
+    return NBF_OK;
 }
 
 nbf_status nbf_tensor_check(const nbf_tensor *tensor, nbf_error *error) {
@@ -170,13 +175,17 @@ nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, 
     return NBF_OK;
 }
 
-void nbf_tensor_release(nbf_tensor *tensor) {
-    if (NBF_CHECK_TAG(tensor, "tensor", NULL) != NBF_OK) return;
-    for (owned *link = tensor->storage, *next; link; link = next) {
+static void free_storage(owned *link) {
+    for (owned *next; link; link = next) {
         next = link->next;
         free(link->buffer);
         free(link);
     }
+}
+
+void nbf_tensor_release(nbf_tensor *tensor) {
+    if (NBF_CHECK_TAG(tensor, "tensor", NULL) != NBF_OK) return;
+    free_storage(tensor->storage);
     const nbf_tensor empty = NBF_INIT(nbf_tensor);
     NBF_WRITE_TAGGED(tensor, &empty);
 }
@@ -189,11 +198,13 @@ nbf_status nbf_check_result(const nbf_tensor *out, const nbf_tensor *input, nbf_
 }
 
 nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *out) {
-    if (status == NBF_OK)
-        NBF_WRITE_TAGGED(out, made);
-    else
-        nbf_tensor_release(made);
-    return status;
+    if (status != NBF_OK) {
+        free_storage(made->storage);
+        return status;
+    }
+    NBF_WRITE_TAGGED(out, made);
+    out->storage = made->storage; /* tells static analyzers that it has an owner */
+    return NBF_OK;
 }
 
 static nbf_status own(nbf_tensor *t, const void **data, size_t bytes, nbf_error *error) {
@@ -205,9 +216,7 @@ static nbf_status own(nbf_tensor *t, const void **data, size_t bytes, nbf_error 
 }
 
 static nbf_status own_all(nbf_tensor *t, nbf_error *error) {
-    const void *order = t->order;
-    NBF_TRY(own(t, &order, (size_t)t->shape[t->order_axis] * sizeof(int32_t), error));
-    t->order = order;
+    NBF_TRY(own(t, &t->order, (size_t)t->shape[t->order_axis] * sizeof(int32_t), error));
     NBF_TRY(own(t, &t->data, t->bytes, error));
     NBF_TRY(own(t, &t->scale.data, t->scale.bytes, error));
     return own(t, &t->offset.data, t->offset.bytes, error);

@@ -75,7 +75,7 @@ python_env() {
     fi
     say "installing the Python packages in ${requirements#"$root/"}"
     python3 -m venv "$env"
-    quietly "$env/bin/pip" install -r "$requirements" "$@"
+    quietly "$env/bin/pip" install -r "$requirements" "$@" || return
     cp "$requirements" "$env/installed.txt"
 }
 

@@ -54,7 +54,7 @@ typedef struct nbf_tensor {
     /* One axis may be stored out of order, as in GPTQ's act-order: position i of `order_axis`
      * then holds index order[i]. Blocks run over positions. NULL means in order. */
     int order_axis;
-    const int32_t *order;
+    const void *order; /* int32 values */
     /* NULL in a tensor that you describe, which only borrows its buffers. A function that
      * produces a tensor sets this, and every `bytes`; pass the result to nbf_tensor_release. */
     void *storage;

@@ -22,7 +22,7 @@ NBF_INLINE float group_scale(const float *x, int group) {
     for (int i = 0; i < group; i += LANES)
         largest = max_ints(largest, load_ints(x + i) & INT32_MAX);
     const float magnitude = nbf_bits_float((uint32_t)largest_lane(largest));
-    return magnitude < INFINITY ? magnitude / NBF_CODE_LIMIT : NAN;
+    return magnitude < INFINITY ? magnitude / (float)NBF_CODE_LIMIT : NAN;
 }
 
 /* Returns the sum of the chunk's codes. */

@@ -1,5 +1,6 @@
 /* The VNNI loop through SIMDe, so that it is tested on CPUs that lack the instruction. */
 #define NBF_THROUGH_SIMDE
+#define SIMDE_NO_NATIVE
 #include "kernels/isa/neon_vectors.h"
 
 #include <simde/x86/avx512/dpbusd.h>

@@ -24,7 +24,7 @@ size_t byte_count(nbf_type type, int64_t count) {
 }
 
 static float half_value(unsigned half) {
-    const int exponent = half >> 10 & 31, mantissa = half & 1023;
+    const int exponent = (int)(half >> 10 & 31), mantissa = (int)(half & 1023);
     const float magnitude = exponent == 31  ? (mantissa ? NAN : INFINITY)
                             : exponent == 0 ? ldexpf((float)mantissa, -24)
                                             : ldexpf((float)(1024 + mantissa), exponent - 25);

@@ -21,7 +21,8 @@ extern nbf_error error;
 
 /* Each test starts from the same seed, and its scratch memory ends with it. */
 #define TEST(function) cmocka_unit_test_setup_teardown(function, start_test, end_test)
-#define UNUSED_STATE void **state __attribute__((unused))
+#define UNUSED_STATE __attribute__((unused)) test_state state
+typedef void **test_state;
 
 int start_test(void **state);
 int end_test(void **state);
