@@ -1,0 +1,128 @@
+/* ggml as a contender, run as llama.cpp runs it: one graph, with each weight in the first of the
+ * CPU's extra buffer types (repacked, AMX) that takes it. Weights come as Q4_0 or Q8_0 blocks. */
+#include "bench/compare/contender.h"
+
+#include <ggml-alloc.h>
+#include <ggml-backend.h>
+#include <ggml-cpu.h>
+#include <ggml.h>
+
+#include <stdlib.h>
+
+typedef struct layer {
+    struct ggml_context *context;
+    ggml_backend_buffer_t buffer;
+    struct ggml_tensor *weight, *x, *y;
+} layer;
+
+struct contender {
+    enum ggml_type type;
+    int count;
+    layer *layers;
+    ggml_backend_t backend;
+    struct ggml_context *context; /* of the graph */
+    ggml_backend_buffer_t buffer;
+    struct ggml_cgraph *graph;
+};
+
+const char *contender_version(void) {
+    return ggml_cpu_has_avx2() || ggml_cpu_has_neon() ? ggml_version() : NULL;
+}
+
+static void only_errors(enum ggml_log_level level, const char *text, void *unused) {
+    (void)unused;
+    if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
+}
+
+contender *contender_create(int bits, int count) {
+    contender *c = calloc(1, sizeof *c);
+    layer *layers = calloc((size_t)count, sizeof *layers);
+    if (!c || !layers) abort();
+    ggml_log_set(only_errors, NULL);
+    *c = (contender){.type = bits == 4 ? GGML_TYPE_Q4_0 : GGML_TYPE_Q8_0,
+                     .count = count,
+                     .layers = layers,
+                     .backend = ggml_backend_cpu_init()};
+    return c;
+}
+
+static void drop_graph(contender *c) {
+    ggml_backend_buffer_free(c->buffer);
+    ggml_free(c->context);
+}
+
+void contender_destroy(contender *c) {
+    drop_graph(c);
+    for (layer *l = c->layers; l < c->layers + c->count; l++) {
+        ggml_backend_buffer_free(l->buffer);
+        ggml_free(l->context);
+    }
+    ggml_backend_free(c->backend);
+    free(c->layers);
+    free(c);
+}
+
+static struct ggml_context *new_context(int tensors) {
+    return ggml_init((struct ggml_init_params){
+        .mem_size = (size_t)tensors * ggml_tensor_overhead() + ggml_graph_overhead(),
+        .no_alloc = true});
+}
+
+static bool takes(ggml_backend_dev_t device, ggml_backend_buffer_type_t type,
+                  struct ggml_tensor *weight) {
+    struct ggml_context *trial = new_context(2);
+    struct ggml_tensor *product =
+        ggml_mul_mat(trial, weight, ggml_new_tensor_2d(trial, GGML_TYPE_F32, weight->ne[0], 4));
+    weight->buffer = ggml_backend_buft_alloc_buffer(type, 0);
+    const bool supported = ggml_backend_dev_supports_op(device, product);
+    ggml_backend_buffer_free(weight->buffer);
+    weight->buffer = NULL;
+    ggml_free(trial);
+    return supported;
+}
+
+static ggml_backend_buffer_type_t best_buffer_type(const contender *c, struct ggml_tensor *weight) {
+    ggml_backend_dev_t device = ggml_backend_get_device(c->backend);
+    ggml_backend_dev_get_extra_bufts_t extras = NULL;
+    *(void **)&extras = ggml_backend_reg_get_proc_address(ggml_backend_cpu_reg(),
+                                                          "ggml_backend_dev_get_extra_bufts");
+    for (ggml_backend_buffer_type_t *type = extras ? extras(device) : NULL; type && *type; type++)
+        if (takes(device, *type, weight)) return *type;
+    return ggml_backend_cpu_buffer_type();
+}
+
+const char *contender_load(contender *c, int index, int64_t n, int64_t k, const void *data) {
+    layer *l = &c->layers[index];
+    l->context = new_context(1);
+    l->weight = ggml_new_tensor_2d(l->context, c->type, k, n);
+    ggml_backend_buffer_type_t type = best_buffer_type(c, l->weight);
+    l->buffer = ggml_backend_alloc_ctx_tensors_from_buft(l->context, type);
+    ggml_backend_buffer_set_usage(l->buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    ggml_backend_tensor_set(l->weight, data, 0, ggml_nbytes(l->weight));
+    return ggml_backend_buft_name(type);
+}
+
+void contender_plan(contender *c, const float *x, int64_t m, int precision, int threads) {
+    (void)precision; /* quantized weights always get int8 activations */
+    drop_graph(c);
+    c->context = new_context(2 * c->count);
+    c->graph = ggml_new_graph(c->context);
+    for (layer *l = c->layers; l < c->layers + c->count; l++) {
+        l->x = NULL; /* layers with one K share their input, as with the other contenders */
+        for (const layer *earlier = c->layers; earlier < l; earlier++)
+            if (earlier->x->ne[0] == l->weight->ne[0]) l->x = earlier->x;
+        if (!l->x) l->x = ggml_new_tensor_2d(c->context, GGML_TYPE_F32, l->weight->ne[0], m);
+        l->y = ggml_mul_mat(c->context, l->weight, l->x);
+        ggml_build_forward_expand(c->graph, l->y);
+    }
+    c->buffer = ggml_backend_alloc_ctx_tensors(c->context, c->backend);
+    for (const layer *l = c->layers; l < c->layers + c->count; l++)
+        ggml_backend_tensor_set(l->x, x, 0, ggml_nbytes(l->x));
+    ggml_backend_cpu_set_n_threads(c->backend, threads);
+}
+
+void contender_run(contender *c) {
+    if (ggml_backend_graph_compute(c->backend, c->graph) != GGML_STATUS_SUCCESS) abort();
+}
+
+const float *contender_output(const contender *c, int index) { return c->layers[index].y->data; }
