@@ -1,6 +1,7 @@
 /* nibfold-bench: one token through the linear layers of a model. */
 #include "bench/gbench.h"
 #include "bench/pass.h"
+#include "bench/sweep.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -142,6 +143,10 @@ static void describe(const options *o, FILE *out) {
 
 int main(int argc, char **argv) {
     const options o = parse_options(argc, argv);
+    if (o.mode == MODE_SWEEP) {
+        run_sweep(&o);
+        return 0;
+    }
     char *text = NULL, *rows = NULL;
     size_t text_bytes = 0, row_bytes = 0;
     FILE *about = open_memstream(&text, &text_bytes);

@@ -28,6 +28,7 @@ static const char usage[] =
     "  --m LIST              rows of activations, or tokens at once (default: 1)\n"
     "  --threads LIST        (default: OpenMP's)\n"
     "  --isa NAME            a lower instruction set, such as avx2, neon, portable or scalar\n"
+    "  --sweep               instead, look for cliffs between formats, sizes and values of M\n"
     "  --help, --version\n"
     "\n"
     "Google Benchmark's flags work too, among them --benchmark_filter=REGEX,\n"
@@ -83,6 +84,7 @@ static nbf_isa parse_isa(const char *flag, const char *text) {
 
 static void apply(options *o, int key, const char *flag, char *text) {
     switch (key) {
+    case 'S': o->mode = MODE_SWEEP; break;
     case 's': o->shape = text; break;
     case 'l': o->layers = number(flag, text, 1); break;
     case 'M': o->model = text; break;
@@ -116,6 +118,7 @@ options parse_options(int argc, char **argv) {
                                           {"activation-block", required_argument, NULL, 'a'},
                                           {"threads", required_argument, NULL, 't'},
                                           {"isa", required_argument, NULL, 'i'},
+                                          {"sweep", no_argument, NULL, 'S'},
                                           {"version", no_argument, NULL, 'V'},
                                           {0}};
     for (int i = 1; i < argc; i++) {

@@ -9,7 +9,10 @@ typedef struct list {
     int64_t values[512];
 } list;
 
+typedef enum mode { MODE_TOKENS, MODE_SWEEP } mode;
+
 typedef struct options {
+    mode mode;
     const char *shape;
     const char *model; /* NULL for made-up weights */
     nbf_model_options model_options;

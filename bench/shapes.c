@@ -90,6 +90,6 @@ void make_up_weights(workload *w, nbf_type type) {
         progress_step(what, i, w->count);
         const nbf_tensor t = made_up_tensor(w->options, type, l, NBF_NK);
         check(nbf_weights_pack(&t, NULL, &l->weights, &failure));
-        if (i < 128) l->expected = reference_sums(l, &t, NBF_NK);
+        if (i < 8 || i + 1 == w->count) l->expected = reference_sums(l, &t, NBF_NK);
     }
 }

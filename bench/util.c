@@ -44,7 +44,10 @@ double median(double *values, size_t count) {
     return (values[count / 2] + values[(count - 1) / 2]) / 2;
 }
 
+bool show_progress = true;
+
 void progress(const char *format, ...) {
+    if (!show_progress) return;
     char line[200];
     va_list arguments;
     va_start(arguments, format);

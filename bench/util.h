@@ -20,6 +20,8 @@ double seconds_now(void);
 /* Sorts `values`. */
 double median(double *values, size_t count);
 
+extern bool show_progress;
+
 /* A line on stderr. On a terminal the next one replaces it, and an empty one clears it. */
 NBF_PRINTF(1, 2) void progress(const char *format, ...);
 void progress_step(const char *what, size_t done, size_t total);

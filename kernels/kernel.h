@@ -12,9 +12,8 @@
 
 enum {
     NBF_TILE_ROWS = 64,
-    NBF_TILE_PANELS = 4,
+    NBF_TILE_PANELS = 2,
     NBF_TILE_COLUMNS = NBF_TILE_PANELS * NBF_PANEL,
-    NBF_TILE_SUMS = NBF_TILE_ROWS * NBF_TILE_COLUMNS,
     NBF_MAX_GROUP = 256,  /* 256 * 128 * 32767 fits int32 */
     NBF_CODE_LIMIT = 127, /* of activations: -128 has no opposite, and AVX2 negates them */
     NBF_FLOAT_STEP = 8
@@ -54,17 +53,16 @@ typedef struct nbf_row_piece {
  *   float    float[K / NBF_FLOAT_STEP][rows][NBF_FLOAT_STEP], K padded to NBF_CHUNK */
 typedef struct nbf_tile {
     const nbf_weights *weights;
-    /* Distant panels are separate streams, which memory serves faster than one. Entries from
-     * `panels` on repeat the first, so a kernel may compute them too. */
+    /* Distant panels are separate streams, which memory serves faster than one. On Zen 5, two
+     * (with their scales, four) beat four. A last, odd panel is listed twice. */
     int64_t panel[NBF_TILE_PANELS];
-    int panels;
     const void *x;
     int rows; /* at most NBF_TILE_ROWS */
     int group, terms;
     float (*sums)[NBF_TILE_COLUMNS]; /* zeroed, and aligned to 64 bytes */
 } nbf_tile;
 
-enum { NBF_DIRECT_UNIT = 128 };
+enum { NBF_DIRECT_UNIT = 128, NBF_DIRECT_SUMS = 4096 };
 
 /* A tile of weights as they lie. `first` and `stride` are multiples of NBF_DIRECT_UNIT, and a
  * feature's sum must not depend on where the tile starts. */

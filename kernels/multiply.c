@@ -56,12 +56,11 @@ NBF_NOINLINE static void multiply_panels(const nbf_job *job, int64_t band, int64
     const int64_t first = begin / NBF_PANEL, stop = nbf_ceil_div(end, NBF_PANEL);
     const int64_t tiles = nbf_ceil_div(stop - first, NBF_TILE_PANELS);
     for (int64_t panel = first; panel < first + tiles; panel++) {
-        t.panels = (int)nbf_ceil_div(stop - panel, tiles);
-        for (int i = 0; i < NBF_TILE_PANELS; i++)
-            t.panel[i] = panel + (i < t.panels ? i * tiles : 0);
+        const int panels = (int)nbf_ceil_div(stop - panel, tiles);
+        for (int i = 0; i < NBF_TILE_PANELS; i++) t.panel[i] = panel + (i < panels ? i * tiles : 0);
         memset(sums, 0, (size_t)t.rows * sizeof sums[0]);
         (job->terms ? job->multiplier->integer : job->multiplier->floating)(&t);
-        for (int64_t i = 0; i < t.panels; i++)
+        for (int64_t i = 0; i < panels; i++)
             store(job, (result){.sums = &sums[0][i * NBF_PANEL],
                                 .stride = NBF_TILE_COLUMNS,
                                 .top = band * job->band_rows,
@@ -73,13 +72,13 @@ NBF_NOINLINE static void multiply_panels(const nbf_job *job, int64_t band, int64
 
 NBF_NOINLINE static void multiply_direct(const nbf_job *job, int64_t band, int64_t begin,
                                          int64_t end) {
-    _Alignas(64) float sums[NBF_TILE_SUMS];
+    _Alignas(64) float sums[NBF_DIRECT_SUMS];
     nbf_direct_tile t = {.weights = job->weights,
                          .x = nbf_band_start(job, band),
                          .x_stride = job->row_bytes / 4,
                          .rows = nbf_band_rows(job, band),
                          .sums = sums};
-    const int64_t widest = NBF_TILE_SUMS / t.rows / NBF_DIRECT_UNIT * (int64_t)NBF_DIRECT_UNIT;
+    const int64_t widest = NBF_DIRECT_SUMS / t.rows / NBF_DIRECT_UNIT * (int64_t)NBF_DIRECT_UNIT;
     for (t.first = begin; t.first < end; t.first += t.features) {
         t.features = nbf_min(widest, end - t.first);
         t.stride = nbf_round_up(t.features, NBF_DIRECT_UNIT);

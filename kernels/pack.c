@@ -89,7 +89,60 @@ static void interleave(uint8_t *out, const uint8_t *rows, int64_t stride, int64_
 
 static uint8_t flip_of(nbf_type type) { return type == NBF_I4 ? 0x88 : type == NBF_U8 ? 0x80 : 0; }
 
-/* Whatever cannot be interleaved in place (edges, mirrored weights and rows that start in the
+/* A panel's line from four vectors that each hold one byte for each of its features. */
+NBF_INLINE void store_line(uint8_t *line, const u8x16 *bytes) {
+    u8x16 low[2], high[2], words[4];
+    zip(low, bytes[0], bytes[1], 8);
+    zip(high, bytes[2], bytes[3], 8);
+    zip(words, low[0], high[0], 16);
+    zip(words + 2, low[1], high[1], 16);
+    memcpy(line, words, NBF_LINE);
+}
+
+/* 16 bytes from each of the rows of a [K, N] tensor that make a line: one panel of 8-bit codes,
+ * or two of 4-bit codes. */
+NBF_INLINE void interleave_columns(uint8_t *line, int64_t panel_bytes, const uint8_t *rows,
+                                   int64_t stride, uint8_t flip, const int bits) {
+    u8x16 bytes[2][4];
+    NBF_UNROLL
+    for (int j = 0; j < 4; j++) {
+        bytes[0][j] = load(rows + j * stride) ^ flip;
+        if (bits == 8) continue;
+        const u16x8 low = (u16x8)bytes[0][j], high = (u16x8)(load(rows + (j + 4) * stride) ^ flip);
+        u8x16 both[2];
+        zip(both, (u8x16)((low & 0x0f0f) | (high << 4 & 0xf0f0)),
+            (u8x16)((low >> 4 & 0x0f0f) | (high & 0xf0f0)), 8);
+        bytes[0][j] = both[0];
+        bytes[1][j] = both[1];
+    }
+    store_line(line, bytes[0]);
+    if (bits == 4) store_line(line + panel_bytes, bytes[1]);
+}
+
+/* Packs the first `features` (whole cache lines of each row) by `length` (whole runs) of mirrored
+ * codes. A run of rows is read side by side and gives each panel a few lines in a row. */
+enum { MIRRORED_RUN = 64 };
+
+NBF_INLINE void pack_mirrored(const nbf_weights *w, const nbf_tensor *t, uint8_t *codes,
+                              int64_t features, int64_t length, const int bits) {
+    const int64_t stride = w->n * bits / 8, panel_bytes = w->panel_bytes[NBF_CODES];
+    const int64_t bytes = features * bits / 8, per_line = 32 / bits;
+    const uint8_t *data = t->data, flip = flip_of(t->type);
+    for (int64_t run = 0; run < length; run += MIRRORED_RUN) {
+        for (int64_t at = 0; at < bytes; at += NBF_LINE) {
+            for (int64_t k = run; k < run + MIRRORED_RUN; k += per_line) {
+                for (int64_t row = k; row < k + per_line && at + 2 * NBF_LINE < bytes; row++)
+                    __builtin_prefetch(data + row * stride + at + 2 * NBF_LINE);
+                for (int64_t i = at; i < at + NBF_LINE; i += 16)
+                    interleave_columns(codes + i / (2 * bits) * panel_bytes +
+                                           k / per_line * NBF_LINE,
+                                       panel_bytes, data + k * stride + i, stride, flip, bits);
+            }
+        }
+    }
+}
+
+/* Whatever cannot be interleaved in place (edges, mirrored dense weights and rows that start in the
  * middle of a byte) is first gathered into a padded [N, K] patch. */
 enum { PATCH_ROWS = 128, PATCH_BYTES = 128 };
 
@@ -118,18 +171,25 @@ static void pack_codes(const nbf_weights *source, const nbf_weights *w, uint8_t 
     const nbf_tensor *t = &source->tensor;
     const int bits = nbf_bits(t->type);
     assert(bits > 0);
-    const int64_t band = source->k_axis == 1 ? NBF_PANEL : PATCH_ROWS;
-    for (int64_t n = 0; n < w->n; n += band) {
-        const int64_t rows = nbf_min(band, w->n - n);
-        int64_t k = 0;
-        if (source->k_axis == 1 && rows == NBF_PANEL && w->k * bits % 8 == 0) {
-            const int64_t stride = w->k * bits / 8;
-            k = w->k / NBF_CHUNK * NBF_CHUNK;
-            interleave(codes + n / NBF_PANEL * w->panel_bytes[NBF_CODES],
-                       (const uint8_t *)t->data + n * stride, stride, k * bits / 8,
-                       flip_of(t->type), bits);
-        }
-        for (; k < w->k; k += PATCH_BYTES * 8 / bits) pack_patch(source, w, codes, n, rows, k);
+    const int64_t step = PATCH_BYTES * 8 / bits, stride = w->k * bits / 8;
+    if (source->k_axis == 0) {
+        const bool in_place = bits <= 8 && w->n * bits % 8 == 0;
+        const int64_t features = in_place ? w->n / PATCH_ROWS * PATCH_ROWS : 0,
+                      length = w->k / step * step;
+        if (bits == 4) pack_mirrored(w, t, codes, features, length, 4);
+        if (bits == 8) pack_mirrored(w, t, codes, features, length, 8);
+        for (int64_t k = 0; k < w->k; k += step)
+            for (int64_t n = k < length ? features : 0; n < w->n; n += PATCH_ROWS)
+                pack_patch(source, w, codes, n, nbf_min(PATCH_ROWS, w->n - n), k);
+        return;
+    }
+    for (int64_t n = 0; n < w->n; n += NBF_PANEL) {
+        const int64_t rows = nbf_min(NBF_PANEL, w->n - n);
+        int64_t k = rows == NBF_PANEL && w->k * bits % 8 == 0 ? w->k / NBF_CHUNK * NBF_CHUNK : 0;
+        interleave(codes + n / NBF_PANEL * w->panel_bytes[NBF_CODES],
+                   (const uint8_t *)t->data + n * stride, stride, k * bits / 8, flip_of(t->type),
+                   bits);
+        for (; k < w->k; k += step) pack_patch(source, w, codes, n, rows, k);
     }
 }
 
@@ -158,9 +218,32 @@ NBF_INLINE void spread_grid(const nbf_weights *source, const nbf_grid *grid, con
     }
 }
 
+/* The common case: the entries only change places. */
+static void move_grid(const nbf_weights *source, const nbf_grid *grid, uint8_t *plane, int bits) {
+    const int64_t blocks = nbf_grid_length(grid, &source->tensor, source->k_axis);
+    const int64_t panels = source->n / NBF_PANEL, bytes = NBF_PANEL * bits / 8;
+    if (source->k_axis == 1) {
+        const nbf_move move = {{3, {panels, NBF_PANEL, blocks}}, {0, 2, 1}};
+        nbf_transpose(plane, grid->data, &move, bits);
+        return;
+    }
+    /* A few blocks at a time, so that few rows of the source are open at once. */
+    for (int64_t first = 0; first < blocks; first += 8)
+        for (int64_t panel = 0; panel < panels; panel++)
+            for (int64_t b = first; b < nbf_min(blocks, first + 8); b++)
+                memcpy(plane + (panel * blocks + b) * bytes,
+                       (const uint8_t *)grid->data + (b * panels + panel) * bytes, (size_t)bytes);
+}
+
 static void pack_grid(const nbf_weights *source, const nbf_grid *grid, const nbf_weights *w,
                       uint8_t *plane) {
-    switch (nbf_bits(grid->type)) {
+    const int k_axis = source->k_axis, bits = nbf_bits(grid->type);
+    if (grid->block[1 - k_axis] == 1 && grid->block[k_axis] == w->tensor.scale.block[1] &&
+        w->n % NBF_PANEL == 0) {
+        move_grid(source, grid, plane, bits);
+        return;
+    }
+    switch (bits) {
     case 4: spread_grid(source, grid, w, plane, 4); break;
     case 8: spread_grid(source, grid, w, plane, 8); break;
     case 16: spread_grid(source, grid, w, plane, 16); break;

@@ -89,7 +89,7 @@ static nbf_status lay_out_activations(nbf_job *job, nbf_error *error) {
 
 /* Measured on Zen 5, where waking a second thread takes about as long as these. */
 enum {
-    LEAST_TASK_WEIGHTS = 192 << 10, /* for one row in int8 */
+    LEAST_TASK_WEIGHTS = 128 << 10, /* for one row in int8 */
     LEAST_TASK_ACTIVATIONS = 32 << 10,
     TASKS_PER_THREAD = 8 /* so that fast cores can take work from slow or busy ones */
 };
@@ -105,7 +105,7 @@ static void schedule(nbf_job *job) {
     const nbf_weights *w = job->weights;
     const int64_t m = job->args.m;
     if (m == 0) return;
-    const int64_t most_rows = w->interleaved ? NBF_TILE_ROWS : NBF_TILE_SUMS / NBF_DIRECT_UNIT;
+    const int64_t most_rows = w->interleaved ? NBF_TILE_ROWS : NBF_DIRECT_SUMS / NBF_DIRECT_UNIT;
     job->band_rows = nbf_round_up(nbf_ceil_div(m, nbf_ceil_div(m, most_rows)), 2);
     job->bands = nbf_ceil_div(m, job->band_rows);
 

@@ -86,7 +86,7 @@ static int64_t feature_of(const nbf_tile *t, int column) {
 }
 
 static void integer(const nbf_tile *t) {
-    for (int column = 0; column < t->panels * NBF_PANEL; column++)
+    for (int column = 0; column < NBF_TILE_COLUMNS; column++)
         for (int row = 0; row < t->rows && feature_of(t, column) < t->weights->n; row++)
             t->sums[row][column] = integer_sum(t, row, feature_of(t, column));
 }
@@ -94,7 +94,7 @@ static void integer(const nbf_tile *t) {
 static void floating(const nbf_tile *t) {
     const nbf_weights *w = t->weights;
     const float(*x)[NBF_FLOAT_STEP] = (const float(*)[NBF_FLOAT_STEP])t->x;
-    for (int column = 0; column < t->panels * NBF_PANEL; column++) {
+    for (int column = 0; column < NBF_TILE_COLUMNS; column++) {
         for (int64_t first = 0; first < w->k && feature_of(t, column) < w->n; first += NBF_PIECE) {
             const int64_t count = nbf_min(NBF_PIECE, w->k - first);
             float values[NBF_PIECE];

@@ -2,20 +2,17 @@
 
 #include "layout/squares.h"
 
-/* Whole squares of a matrix whose rows start on bytes. */
-NBF_INLINE void transpose_squares(uint8_t *to, int64_t to_stride, const uint8_t *from,
-                                  int64_t from_stride, int64_t rows, int64_t columns,
-                                  const int bits) {
-    const int side = 128 / bits;
-    for (int64_t c = 0; c < columns; c += side)
-        for (int64_t r = 0; r < rows; r += side)
-            transpose_square(to + c * to_stride + r * bits / 8, to_stride,
-                             from + r * from_stride + c * bits / 8, from_stride, bits);
-}
+/* A tile is gathered into a buffer and leaves through another, a strip of squares at a time. That
+ * lets rows start in the middle of a byte and end anywhere, and it reads and writes whole pairs of
+ * cache lines once, whatever the strides. */
+enum { TILE_BYTES = 128, TILE_ROWS = 2 * TILE_BYTES, STRIP_ROWS = 32, ROWS_AHEAD = 16 };
 
-/* A tile passes through two buffers. That lets rows start in the middle of a byte and end
- * anywhere, and each cache line of a strided matrix is touched once. */
-enum { TILE_BYTES = 64, TILE_ROWS = 128 };
+NBF_INLINE void prefetch_row(const void *stream, int64_t index, int64_t count, const int bits) {
+    const uint8_t *start = (const uint8_t *)stream + index * bits / 8;
+    __builtin_prefetch(start);
+    __builtin_prefetch(start + count * bits / 16);
+    __builtin_prefetch(start + (count - 1) * bits / 8);
+}
 
 NBF_INLINE void copy_row(void *to, int64_t to_index, const void *from, int64_t from_index,
                          int64_t count, const int bits) {
@@ -26,24 +23,38 @@ NBF_INLINE void copy_row(void *to, int64_t to_index, const void *from, int64_t f
         nbf_copy_elements(to, to_index, from, from_index, count, bits);
 }
 
+NBF_INLINE void transpose_tile(void *to, nbf_window out, const void *from, nbf_window in,
+                               int64_t rows, int64_t columns, const int bits) {
+    const int64_t side = 128 / bits;
+    _Alignas(64) uint8_t tile[TILE_ROWS][TILE_BYTES], strip[STRIP_ROWS][TILE_BYTES];
+    if (rows % side || columns % side)
+        memset(tile, 0, (size_t)nbf_round_up(rows, side) * TILE_BYTES);
+    for (int64_t r = 0; r < rows; r++) {
+        if (r + ROWS_AHEAD < rows)
+            prefetch_row(from, in.first + (r + ROWS_AHEAD) * in.stride, columns, bits);
+        copy_row(tile[r], 0, from, in.first + r * in.stride, columns, bits);
+    }
+    for (int64_t first = 0; first < columns; first += side) {
+        const int64_t end = nbf_min(columns, first + side);
+        for (int64_t r = 0, c = first; r < rows; r += side) {
+            for (const int64_t stop = nbf_min(end, c + 4); c < stop; c++)
+                prefetch_row(to, out.first + c * out.stride, rows, bits);
+            transpose_square(strip[0] + r * bits / 8, TILE_BYTES, tile[r] + first * bits / 8,
+                             TILE_BYTES, bits);
+        }
+        for (int64_t c = first; c < end; c++)
+            copy_row(to, out.first + c * out.stride, strip[c - first], 0, rows, bits);
+    }
+}
+
 NBF_INLINE void transpose_tiles(void *to, nbf_window out, const void *from, nbf_window in,
                                 int64_t rows, int64_t columns, const int bits) {
     const int64_t side = TILE_BYTES * 8 / bits;
-    _Alignas(64) uint8_t before[TILE_ROWS][TILE_BYTES], after[TILE_ROWS][TILE_BYTES];
-    memset(before, 0, (size_t)side * TILE_BYTES);
-    for (int64_t row = 0; row < rows; row += side) {
-        for (int64_t column = 0; column < columns; column += side) {
-            const int64_t height = nbf_min(side, rows - row);
-            const int64_t width = nbf_min(side, columns - column);
-            for (int64_t r = 0; r < height; r++)
-                copy_row(before[r], 0, from, in.first + (row + r) * in.stride + column, width,
-                         bits);
-            transpose_squares(after[0], TILE_BYTES, before[0], TILE_BYTES, height, width, bits);
-            for (int64_t c = 0; c < width; c++)
-                copy_row(to, out.first + (column + c) * out.stride + row, after[c], 0, height,
-                         bits);
-        }
-    }
+    for (int64_t r = 0; r < rows; r += side)
+        for (int64_t c = 0; c < columns; c += side)
+            transpose_tile(to, (nbf_window){out.first + c * out.stride + r, out.stride}, from,
+                           (nbf_window){in.first + r * in.stride + c, in.stride},
+                           nbf_min(side, rows - r), nbf_min(side, columns - c), bits);
 }
 
 NBF_INLINE void transpose_window(void *to, nbf_window out, const void *from, nbf_window in,

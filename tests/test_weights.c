@@ -20,7 +20,7 @@ static void both_orientations_give_the_same_bytes(UNUSED_STATE) {
     const int64_t along_n[] = {1, 1, 0, 4, 24}, along_k[] = {0, 16, 32, 96, 128, 5};
     for (int round = 0; round < 150; round++) {
         in_case("round %d", round);
-        nbf_tensor t = random_weight((nbf_type)(1 + round % 7), 1 + random_below(150),
+        nbf_tensor t = random_weight((nbf_type)(1 + round % 7), 1 + random_below(300),
                                      round % 4 ? 1 + random_below(600) : 256, 0);
         if (t.scale.data) {
             t.scale =

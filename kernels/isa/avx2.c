@@ -49,8 +49,8 @@ NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
 
 NBF_INLINE floats madd(floats a, floats b, floats c) { return fused(a, b, c); }
 
-NBF_INLINE floats code_at(words codes, int i, nbf_type type) {
-    return shift_out_code(codes, i, type);
+NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
+    return mask_out_code(codes, i, type, flip);
 }
 
 NBF_INLINE floats splat_activation(const float *x, int k) { return splat(x[k]); }

@@ -33,12 +33,10 @@ NBF_INLINE words spread_nibbles(const uint8_t *from) {
 }
 
 /* A permute looks at the low four bits of each lane, so it is a table of the 16 codes. */
-NBF_INLINE floats code_at(words codes, int i, nbf_type type) {
-    const floats signed_codes = {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};
-    const floats unsigned_codes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    if (nbf_bits(type) == 8) return shift_out_code(codes, i, type);
-    return _mm512_permutexvar_ps((__m512i)(codes >> 4 * i),
-                                 type == NBF_I4 ? signed_codes : unsigned_codes);
+NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
+    if (nbf_bits(type) == 8) return mask_out_code(codes, i, type, flip);
+    const words fields = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return _mm512_permutexvar_ps((__m512i)(codes >> 4 * i), mask_out_code(fields, 0, type, flip));
 }
 
 NBF_INLINE floats splat_activation(const float *x, int k) { return splat(x[k]); }

@@ -66,9 +66,28 @@ NBF_INLINE floats madd(floats a, floats b, floats c) {
 #endif
 }
 
-NBF_INLINE floats code_at(words codes, int i, nbf_type type) {
-    return shift_out_code(codes, i, type);
+#ifdef NBF_THROUGH_SIMDE
+NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
+    return mask_out_code(codes, i, type, flip);
 }
+#else
+/* A 4-bit code is exact in bf16, so two tables give its two bytes, for 16 codes at once. */
+NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
+    if (nbf_bits(type) == 8) return mask_out_code(codes, i, type, flip);
+    uint8x16_t low_table = {0}, high_table = {0};
+    NBF_UNROLL
+    for (int field = 0; field < 16; field++) {
+        const uint32_t bits =
+            nbf_float_bits((float)((flip ? field ^ 8 : field) - (type == NBF_I4 ? 8 : 0)));
+        low_table[field] = (uint8_t)(bits >> 16);
+        high_table[field] = (uint8_t)(bits >> 24);
+    }
+    const uint8x16_t fields = (uint8x16_t)(i % 2 ? (bytes)codes >> 4 : (bytes)codes & 15);
+    const uint8x16_t low = vqtbl1q_u8(low_table, fields), high = vqtbl1q_u8(high_table, fields);
+    const words halves = (words)(i / 2 % 2 ? vtrn2q_u8(low, high) : vtrn1q_u8(low, high));
+    return (floats)(i < 4 ? halves << 16 : halves & 0xffff0000);
+}
+#endif
 
 /* Taken from a vector, so that it becomes the lane operand of the multiply. */
 NBF_INLINE floats splat_activation(const float *x, int k) {

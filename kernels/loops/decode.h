@@ -7,14 +7,18 @@
 /* a * b + c, fused where that is fast. */
 NBF_INLINE floats madd(floats a, floats b, floats c);
 
-/* Field i of each lane, counted from the low end, as a code of `type`. */
-NBF_INLINE floats code_at(words codes, int i, nbf_type type);
+/* Field i of each lane, counted from the low end, as a code of `type`. With its top bit inverted if
+ * `flip` is set, a field counts up from the type's lowest code. */
+NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip);
 
-/* code_at for instruction sets that have nothing better. */
-NBF_INLINE floats shift_out_code(words codes, const int i, const nbf_type type) {
-    const int bits = nbf_bits(type);
-    const words top = codes << (32 - bits * (i + 1));
-    return to_floats(nbf_is_signed(type) ? (ints)top >> (32 - bits) : (ints)(top >> (32 - bits)));
+/* code_at without shifts or conversions, which run on few pipes: the field stays where it is and
+ * becomes the mantissa bits that count units, under an exponent that is then subtracted. */
+NBF_INLINE floats mask_out_code(words codes, const int i, const nbf_type type, const bool flip) {
+    const uint32_t bits = (uint32_t)nbf_bits(type), place = (uint32_t)i * bits % 16;
+    const uint32_t half = (uint32_t)nbf_code_count(type) / 2, exponent = (127 + 23 - place) << 23;
+    const words field = ((uint32_t)i * bits < 16 ? codes : codes >> 16) & (2 * half - 1) << place;
+    const float zero = nbf_bits_float(exponent | (nbf_is_signed(type) ? half << place : 0));
+    return (floats)(field ^ (exponent | (flip ? half << place : 0))) - zero;
 }
 
 /* The constants that a version of a float loop is compiled for. Unsigned codes with no offset
@@ -22,6 +26,7 @@ NBF_INLINE floats shift_out_code(words codes, const int i, const nbf_type type) 
 typedef struct float_form {
     nbf_type type;
     nbf_offset_kind kind;
+    bool fuse; /* scale * q is exact, so adding the offset may be fused with it */
 } float_form;
 
 /* Whether the scale can be taken out of a sum of weights without any cancellation. */
@@ -29,35 +34,42 @@ NBF_INLINE bool scale_factors_out(const float_form form) {
     return !nbf_is_float(form.type) && form.kind != NBF_OFFSET_ADDED;
 }
 
-/* A weight exactly as nbf_dequantize gives it, but for a scale that factors out. */
-NBF_INLINE floats unscaled(floats q, floats scale, floats offset, const float_form form) {
-    return form.kind == NBF_OFFSET_SUBTRACTED ? q - offset
-           : form.kind == NBF_OFFSET_ADDED    ? scale * q + offset
-                                              : q;
+/* The weight in field i, exactly as nbf_dequantize gives it but for a scale that factors out. */
+NBF_INLINE floats weight_at(words codes, const int i, const bool flip, floats scale, floats offset,
+                            const float_form form) {
+    const floats q = code_at(codes, i, form.type, flip);
+    if (form.kind == NBF_OFFSET_ADDED)
+        return form.fuse ? madd(scale, q, offset) : scale * q + offset;
+    return form.kind == NBF_OFFSET_SUBTRACTED ? q - offset : q;
 }
 
 /* Calls `loop` with the tensor's form as a constant. */
 typedef void float_loop_fn(const void *tile, float_form form);
 
 NBF_INLINE void with_kind(float_loop_fn *loop, const void *tile, const nbf_type type,
-                          nbf_offset_kind kind) {
-    if (kind == NBF_OFFSET_ADDED)
-        loop(tile, (float_form){type, NBF_OFFSET_ADDED});
-    else if (kind == NBF_OFFSET_SUBTRACTED || !nbf_is_signed(type))
-        loop(tile, (float_form){type, NBF_OFFSET_SUBTRACTED});
+                          const nbf_tensor *t, const bool one_row) {
+    const bool added = t->offset_kind == NBF_OFFSET_ADDED;
+    if (added && one_row && t->scale.type != NBF_F32)
+        loop(tile, (float_form){type, NBF_OFFSET_ADDED, true});
+    else if (added)
+        loop(tile, (float_form){type, NBF_OFFSET_ADDED, false});
+    else if (t->offset_kind == NBF_OFFSET_SUBTRACTED || !nbf_is_signed(type))
+        loop(tile, (float_form){type, NBF_OFFSET_SUBTRACTED, false});
     else
-        loop(tile, (float_form){type, NBF_OFFSET_NONE});
+        loop(tile, (float_form){type, NBF_OFFSET_NONE, false});
 }
 
-NBF_INLINE void with_form(float_loop_fn *loop, const void *tile, const nbf_tensor *tensor) {
-    switch (tensor->type) {
-    case NBF_I4: with_kind(loop, tile, NBF_I4, tensor->offset_kind); break;
-    case NBF_U4: with_kind(loop, tile, NBF_U4, tensor->offset_kind); break;
-    case NBF_I8: with_kind(loop, tile, NBF_I8, tensor->offset_kind); break;
-    case NBF_U8: with_kind(loop, tile, NBF_U8, tensor->offset_kind); break;
-    case NBF_F16: loop(tile, (float_form){NBF_F16, NBF_OFFSET_NONE}); break;
-    case NBF_BF16: loop(tile, (float_form){NBF_BF16, NBF_OFFSET_NONE}); break;
-    default: loop(tile, (float_form){NBF_F32, NBF_OFFSET_NONE}); break;
+/* With one row, decoding sets the speed, and that is worth more versions. */
+NBF_INLINE void with_form(float_loop_fn *loop, const void *tile, const nbf_tensor *t,
+                          const bool one_row) {
+    switch (t->type) {
+    case NBF_I4: with_kind(loop, tile, NBF_I4, t, one_row); break;
+    case NBF_U4: with_kind(loop, tile, NBF_U4, t, one_row); break;
+    case NBF_I8: with_kind(loop, tile, NBF_I8, t, one_row); break;
+    case NBF_U8: with_kind(loop, tile, NBF_U8, t, one_row); break;
+    case NBF_F16: loop(tile, (float_form){.type = NBF_F16}); break;
+    case NBF_BF16: loop(tile, (float_form){.type = NBF_BF16}); break;
+    default: loop(tile, (float_form){.type = NBF_F32}); break;
     }
 }
 

@@ -12,9 +12,14 @@
 /* x[k] in every lane. x is aligned and k is a constant below NBF_FLOAT_STEP. */
 NBF_INLINE floats splat_activation(const float *x, int k);
 
-/* The code or dense value of vector v at K = step * NBF_FLOAT_STEP + k. */
-NBF_INLINE floats load_value(const panels *p, unsigned v, int64_t step, const int k,
-                             const nbf_type type) {
+typedef struct block_parameters {
+    floats scale[TILE_VECTORS], offset[TILE_VECTORS];
+} block_parameters;
+
+/* The weight of vector v at K = step * NBF_FLOAT_STEP + k. */
+NBF_INLINE floats load_weight(const panels *p, const block_parameters *b, unsigned v, int64_t step,
+                              const int k, const float_form form) {
+    const nbf_type type = form.type;
     const int bits = nbf_bits(type);
     if (nbf_is_float(type)) {
         const int64_t bytes_per_k = NBF_PANEL * bits / 8;
@@ -27,13 +32,9 @@ NBF_INLINE floats load_value(const panels *p, unsigned v, int64_t step, const in
         p->codes[v / PANEL_VECTORS] + (bits == 4 ? step : 2 * step + k / 4) * NBF_LINE;
     if (v % PANEL_VECTORS == 0 && k * bits % 32 == 0) prefetch(start, CODES_AHEAD);
     const words stored = (words)load_ints(start + v % PANEL_VECTORS * sizeof(ints));
-    const uint32_t flip = type == NBF_I4 ? 0x88888888 : type == NBF_U8 ? 0x80808080 : 0;
-    return code_at(stored ^ flip, bits == 4 ? k % 4 * 2 + k / 4 : k % 4, type);
+    return weight_at(stored, bits == 4 ? k % 4 * 2 + k / 4 : k % 4, bits == 8, b->scale[v],
+                     b->offset[v], form);
 }
-
-typedef struct block_parameters {
-    floats scale[TILE_VECTORS], offset[TILE_VECTORS];
-} block_parameters;
 
 /* One row: nothing shares the decoded weights, so the scale is applied to their sum instead. */
 NBF_INLINE void step_one_row(const panels *p, const block_parameters *b, int64_t step,
@@ -43,8 +44,7 @@ NBF_INLINE void step_one_row(const panels *p, const block_parameters *b, int64_t
         floats part = {0};
         NBF_UNROLL
         for (int k = 0; k < NBF_FLOAT_STEP; k++) {
-            const floats w =
-                unscaled(load_value(p, v, step, k, form.type), b->scale[v], b->offset[v], form);
+            const floats w = load_weight(p, b, v, step, k, form);
             part = k ? madd(w, splat_activation(x, k), part) : w * splat_activation(x, 0);
         }
         sums[v] = scale_factors_out(form) ? madd(part, b->scale[v], sums[v]) : sums[v] + part;
@@ -69,18 +69,17 @@ NBF_INLINE void pass_float_rows(floats w[FLOAT_DEPTH][FLOAT_VECTORS], const floa
 }
 
 NBF_INLINE void step_rows(const panels *p, const block_parameters *b, int64_t step, const float *x,
-                          floats *sums, int rows, unsigned vectors, const float_form form) {
+                          floats *sums, int rows, const float_form form) {
     NBF_UNROLL
     for (int first = 0; first < NBF_FLOAT_STEP; first += FLOAT_DEPTH) {
-        for (unsigned vector = 0; vector < vectors; vector += FLOAT_VECTORS) {
+        for (unsigned vector = 0; vector < TILE_VECTORS; vector += FLOAT_VECTORS) {
             floats w[FLOAT_DEPTH][FLOAT_VECTORS];
             NBF_UNROLL
             for (unsigned i = 0; i < FLOAT_VECTORS; i++) {
                 const unsigned v = vector + i;
                 NBF_UNROLL
                 for (int k = 0; k < FLOAT_DEPTH; k++) {
-                    w[k][i] = unscaled(load_value(p, v, step, first + k, form.type), b->scale[v],
-                                       b->offset[v], form);
+                    w[k][i] = load_weight(p, b, v, step, first + k, form);
                     if (scale_factors_out(form)) w[k][i] *= b->scale[v];
                 }
             }
@@ -92,7 +91,6 @@ NBF_INLINE void step_rows(const panels *p, const block_parameters *b, int64_t st
 NBF_INLINE void float_loop(const nbf_tile *t, const float_form form, const bool one_row) {
     const panels p = panels_of(t);
     const int rows = one_row ? 1 : t->rows;
-    const unsigned vectors = (unsigned)t->panels * PANEL_VECTORS;
     const int64_t steps = nbf_ceil_div(t->weights->k, NBF_FLOAT_STEP);
     const int64_t steps_per_block =
         nbf_is_float(form.type) ? steps
@@ -107,7 +105,7 @@ NBF_INLINE void float_loop(const nbf_tile *t, const float_form form, const bool 
             if (one_row)
                 step_one_row(&p, &b, step, x, row_sums, form);
             else
-                step_rows(&p, &b, step, x, sums, rows, vectors, form);
+                step_rows(&p, &b, step, x, sums, rows, form);
             x += (int64_t)rows * NBF_FLOAT_STEP;
         }
     }
@@ -120,10 +118,10 @@ NBF_INLINE void loop_one_row(const void *tile, float_form form) { float_loop(til
 NBF_INLINE void loop_rows(const void *tile, float_form form) { float_loop(tile, form, false); }
 
 NBF_NOINLINE static void f32_one_row(const nbf_tile *t) {
-    with_form(loop_one_row, t, &t->weights->tensor);
+    with_form(loop_one_row, t, &t->weights->tensor, true);
 }
 NBF_NOINLINE static void f32_rows(const nbf_tile *t) {
-    with_form(loop_rows, t, &t->weights->tensor);
+    with_form(loop_rows, t, &t->weights->tensor, false);
 }
 
 static void floating(const nbf_tile *t) { (t->rows == 1 ? f32_one_row : f32_rows)(t); }

@@ -108,24 +108,44 @@ NBF_INLINE void load_shifts(floats *shift, const floats *scale, const panels *p,
         shift[v] = added ? scale[v] * midpoint + shift[v] : scale[v] * (midpoint - shift[v]);
 }
 
-/* With `grouped` false, a group is one chunk. */
-NBF_INLINE void integer_loop(const nbf_tile *t, const int rows, const dot_form form,
+/* The state of a tile. */
+typedef struct tile_state {
+    floats scale[TILE_VECTORS], shift[TILE_VECTORS];
+    floats *sums;
+    ints *carried;
+} tile_state;
+
+NBF_INLINE void run_chunk(const tile_state *s, const panels *p, unsigned vector, int64_t chunk,
+                          const nbf_pair *x, int rows, const dot_form form, const chunk_role role) {
+    chunk_codes w;
+    columns c = {.sums = s->sums + vector, .carried = s->carried + vector};
+    load_chunk(&w, p, vector, chunk, form);
+    NBF_UNROLL
+    for (unsigned i = 0; i < DOT_VECTORS; i++) {
+        c.scale[i] = s->scale[vector + i];
+        c.shift[i] = s->shift[vector + i];
+    }
+    pass_rows(&c, &w, x, rows, form, role);
+}
+
+/* With `grouped` false, a group is one chunk. One row keeps its sums in registers. */
+NBF_INLINE void integer_loop(const nbf_tile *t, const bool one_row, const dot_form form,
                              const bool grouped, const bool shifted) {
     const nbf_tensor *tensor = &t->weights->tensor;
     const panels p = panels_of(t);
+    const int rows = one_row ? 1 : t->rows;
     const int64_t chunks = nbf_ceil_div(t->weights->k, 4 * form.quads);
     const int64_t chunks_per_block = nbf_ceil_div(tensor->scale.block[1], 4 * form.quads);
     const int64_t last_in_group = t->group / (4 * form.quads) - 1;
-    const unsigned vectors = (unsigned)t->panels * PANEL_VECTORS;
     const nbf_pair *x = t->x;
-    floats *sums = (floats *)t->sums;
-    floats scale[TILE_VECTORS] = {0}, shift[TILE_VECTORS] = {0};
+    floats row_sums[TILE_VECTORS] = {0};
     ints carried[NBF_TILE_ROWS * TILE_VECTORS];
+    tile_state s = {.sums = one_row ? row_sums : (floats *)t->sums, .carried = carried};
 
     for (int64_t chunk = 0, block = 0, next_block = 0; chunk < chunks; chunk++) {
         if (chunk == next_block) {
-            load_scales(scale, &p, block);
-            if (shifted) load_shifts(shift, scale, &p, block, tensor);
+            load_scales(s.scale, &p, block);
+            if (shifted) load_shifts(s.shift, s.scale, &p, block, tensor);
             block++;
             next_block += chunks_per_block;
         }
@@ -134,35 +154,37 @@ NBF_INLINE void integer_loop(const nbf_tile *t, const int rows, const dot_form f
                                  .closes =
                                      !grouped || place == last_in_group || chunk == chunks - 1,
                                  .shifted = shifted};
-        for (unsigned v = 0; v < vectors; v += DOT_VECTORS) {
-            chunk_codes w;
-            columns c = {.sums = sums + v, .carried = carried + v};
-            load_chunk(&w, &p, v, chunk, form);
+        if (one_row) {
             NBF_UNROLL
-            for (unsigned i = 0; i < DOT_VECTORS; i++) {
-                c.scale[i] = scale[v + i];
-                c.shift[i] = shift[v + i];
-            }
-            pass_rows(&c, &w, x, rows, form, role);
+            for (unsigned v = 0; v < TILE_VECTORS; v += DOT_VECTORS)
+                run_chunk(&s, &p, v, chunk, x, 1, form, role);
+        } else {
+            for (unsigned v = 0; v < TILE_VECTORS; v += DOT_VECTORS)
+                run_chunk(&s, &p, v, chunk, x, rows, form, role);
         }
         x += nbf_pairs_of(rows, form.terms);
     }
+    NBF_UNROLL
+    for (int v = 0; v < TILE_VECTORS; v++)
+        if (one_row) store_floats(&t->sums[0][v * LANES], row_sums[v]);
 }
 
 /* The common cases get loops of their own; the others test their flags as they go. */
 NBF_INLINE void integer_versions(const nbf_tile *t, const int bits, const int terms) {
     const dot_form full = {bits, 8, terms}, half = {bits, 4, terms};
     const bool shifted = nbf_is_shifted(t->weights);
-    if (t->group < NBF_CHUNK)
-        integer_loop(t, t->rows, half, false, shifted);
+    if (t->group < NBF_CHUNK && shifted)
+        integer_loop(t, false, half, false, true);
+    else if (t->group < NBF_CHUNK)
+        integer_loop(t, false, half, false, false);
     else if (t->group > NBF_CHUNK)
-        integer_loop(t, t->rows, full, true, shifted);
-    else if (shifted)
-        integer_loop(t, t->rows, full, false, true);
+        integer_loop(t, false, full, true, shifted);
+    else if (t->rows > 1 && shifted)
+        integer_loop(t, false, full, false, true);
     else if (t->rows > 1)
-        integer_loop(t, t->rows, full, false, false);
+        integer_loop(t, false, full, false, false);
     else
-        integer_loop(t, 1, full, false, false);
+        integer_loop(t, true, full, false, shifted);
 }
 
 NBF_NOINLINE static void q4_int8(const nbf_tile *t) { integer_versions(t, 4, 1); }

@@ -4,8 +4,9 @@
 
 #include "kernels/loops/vectors.h"
 
-/* Bytes ahead in each stream, measured on Zen 5. */
-enum { CODES_AHEAD = 1024, PARAMETERS_AHEAD = 256 };
+/* Bytes ahead in each stream. On Zen 5, half of this costs four rows of int4 a fifth of their
+ * speed. */
+enum { CODES_AHEAD = 3584, PARAMETERS_AHEAD = 512 };
 
 typedef struct panels {
     const uint8_t *codes[NBF_TILE_PANELS], *scales[NBF_TILE_PANELS], *offsets[NBF_TILE_PANELS];
@@ -46,7 +47,7 @@ NBF_INLINE void load_scales(floats *out, const panels *p, int64_t block) {
 }
 
 /* Zeros if there are no offsets. */
-static void load_offsets(floats *out, const panels *p, int64_t block) {
+NBF_INLINE void load_offsets(floats *out, const panels *p, int64_t block) {
     switch (p->offset_type) {
     case NBF_F32: load_plane(out, p->offsets, block, NBF_F32); break;
     case NBF_F16: load_plane(out, p->offsets, block, NBF_F16); break;

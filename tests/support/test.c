@@ -16,9 +16,11 @@ typedef struct piece {
 
 static piece *pieces;
 
+void set_seed(uint64_t value) { seed = value << 32; }
+
 int start_test(UNUSED_STATE) {
     const char *chosen = getenv("NIBFOLD_SEED");
-    seed = chosen ? strtoull(chosen, NULL, 10) << 32 : 0;
+    set_seed(chosen ? strtoull(chosen, NULL, 10) : 0);
     case_name[0] = '\0';
     return 0;
 }

@@ -34,6 +34,7 @@ NBF_PRINTF(3, 4) _Noreturn void fail_at(const char *file, int line, const char *
 /* Names the case in hand, for failure messages. */
 NBF_PRINTF(1, 2) void in_case(const char *format, ...);
 
+void set_seed(uint64_t value);
 uint64_t random_bits(void);
 int64_t random_below(int64_t limit);
 float random_unit(void);                     /* in [-1, 1] */

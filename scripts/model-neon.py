@@ -1,0 +1,82 @@
+#!/usr/bin/env python3
+"""Models the cycles of the NEON kernels' inner loops with llvm-mca. No Arm CPU is needed.
+
+It needs clang-19, llvm-19 and, on x86, libc6-dev-arm64-cross.
+"""
+
+import argparse
+import re
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+MULTIPLIES = {"neon_dotprod": "sdot", "neon_i8mm": "smmla", "neon": "fmla"}
+
+
+def integer(bits: int, terms: int, one_row: bool) -> str:
+    return f"integer_loop(t, {int(one_row)}, (dot_form){{{bits}, 8, {terms}}}, false, false)"
+
+
+def floating(one_row: bool) -> str:
+    return f"float_loop(t, (float_form){{.type = NBF_I4}}, {int(one_row)})"
+
+
+LOOPS = [
+    ("int4 by int8, one row", "neon_dotprod", integer(4, 1, True)),
+    ("int8 by int8, one row", "neon_dotprod", integer(8, 1, True)),
+    ("int4 by int16, one row", "neon_dotprod", integer(4, 2, True)),
+    ("int4 by int8, rows", "neon_dotprod", integer(4, 1, False)),
+    ("int4 by int8, rows", "neon_i8mm", integer(4, 1, False)),
+    ("int4 by f32, one row", "neon", floating(True)),
+    ("int4 by f32, rows", "neon", floating(False)),
+]
+
+
+def run(command: list[str], text: str) -> str:
+    return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def inner_loop(compiler: list[str], isa: str, call: str) -> list[str]:
+    """The basic block with the most multiplies in one version of a loop."""
+    # Cutting off the table leaves every other function unused, and so uncompiled.
+    source = (ROOT / f"kernels/isa/{isa}.c").read_text().split("const nbf_kernels")[0]
+    source += f"void probe(const nbf_tile *t) {{ {call}; }}\n"
+    flags = ["-O2", "-march=armv8.2-a+dotprod+i8mm", "-ffp-contract=off", "-S", "-o-", "-xc", "-"]
+    assembly = run([*compiler, f"-I{ROOT}", f"-I{ROOT}/include", *flags], source)
+    body = assembly.split("\nprobe:")[1].split("\t.size")[0]
+    blocks = re.split(r"\n(?:\.L\w+:|\t(?:b|b\.?\w\w|cbn?z|tbn?z)\t).*", body)
+    block = max(blocks, key=lambda text: text.count(f"\t{MULTIPLIES[isa]}\t"))
+    return [line for line in block.splitlines() if re.match(r"\t[a-z]", line)]
+
+
+def cycles(lines: list[str], cpu: str) -> float:
+    command = ["llvm-mca-19", "-mtriple=aarch64", f"-mcpu={cpu}", "-iterations=100"]
+    # llvm-mca makes a post-indexed store's address wait for its data, which no core does.
+    code = re.sub(r"(\tst.*\[(x\d+)\]), (#\d+)", r"\1\n\tadd \2, \2, \3", "\n".join(lines))
+    report = run(command, code)
+    return int(re.findall(r"Total Cycles: +(\d+)", report)[0]) / 100
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cpu", default="neoverse-v2")
+    parser.add_argument("--compiler", default="clang-19 --target=aarch64-linux-gnu")
+    parser.add_argument("--show", action="store_true", help="print the loops too")
+    args = parser.parse_args()
+    print("| Loop | Multiplies | Vector ops | Spills | Modelled cycles | Vector pipe bound |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for name, isa, call in LOOPS:
+        lines = inner_loop(args.compiler.split(), isa, call)
+        multiplies = sum(line.startswith(f"\t{MULTIPLIES[isa]}\t") for line in lines)
+        vector = sum(bool(re.match(r"\t(?!ld)\w+\t[vq]\d", line)) for line in lines)
+        spills = sum(bool(re.match(r"\tst\w+\t[qd]\d.*\[(sp|x29)", line)) for line in lines)
+        print(
+            f"| {name} | {multiplies} `{MULTIPLIES[isa]}` | {vector} | {spills} "
+            f"| {cycles(lines, args.cpu):.1f} | {vector / 4:.1f} |"
+        )
+        if args.show:
+            print("\n".join(lines))
+
+
+if __name__ == "__main__":
+    main()
