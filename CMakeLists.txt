@@ -9,7 +9,7 @@ project(nibfold VERSION ${version} LANGUAGES C
 include(cmake/options.cmake)
 include(cmake/libraries.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS layout/*.c kernels/*.c)
+file(GLOB sources CONFIGURE_DEPENDS layout/*.c kernels/*.c fold/*.c)
 nibfold_library(nibfold ${sources})
 include(cmake/kernels.cmake)
 if(WITH_OPENMP)

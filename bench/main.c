@@ -1,7 +1,7 @@
 /* nibfold-bench: one token through the linear layers of a model. */
+#include "bench/experiments.h"
 #include "bench/gbench.h"
 #include "bench/pass.h"
-#include "bench/sweep.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -143,8 +143,8 @@ static void describe(const options *o, FILE *out) {
 
 int main(int argc, char **argv) {
     const options o = parse_options(argc, argv);
-    if (o.mode == MODE_SWEEP) {
-        run_sweep(&o);
+    if (o.mode != MODE_TOKENS) {
+        (o.mode == MODE_SWEEP ? run_sweep : run_layout)(&o);
         return 0;
     }
     char *text = NULL, *rows = NULL;

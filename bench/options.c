@@ -28,6 +28,7 @@ static const char usage[] =
     "  --m LIST              rows of activations, or tokens at once (default: 1)\n"
     "  --threads LIST        (default: OpenMP's)\n"
     "  --isa NAME            a lower instruction set, such as avx2, neon, portable or scalar\n"
+    "  --layout              instead, time mirrored, folded and packed weights through a graph\n"
     "  --sweep               instead, look for cliffs between formats, sizes and values of M\n"
     "  --help, --version\n"
     "\n"
@@ -85,6 +86,7 @@ static nbf_isa parse_isa(const char *flag, const char *text) {
 static void apply(options *o, int key, const char *flag, char *text) {
     switch (key) {
     case 'S': o->mode = MODE_SWEEP; break;
+    case 'L': o->mode = MODE_LAYOUT; break;
     case 's': o->shape = text; break;
     case 'l': o->layers = number(flag, text, 1); break;
     case 'M': o->model = text; break;
@@ -119,6 +121,7 @@ options parse_options(int argc, char **argv) {
                                           {"threads", required_argument, NULL, 't'},
                                           {"isa", required_argument, NULL, 'i'},
                                           {"sweep", no_argument, NULL, 'S'},
+                                          {"layout", no_argument, NULL, 'L'},
                                           {"version", no_argument, NULL, 'V'},
                                           {0}};
     for (int i = 1; i < argc; i++) {
@@ -137,6 +140,8 @@ options parse_options(int argc, char **argv) {
     if (o.model && (o.shape || o.layers))
         die(2, "--model has its own shape: drop --shape and --layers");
     if (!o.model && o.model_options.force_orientation) die(2, "--orientation needs --model");
+    if (o.model && o.mode != MODE_TOKENS)
+        die(2, "--layout and --sweep use made-up weights: drop --model");
     if (!o.shape) o.shape = "llama-3.2-1b";
     return o;
 }

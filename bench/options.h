@@ -9,7 +9,7 @@ typedef struct list {
     int64_t values[512];
 } list;
 
-typedef enum mode { MODE_TOKENS, MODE_SWEEP } mode;
+typedef enum mode { MODE_TOKENS, MODE_SWEEP, MODE_LAYOUT } mode;
 
 typedef struct options {
     mode mode;

@@ -2,8 +2,6 @@
 
 #include "bench/util.h"
 
-#include <math.h>
-
 enum { LINE = 64 };
 
 /* Keeps the compiler from deleting the reads. */
@@ -50,17 +48,17 @@ double time_read(const reader *r) {
     return seconds_now() - start;
 }
 
+/* Speeds drift, so each way is judged against the best so far, timed in turn. */
 reader fastest_reader(const span *spans, size_t count, int threads) {
-    enum { WAYS = 12, ROUNDS = 3 };
-    reader best = {0};
-    double shortest = INFINITY;
-    for (int turn = 0; turn < WAYS * ROUNDS; turn++) {
-        const reader r = {spans, count, threads, 1 << turn % 4, turn % WAYS / 4 * 1024};
-        const double seconds = time_read(&r);
-        if (seconds < shortest) {
-            shortest = seconds;
-            best = r;
-        }
+    enum { ROUNDS = 4 };
+    static const int ways[][2] = {{1, 0}, {1, 4096}, {2, 0},    {2, 2048},
+                                  {4, 0}, {4, 1024}, {4, 2048}, {8, 1024}};
+    reader best = {spans, count, threads, 2, 4096};
+    for (size_t i = 0; i < NBF_COUNT(ways); i++) {
+        const reader other = {spans, count, threads, ways[i][0], ways[i][1]};
+        int wins = 0;
+        while (wins < ROUNDS && time_read(&other) < time_read(&best)) wins++;
+        if (wins == ROUNDS) best = other;
     }
     return best;
 }

@@ -1,4 +1,4 @@
-#include "bench/sweep.h"
+#include "bench/experiments.h"
 
 #include "bench/pass.h"
 #include "layout/memory.h"

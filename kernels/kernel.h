@@ -65,7 +65,11 @@ typedef struct nbf_tile {
 enum { NBF_DIRECT_UNIT = 128, NBF_DIRECT_SUMS = 4096 };
 
 /* A tile of weights as they lie. `first` and `stride` are multiples of NBF_DIRECT_UNIT, and a
- * feature's sum must not depend on where the tile starts. */
+ * feature's sum must not depend on where the tile starts.
+ *
+ * The scalar kernel takes any tensor. The vector kernels need rows that start on a byte and, for
+ * quantized [N, K], blocks along K that are whole rows or a power of two of at least one word. For
+ * those, x comes in runs of 16 words' worth, each transposed to [field of the word][word]. */
 typedef struct nbf_direct_tile {
     const nbf_weights *weights;
     int64_t first, features;

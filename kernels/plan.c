@@ -50,8 +50,20 @@ static nbf_status find_kernels(nbf_isa isa, const nbf_kernels **kernels, nbf_err
                     nbf_isa_name(nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features())->isa));
 }
 
+static bool fills_words(const nbf_grid *grid, const nbf_weights *w) {
+    const int64_t block = grid->block[1];
+    return !grid->type || block == w->k ||
+           (!(block & (block - 1)) && block * nbf_bits(w->tensor.type) >= 32);
+}
+
+static bool suits_vectors(const nbf_weights *w) {
+    const nbf_tensor *t = &w->tensor;
+    if (t->shape[1] * nbf_bits(t->type) % 8) return false;
+    return w->k_axis == 0 || (fills_words(&t->scale, w) && fills_words(&t->offset, w));
+}
+
 static bool multiplies(const nbf_kernels *k, const nbf_job *job) {
-    if (!job->weights->interleaved) return k->direct != NULL;
+    if (!job->weights->interleaved) return !k->base || (k->direct && suits_vectors(job->weights));
     if (!job->terms) return k->floating != NULL;
     return k->integer && job->args.m * job->terms >= k->least_lines;
 }
@@ -60,6 +72,10 @@ static void choose_kernels(nbf_job *job, const nbf_kernels *kernels) {
     job->quantizer = job->multiplier = kernels;
     while (!job->quantizer->quantize) job->quantizer = job->quantizer->base;
     while (!multiplies(job->multiplier, job)) job->multiplier = job->multiplier->base;
+
+    const nbf_weights *w = job->weights;
+    if (!w->interleaved && w->k_axis == 1 && nbf_is_quantized(&w->tensor) && job->multiplier->base)
+        job->fields = nbf_bits(w->tensor.type) == 4 ? 8 : 4;
 }
 
 static nbf_status lay_out_activations(nbf_job *job, nbf_error *error) {
@@ -80,11 +96,17 @@ static nbf_status lay_out_activations(nbf_job *job, nbf_error *error) {
         return NBF_FAIL(error, NBF_INVALID,
                         "the workspace for m %" PRId64 " and K %" PRId64 " overflows", a->m, w->k);
     job->workspace_bytes = (size_t)bytes + NBF_KEY_BYTES + NBF_ALIGNMENT;
-
-    const int64_t facts[] = {a->m, w->k, w->interleaved, job->terms, job->group};
-    job->key = w->order_hash;
-    for (size_t i = 0; i < NBF_COUNT(facts); i++) job->key = nbf_hash(job->key, (uint64_t)facts[i]);
     return NBF_OK;
+}
+
+/* Everything that the prepared activations depend on, but for x itself. */
+static uint64_t activation_key(const nbf_job *job) {
+    const nbf_weights *w = job->weights;
+    const int64_t facts[] = {job->args.m, w->k,       w->interleaved,
+                             job->terms,  job->group, job->fields};
+    uint64_t key = w->order_hash;
+    for (size_t i = 0; i < NBF_COUNT(facts); i++) key = nbf_hash(key, (uint64_t)facts[i]);
+    return key;
 }
 
 /* Measured on Zen 5, where waking a second thread takes about as long as these. */
@@ -121,6 +143,8 @@ static void schedule(nbf_job *job) {
         (double)w->n * (double)w->k * cost / (double)LEAST_TASK_WEIGHTS, job->args.threads);
     job->unit = w->interleaved ? NBF_TILE_COLUMNS : NBF_DIRECT_UNIT;
     job->shares = nbf_min(nbf_ceil_div(tasks, job->bands), nbf_ceil_div(w->n, job->unit));
+    /* A narrow share of mirrored weights is a short piece of every row, which is slow to read. */
+    if (w->k_axis == 0) job->shares = nbf_min(job->shares, job->args.threads);
 }
 
 nbf_status nbf_plan_job(const nbf_weights *weights, const nbf_matmul_args *args,
@@ -132,6 +156,7 @@ nbf_status nbf_plan_job(const nbf_weights *weights, const nbf_matmul_args *args,
     if (!kernels) NBF_TRY(find_kernels(job->args.isa, &kernels, error));
     NBF_TRY(lay_out_activations(job, error));
     choose_kernels(job, kernels);
+    job->key = activation_key(job);
     schedule(job);
     return NBF_OK;
 }

@@ -50,6 +50,14 @@ static void store_codes(const nbf_job *job, place at, int64_t first, const float
 static void store_floats(const nbf_job *job, place at, int64_t first, const float *values) {
     const int64_t length = job->row_bytes / 4, count = nbf_min(NBF_PIECE, length - first);
     float *band = at.band;
+    if (job->fields) {
+        float *out = band + at.row * length + first;
+        for (int64_t run = 0; run < count; run += NBF_PANEL * job->fields)
+            for (int64_t field = 0; field < job->fields; field++)
+                for (int64_t word = 0; word < NBF_PANEL; word++)
+                    *out++ = values[run + word * job->fields + field];
+        return;
+    }
     if (!job->weights->interleaved) {
         memcpy(band + at.row * length + first, values, (size_t)count * sizeof *values);
         return;

@@ -49,7 +49,7 @@ static int64_t logical_row(const nbf_tensor *t, int64_t row) {
     return row + (nbf_order_at(t->order, position) - position) * stride;
 }
 
-NBF_NOINLINE static void dequantize(const nbf_tensor *t, nbf_type type, void *out) {
+NBF_NOINLINE void nbf_dequantize_checked(const nbf_tensor *t, nbf_type type, void *out) {
     const int64_t length = nbf_row_length(t), rows = nbf_tensor_count(t) / length;
     const void *order = t->order_axis == t->rank - 1 ? t->order : NULL;
     for (int64_t row = 0; row < rows; row++) {
@@ -80,7 +80,7 @@ nbf_status nbf_dequantize(const nbf_tensor *tensor, nbf_type type, void *out, si
     NBF_TRY(nbf_tensor_accept(tensor, &t, error));
     NBF_TRY(nbf_check_float_output(type, nbf_tensor_count(&t), out, bytes, error));
     const nbf_float_mode host = nbf_float_mode_enter();
-    dequantize(&t, type, out);
+    nbf_dequantize_checked(&t, type, out);
     nbf_float_mode_leave(host);
     return NBF_OK;
 }

@@ -104,7 +104,7 @@ static nbf_status travel(nbf_tensor *t, const void **data, size_t bytes, nbf_typ
 
 /* `room` holds three routes of `count` moves. */
 static nbf_status fold(nbf_tensor *t, const nbf_shape_op *ops, size_t count, nbf_move *room,
-                       nbf_error *error) {
+                       bool move, nbf_error *error) {
     route codes = {room, 0}, scales = {room + count, 0}, offsets = {room + 2 * count, 0};
     const nbf_dims start = nbf_dims_of(t);
     nbf_dims end = start;
@@ -117,9 +117,24 @@ static nbf_status fold(nbf_tensor *t, const nbf_shape_op *ops, size_t count, nbf
 
     t->rank = end.rank;
     memcpy(t->shape, end.shape, sizeof t->shape);
+    if (!move) return NBF_OK;
     NBF_TRY(travel(t, &t->data, t->bytes, t->type, &codes, error));
     NBF_TRY(travel(t, &t->scale.data, t->scale.bytes, t->scale.type, &scales, error));
     return travel(t, &t->offset.data, t->offset.bytes, t->offset.type, &offsets, error);
+}
+
+static nbf_status fold_with_room(nbf_tensor *t, const nbf_shape_op *ops, size_t count, bool move,
+                                 nbf_error *error) {
+    nbf_move *room = calloc(count ? count : 1, 3 * sizeof *room);
+    if (!room) return nbf_no_memory(count * 3 * sizeof *room, error);
+    const nbf_status status = fold(t, ops, count, room, move, error);
+    free(room);
+    return status;
+}
+
+nbf_status nbf_fold_description(nbf_tensor *t, const nbf_shape_op *ops, size_t count,
+                                nbf_error *error) {
+    return fold_with_room(t, ops, count, false, error);
 }
 
 nbf_status nbf_fold(const nbf_tensor *tensor, const nbf_shape_op *ops, size_t count,
@@ -128,9 +143,5 @@ nbf_status nbf_fold(const nbf_tensor *tensor, const nbf_shape_op *ops, size_t co
     NBF_TRY(nbf_check_result(out, tensor, error));
     NBF_TRY(nbf_tensor_accept(tensor, &t, error));
     if (count) NBF_TRY(NBF_CHECK_TAG(ops, "ops", error));
-    nbf_move *room = calloc(count ? count : 1, 3 * sizeof *room);
-    if (!room) return nbf_no_memory(count * 3 * sizeof *room, error);
-    const nbf_status status = fold(&t, ops, count, room, error);
-    free(room);
-    return nbf_tensor_finish(status, &t, out);
+    return nbf_tensor_finish(fold_with_room(&t, ops, count, true, error), &t, out);
 }

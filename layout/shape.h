@@ -17,6 +17,11 @@ NBF_INLINE nbf_dims nbf_dims_of(const nbf_tensor *t) {
 
 NBF_INLINE int64_t nbf_dims_count(const nbf_dims *d) { return nbf_product(d->shape, d->rank); }
 
+/* The last axis is 1 back. Axes that are not there have length 1, as in broadcasting. */
+NBF_INLINE int64_t nbf_length_from_end(const nbf_dims *d, int back) {
+    return back <= d->rank ? d->shape[d->rank - back] : 1;
+}
+
 NBF_INLINE bool nbf_dims_equal(const nbf_dims *a, const nbf_dims *b) {
     return a->rank == b->rank && !memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape);
 }
@@ -25,6 +30,10 @@ NBF_INLINE bool nbf_dims_equal(const nbf_dims *a, const nbf_dims *b) {
  * with no negative or inferred argument and with SQUEEZE_ALL spelled out as a SQUEEZE. */
 nbf_status nbf_resolve_shape_op(const nbf_shape_op *op, const nbf_dims *in, nbf_shape_op *plain,
                                 nbf_dims *out, nbf_error *error);
+
+/* nbf_fold on the description alone: the buffers of `t`, a checked tensor, become meaningless. */
+nbf_status nbf_fold_description(nbf_tensor *t, const nbf_shape_op *ops, size_t count,
+                                nbf_error *error);
 
 const char *nbf_shape_op_name(nbf_shape_op_kind kind);
 

@@ -77,6 +77,9 @@ void nbf_read_piece(const nbf_tensor *t, int64_t row, int64_t first, int64_t cou
 void nbf_write_piece(void *out, nbf_type type, int64_t start, const void *order, int64_t first,
                      int64_t count, const float *values);
 
+/* nbf_dequantize without its checks. Needs the default float mode. */
+void nbf_dequantize_checked(const nbf_tensor *t, nbf_type type, void *out);
+
 /* Checks a buffer that is to receive `count` floats of `type`. */
 nbf_status nbf_check_float_output(nbf_type type, int64_t count, const void *out, size_t bytes,
                                   nbf_error *error);

@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 add_library(nibfold_test_support STATIC
-    support/files.c support/golden.c support/products.c support/shapes.c support/tensors.c
+    support/files.c support/golden.c support/graphs.c support/products.c support/shapes.c support/tensors.c
     support/test.c)
 nibfold_configure(nibfold_test_support)
 target_link_libraries(nibfold_test_support PUBLIC nibfold_static nibfold_cmocka Threads::Threads m)
@@ -34,6 +34,10 @@ nibfold_test(kernels isa)
 nibfold_test(faults isa)
 nibfold_test(matmul isa)
 nibfold_test(same_bits isa)
+nibfold_test(graph)
+nibfold_test(passes)
+nibfold_test(random_graphs)
+nibfold_test(golden_graph golden)
 nibfold_test(threads)
 nibfold_test(large slow)
 if(NOT APPLE)
@@ -45,8 +49,10 @@ if(WITH_IO)
     nibfold_test(safetensors)
 endif()
 
-nibfold_executable(quickstart ${PROJECT_SOURCE_DIR}/examples/quickstart.c)
-add_test(NAME quickstart COMMAND quickstart)
+foreach(example quickstart optimize)
+    nibfold_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
+    add_test(NAME ${example} COMMAND ${example})
+endforeach()
 
 if(WITH_BENCH)
     add_test(NAME bench COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/bench.sh $<TARGET_FILE:nibfold-bench>)

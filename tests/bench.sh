@@ -10,6 +10,7 @@ expect 0 'int8/int16/m:3/t:1 .* q8-int16-scalar' "${bench[@]}" --shape 40x100 --
 expect 0 '"read_limit_share"' "${bench[@]}" --shape 64x64 --layers 1 --benchmark_format=json
 expect 0 'f16/f32 median' "${bench[@]}" --shape 64x64 --layers 1 --benchmark_filter=f16 \
     --benchmark_repetitions=2
+expect 0 'int4, block 32 +[0-9]' "${bench[@]}" --layout --shape 96x64 --layers 2
 expect 2 "'int3' is not one of" "${bench[@]}" --weights int3
 expect 2 "'9x' is neither" "${bench[@]}" --shape 9x
 expect 1 'absent: No such file' "${bench[@]}" --model absent

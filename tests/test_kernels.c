@@ -55,12 +55,14 @@ static void rows_and_features_around_every_edge(UNUSED_STATE) {
 }
 
 static void direct_kernels_take_any_grid(UNUSED_STATE) {
-    const int64_t lengths[] = {0, 0, 1, 1, 5, 8, 32, 32, 128}, sides[] = {1, 7, 64, 128, 130, 257};
-    for (int round = 0; round < 140; round++) {
+    const int64_t lengths[] = {0, 0, 1, 1, 5, 8, 32, 32, 128}, sides[] = {1, 7, 64, 128, 130, 258};
+    for (int round = 0; round < 210; round++) {
         nbf_tensor t = random_weight((nbf_type)(1 + round % 7), PICK(sides), PICK(sides), 0);
+        if (round % 9 == 0)
+            t = random_weight(t.type, round % 2 ? 6 : 4300, round % 2 ? 4300 : 6, 0);
         if (t.scale.data) {
             t.scale = (nbf_grid){.type = PICK(float_types),
-                                 .block = {round % 2 ? 1 : PICK(lengths), PICK(lengths)}};
+                                 .block = {random_below(2) ? 1 : PICK(lengths), PICK(lengths)}};
             fill_tensor(&t);
             if (round % 3)
                 add_offsets(&t, (nbf_offset_kind)(round % 3), (nbf_type)(1 + random_below(7)));

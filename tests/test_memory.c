@@ -43,6 +43,40 @@ static void a_matmul_allocates_nothing(UNUSED_STATE) {
     }
 }
 
+/* b - x transpose(W), which every pass but one has a hand in. */
+static nbf_status build_and_plan(const nbf_tensor *weight, nbf_graph **g, nbf_executor **e) {
+    const nbf_shape_op transpose = {
+        .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
+    const nbf_tensor bias = {
+        .size = sizeof bias, .type = NBF_F32, .rank = 1, .shape = {8}, .data = weight->data};
+    nbf_value x = 0, w = 0, b = 0, y = 0;
+    NBF_TRY(nbf_graph_create(g, &error));
+    NBF_TRY(nbf_graph_input(*g, "x", 2, (int64_t[]){64, 2}, &x, &error));
+    NBF_TRY(nbf_graph_constant(*g, "w", weight, &w, &error));
+    NBF_TRY(nbf_graph_constant(*g, "b", &bias, &b, &error));
+    NBF_TRY(nbf_graph_shape_op(*g, NULL, w, &transpose, &w, &error));
+    NBF_TRY(nbf_graph_matmul(*g, NULL, x, w, true, false, &y, &error));
+    NBF_TRY(nbf_graph_sub(*g, NULL, b, y, &y, &error));
+    NBF_TRY(nbf_graph_add(*g, NULL, y, b, &y, &error));
+    NBF_TRY(nbf_graph_matmul(*g, NULL, y, y, false, true, &y, &error));
+    NBF_TRY(nbf_graph_output(*g, y, &error));
+    NBF_TRY(nbf_graph_optimize(*g, NULL, 0, &error));
+    return nbf_executor_create(*g, NULL, e, &error);
+}
+
+static nbf_status optimize_and_run(const nbf_tensor *weight) {
+    nbf_graph *g = NULL;
+    nbf_executor *e = NULL;
+    const nbf_status status = build_and_plan(weight, &g, &e);
+    float x[128] = {0}, y[4];
+    const int before = allocations;
+    if (status == NBF_OK) OK(nbf_executor_run(e, (const void *[]){x}, 1, (void *[]){y}, 1, &error));
+    assert_int_equal(allocations, before);
+    nbf_executor_destroy(e);
+    nbf_graph_destroy(g);
+    return status;
+}
+
 static nbf_status quantize_fold_pack(const nbf_tensor *dense) {
     const nbf_quantize_options how = {
         .size = sizeof how, .type = NBF_U4, .offset_kind = NBF_OFFSET_ADDED, .block = {16, 1}};
@@ -54,6 +88,7 @@ static nbf_status quantize_fold_pack(const nbf_tensor *dense) {
     if (status == NBF_OK) status = nbf_fold(&codes, &transpose, 1, &folded, &error);
     if (status == NBF_OK) status = nbf_tensor_copy(&folded, &copy, &error);
     if (status == NBF_OK) status = nbf_weights_pack(&copy, NULL, &w, &error);
+    if (status == NBF_OK) status = optimize_and_run(&copy);
     nbf_weights_destroy(w);
     nbf_tensor_release(&copy);
     nbf_tensor_release(&folded);

@@ -13,6 +13,8 @@
 #define NIBFOLD_NIBFOLD_H
 
 #include <nibfold/base.h>
+#include <nibfold/executor.h>
+#include <nibfold/graph.h>
 #include <nibfold/io.h>
 #include <nibfold/matmul.h>
 #include <nibfold/tensor.h>

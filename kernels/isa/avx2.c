@@ -3,6 +3,7 @@
 
 enum { DOT_VECTORS = 1, FLOAT_VECTORS = 2, FLOAT_DEPTH = 4 };
 
+#include "kernels/loops/direct.h"
 #include "kernels/loops/floating.h"
 #include "kernels/loops/integer.h"
 #include "kernels/loops/quantize.h"
@@ -55,6 +56,15 @@ NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
 
 NBF_INLINE floats splat_activation(const float *x, int k) { return splat(x[k]); }
 
+NBF_INLINE void zip_floats(floats *out, floats a, floats b) {
+    out[0] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 0, 8, 1, 9, 2, 10, 3, 11);
+    out[1] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 4, 12, 5, 13, 6, 14, 7, 15);
+}
+
+NBF_INLINE floats permute(floats v, ints index) {
+    return _mm256_permutevar8x32_ps(v, (__m256i)index);
+}
+
 NBF_INLINE ints max_ints(ints a, ints b) { return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
 
 NBF_INLINE int32_t largest_lane(ints v) {
@@ -87,4 +97,5 @@ const nbf_kernels nbf_kernels_avx2 = {.isa = NBF_ISA_AVX2,
                                       .base = &nbf_kernels_scalar,
                                       .quantize = quantize,
                                       .integer = integer,
-                                      .floating = floating};
+                                      .floating = floating,
+                                      .direct = direct};

@@ -5,6 +5,7 @@
 enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
 
 #include "kernels/isa/vnni.h"
+#include "kernels/loops/direct.h"
 #include "kernels/loops/floating.h"
 #include "kernels/loops/quantize.h"
 
@@ -41,6 +42,15 @@ NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
 
 NBF_INLINE floats splat_activation(const float *x, int k) { return splat(x[k]); }
 
+NBF_INLINE void zip_floats(floats *out, floats a, floats b) {
+    out[0] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22,
+                                 7, 23);
+    out[1] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14,
+                                 30, 15, 31);
+}
+
+NBF_INLINE floats permute(floats v, ints index) { return _mm512_permutexvar_ps((__m512i)index, v); }
+
 NBF_INLINE ints max_ints(ints a, ints b) { return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b); }
 NBF_INLINE int32_t largest_lane(ints v) { return _mm512_reduce_max_epi32((__m512i)v); }
 NBF_INLINE int32_t sum_of_lanes(ints v) { return _mm512_reduce_add_epi32((__m512i)v); }
@@ -59,4 +69,5 @@ const nbf_kernels nbf_kernels_avx512 = {.isa = NBF_ISA_AVX512,
                                         .base = &nbf_kernels_avx2,
                                         .quantize = quantize,
                                         .integer = integer,
-                                        .floating = floating};
+                                        .floating = floating,
+                                        .direct = direct};

@@ -6,4 +6,5 @@ const nbf_kernels nbf_kernels_neon = {.isa = NBF_ISA_NEON,
                                       .base = &nbf_kernels_scalar,
                                       .quantize = quantize,
                                       .integer = integer,
-                                      .floating = floating};
+                                      .floating = floating,
+                                      .direct = direct};

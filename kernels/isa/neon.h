@@ -6,6 +6,7 @@
 
 enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
 
+#include "kernels/loops/direct.h"
 #include "kernels/loops/floating.h"
 #include "kernels/loops/integer.h"
 #include "kernels/loops/quantize.h"
@@ -92,6 +93,16 @@ NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
 /* Taken from a vector, so that it becomes the lane operand of the multiply. */
 NBF_INLINE floats splat_activation(const float *x, int k) {
     return splat(load_floats(x + k / 4 * 4)[k % 4]);
+}
+
+NBF_INLINE void zip_floats(floats *out, floats a, floats b) {
+    out[0] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 0, 4, 1, 5);
+    out[1] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 2, 6, 3, 7);
+}
+
+NBF_INLINE floats permute(floats v, ints index) {
+    const words byte_index = (words)index * 0x04040404 + 0x03020100;
+    return (floats)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)byte_index);
 }
 
 NBF_INLINE ints max_ints(ints a, ints b) { return (ints)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }

@@ -7,4 +7,5 @@ const nbf_kernels nbf_kernels_portable = {.isa = NBF_ISA_PORTABLE,
                                           .base = &nbf_kernels_scalar,
                                           .quantize = quantize,
                                           .integer = integer,
-                                          .floating = floating};
+                                          .floating = floating,
+                                          .direct = direct};

@@ -1,0 +1,99 @@
+/* The pipeline and its findings. */
+#include "fold/pass.h"
+
+static const struct {
+    const char *name;
+    pass_fn *run;
+} table[] = {
+    [NBF_PASS_FOLD_DENSE] = {"fold-dense", nbf_fold_dense},
+    [NBF_PASS_FOLD_QUANTIZED] = {"fold-quantized", nbf_fold_quantized},
+    [NBF_PASS_TRANSPOSE_FLAG] = {"transpose-flag", nbf_transpose_flag},
+    [NBF_PASS_MATMUL_BIAS] = {"matmul-bias", nbf_matmul_bias},
+    [NBF_PASS_LINEAR_BIAS] = {"linear-bias", nbf_linear_bias},
+    [NBF_PASS_DEAD_CODE] = {"dead-code", nbf_dead_code},
+};
+
+const char *nbf_pass_name(nbf_pass id) {
+    return (size_t)id < NBF_COUNT(table) ? table[id].name : NULL;
+}
+
+NBF_PRINTF(4, 0)
+static nbf_status record(pass *p, const node *n, bool rewrote, const char *format,
+                         va_list arguments) {
+    char reason[600], line[1000], printable[1000];
+    vsnprintf(reason, sizeof reason, format, arguments);
+    snprintf(line, sizeof line, "%.300s: %s", n->name, reason);
+    nbf_escape(printable, sizeof printable, line);
+    nbf_list *findings = &p->graph->findings;
+    NBF_TRY(nbf_list_reserve(findings, 1, sizeof(nbf_finding), p->error));
+    const char *text = strdup(printable);
+    if (!text) return nbf_no_memory(strlen(printable), p->error);
+    ((nbf_finding *)findings->items)[findings->count++] =
+        (nbf_finding){.pass = p->id, .rewrote = rewrote, .value = n->value, .text = text};
+    p->rewrites += rewrote;
+    return NBF_OK;
+}
+
+nbf_status nbf_rewrote(pass *p, const node *n, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const nbf_status status = record(p, n, true, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+nbf_status nbf_declined(pass *p, const node *n, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const nbf_status status = record(p, n, false, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+static nbf_status run_pass(pass *p, nbf_pass id) {
+    p->id = id;
+    nbf_count_uses(p->graph);
+    const nbf_float_mode host = nbf_float_mode_enter();
+    const nbf_status status = table[id].run(p);
+    nbf_float_mode_leave(host);
+    return status;
+}
+
+/* A rewrite can leave a weight with one user, and so open the way for an earlier pass. What was
+ * declined in such a round may go through later, so only the last round's declines are kept,
+ * along with those about nodes that are gone. */
+static nbf_status run_default(pass *p) {
+    do {
+        nbf_drop_findings(p->graph, true);
+        p->rewrites = 0;
+        for (nbf_pass id = NBF_PASS_FOLD_DENSE; nbf_pass_name(id); id++) NBF_TRY(run_pass(p, id));
+    } while (p->rewrites);
+    return NBF_OK;
+}
+
+nbf_status nbf_graph_optimize(nbf_graph *graph, const nbf_pass *passes, size_t count,
+                              nbf_error *error) {
+    NBF_TRY(nbf_require(graph, "graph", error));
+    if (!graph->outputs.count)
+        return NBF_FAIL(error, NBF_INVALID, "the graph has no outputs, so all of it is dead");
+    for (size_t i = 0; passes && i < count; i++)
+        if (!nbf_pass_name(passes[i]))
+            return NBF_FAIL(error, NBF_INVALID, "passes[%zu]: %d is not a pass", i, (int)passes[i]);
+    pass p = {.graph = graph, .error = error};
+    nbf_drop_findings(graph, false);
+    if (!passes) return run_default(&p);
+    for (size_t i = 0; i < count; i++) NBF_TRY(run_pass(&p, passes[i]));
+    return NBF_OK;
+}
+
+size_t nbf_graph_finding_count(const nbf_graph *graph) { return graph ? graph->findings.count : 0; }
+
+nbf_status nbf_graph_finding(const nbf_graph *graph, size_t index, nbf_finding *finding,
+                             nbf_error *error) {
+    NBF_TRY(NBF_CHECK_TAG(finding, "finding", error));
+    if (index >= nbf_graph_finding_count(graph))
+        return NBF_FAIL(error, NBF_INVALID, "finding %zu is not among the %zu", index,
+                        nbf_graph_finding_count(graph));
+    NBF_WRITE_TAGGED(finding, &((const nbf_finding *)graph->findings.items)[index]);
+    return NBF_OK;
+}

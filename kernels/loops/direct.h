@@ -1,0 +1,259 @@
+/* The f32 kernels for weights as they lie.
+ *
+ * Both orientations decode as the interleaved kernel does: a vector of words is loaded once and
+ * field j of every word comes out together, so lane i holds element i * fields + j. For [N, K], x
+ * is prepared in that order. For [K, N], the sums stay in it until the tile ends. */
+#ifndef NBF_LOOPS_DIRECT_H
+#define NBF_LOOPS_DIRECT_H
+
+#include "kernels/loops/decode.h"
+
+/* Interleaves the lanes of a and b into two vectors. */
+NBF_INLINE void zip_floats(floats *out, floats a, floats b);
+
+/* Lane i is v[index[i]]. */
+NBF_INLINE floats permute(floats v, ints index);
+
+enum { MOST_FIELDS = 8, DIRECT_AHEAD = 4096, DIRECT_PIECE = 2048 };
+
+/* A span is the elements that one step decodes: this many vectors. */
+NBF_INLINE int fields_of(nbf_type type) { return nbf_bits(type) == 4 ? 8 : 4; }
+NBF_INLINE int span_bytes(nbf_type type) { return fields_of(type) * LANES * nbf_bits(type) / 8; }
+
+NBF_INLINE floats weight_in_span(const uint8_t *span, const int j, floats scale, floats offset,
+                                 const float_form form) {
+    if (nbf_is_float(form.type)) return widen(span, j * LANES, form.type);
+    return weight_at((words)load_ints(span), j, nbf_is_signed(form.type), scale, offset, form);
+}
+
+NBF_INLINE void prefetch_span(const uint8_t *span, int64_t distance, const nbf_type type) {
+    NBF_UNROLL
+    for (int at = 0; at < span_bytes(type); at += NBF_LINE) prefetch(span, distance + at);
+}
+
+typedef struct padded_span {
+    uint8_t bytes[4 * sizeof(floats)];
+} padded_span;
+
+static NBF_NOINLINE const uint8_t *pad_span(padded_span *pad, const uint8_t *start, int64_t count) {
+    *pad = (padded_span){0};
+    return memcpy(pad->bytes, start, (size_t)count);
+}
+
+/* `count` entries from the row of a grid that covers `row` of the tensor; zeros if it is absent. */
+static void widen_entries(float *out, const nbf_grid *grid, int64_t row_entries, int64_t row,
+                          int64_t first, int64_t count) {
+    if (!grid->type) {
+        memset(out, 0, (size_t)count * sizeof *out);
+        return;
+    }
+    first += (grid->block[0] == 1 ? row : row / grid->block[0]) * row_entries;
+    int64_t i = 0;
+    for (; i + LANES <= count && first * nbf_bits(grid->type) % 8 == 0; i += LANES)
+        store_floats(out + i, widen(grid->data, first + i, grid->type));
+    if (i < count) nbf_widen(out + i, grid->type, grid->data, first + i, count - i);
+}
+
+/* A grid's entries for a piece of one row of [N, K], whose blocks are a power of two. */
+typedef struct row_grid {
+    const nbf_grid *grid;
+    int64_t row_entries;
+    int shift;   /* from K to the entry */
+    ints spread; /* from the first entry of a span to each lane's */
+    float entries[DIRECT_PIECE / 4 + LANES];
+} row_grid;
+
+static void start_row_grid(row_grid *g, const nbf_grid *grid, const nbf_tensor *t) {
+    g->grid = grid;
+    g->row_entries = grid->type ? nbf_grid_length(grid, t, 1) : 1;
+    g->shift = g->row_entries == 1 ? 62 : __builtin_ctzll((uint64_t)grid->block[1]);
+    for (int lane = 0; lane < LANES; lane++)
+        g->spread[lane] = (int32_t)((int64_t)lane * fields_of(t->type) >> g->shift);
+}
+
+NBF_INLINE void load_row_grid(row_grid *g, int64_t n, int64_t k, int64_t length) {
+    const int64_t first = k >> g->shift, count = ((k + length - 1) >> g->shift) - first + 1;
+    store_floats(g->entries + count, (floats){0});
+    widen_entries(g->entries, g->grid, g->row_entries, n, first, count);
+}
+
+NBF_INLINE floats entries_at(const row_grid *g, int64_t in_piece) {
+    return permute(load_floats(g->entries + (in_piece >> g->shift)), g->spread);
+}
+
+NBF_INLINE floats add_span(floats sum, const uint8_t *span, const float *x, int64_t at,
+                           const row_grid *scales, const row_grid *offsets, const float_form form) {
+    const int fields = fields_of(form.type);
+    const bool dense = nbf_is_float(form.type);
+    const floats scale = dense ? sum : entries_at(scales, at),
+                 offset = form.kind ? entries_at(offsets, at) : sum;
+    const uint64_t in_line = (uint64_t)at % (uint64_t)(NBF_PANEL * fields);
+    x += dense ? at : at - (int64_t)(in_line - in_line / (uint64_t)fields);
+    floats part = {0};
+    NBF_UNROLL
+    for (int j = 0; j < fields; j++) {
+        const floats w = weight_in_span(span, j, scale, offset, form),
+                     value = load_floats(x + j * (dense ? LANES : NBF_PANEL));
+        part = j ? madd(w, value, part) : w * value;
+    }
+    return scale_factors_out(form) ? madd(part, scale, sum) : sum + part;
+}
+
+NBF_INLINE float dot_piece(const uint8_t *codes, const float *x, int64_t length,
+                           const row_grid *scales, const row_grid *offsets, const float_form form) {
+    const int span = fields_of(form.type) * LANES;
+    floats sum = {0};
+    padded_span pad;
+    for (int64_t at = 0; at < length; at += span, codes += span_bytes(form.type)) {
+        prefetch_span(codes, DIRECT_AHEAD, form.type);
+        if (__builtin_expect(at + span > length, 0))
+            codes = pad_span(&pad, codes, (length - at) * nbf_bits(form.type) / 8);
+        sum = add_span(sum, codes, x, at, scales, offsets, form);
+    }
+    /* Each round adds the upper half of the lanes to the lower, and spreads the result out. */
+    NBF_UNROLL
+    for (int lanes = LANES; lanes > 1; lanes /= 2) {
+        floats halves[2];
+        zip_floats(halves, sum, sum);
+        sum = halves[0] + halves[1];
+    }
+    return sum[0];
+}
+
+NBF_INLINE void rows_loop(const void *tile, const float_form form) {
+    const nbf_direct_tile t = *(const nbf_direct_tile *)tile;
+    const nbf_tensor *tensor = &t.weights->tensor;
+    const int64_t depth = t.weights->k;
+    row_grid scales, offsets;
+    start_row_grid(&scales, &tensor->scale, tensor);
+    start_row_grid(&offsets, &tensor->offset, tensor);
+    for (int64_t i = 0; i < t.features; i++) {
+        for (int64_t k = 0; k < depth; k += DIRECT_PIECE) {
+            const int64_t n = t.first + i, length = nbf_min(DIRECT_PIECE, depth - k);
+            const uint8_t *codes =
+                (const uint8_t *)tensor->data + (n * depth + k) * nbf_bits(form.type) / 8;
+            if (!nbf_is_float(form.type)) load_row_grid(&scales, n, k, length);
+            if (form.kind) load_row_grid(&offsets, n, k, length);
+            for (int row = 0; row < t.rows; row++)
+                t.sums[row * t.stride + i] +=
+                    dot_piece(codes, t.x + row * t.x_stride + k, length, &scales, &offsets, form);
+        }
+    }
+}
+
+/* Perfect shuffles of each span. log2(LANES) of them take it from natural order to the order of
+ * the fields, and log2(fields) take it back. */
+NBF_INLINE void shuffle_spans(float *values, int64_t count, const int fields, const int rounds) {
+    for (float *span = values; span < values + count; span += fields * LANES) {
+        floats v[MOST_FIELDS], next[MOST_FIELDS];
+        NBF_UNROLL
+        for (int j = 0; j < fields; j++) v[j] = load_floats(span + j * LANES);
+        NBF_UNROLL
+        for (int round = 0; round < rounds; round++) {
+            NBF_UNROLL
+            for (int j = 0; j < fields / 2; j++) zip_floats(next + 2 * j, v[j], v[j + fields / 2]);
+            NBF_UNROLL
+            for (int j = 0; j < fields; j++) v[j] = next[j];
+        }
+        NBF_UNROLL
+        for (int j = 0; j < fields; j++) store_floats(span + j * LANES, v[j]);
+    }
+}
+
+static NBF_NOINLINE void reorder(float *values, int64_t count, int fields, bool to_fields) {
+    enum { LANE_BITS = LANES == 16 ? 4 : LANES == 8 ? 3 : 2 };
+    if (fields == 8 && to_fields) shuffle_spans(values, count, 8, LANE_BITS);
+    if (fields == 4 && to_fields) shuffle_spans(values, count, 4, LANE_BITS);
+    if (fields == 8 && !to_fields) shuffle_spans(values, count, 8, 3);
+    if (fields == 4 && !to_fields) shuffle_spans(values, count, 4, 2);
+}
+
+/* A grid's entries for each of the tile's features of [K, N], in the order of the fields. Returns
+ * the K at which they end. */
+static int64_t load_columns(float *out, const nbf_grid *grid, const nbf_direct_tile *t, int64_t k) {
+    const nbf_tensor *tensor = &t->weights->tensor;
+    const int64_t block = grid->type ? grid->block[1] : 1, first = t->first / block;
+    const int64_t count = (t->first + t->features - 1) / block - first + 1;
+    widen_entries(out, grid, nbf_ceil_div(t->weights->n, block), k, first, count);
+    for (int64_t entry = count - 1, end = t->features; block > 1 && entry >= 0; entry--) {
+        const float value = out[entry];
+        for (const int64_t start = nbf_max(0, (first + entry) * block - t->first); end > start;)
+            out[--end] = value;
+    }
+    memset(out + t->features, 0, (size_t)(t->stride - t->features) * sizeof *out);
+    reorder(out, t->stride, fields_of(tensor->type), true);
+    return grid->type ? (k / grid->block[0] + 1) * grid->block[0] : t->weights->k;
+}
+
+/* Rows of [K, N] that share their parameters, and are read side by side. */
+enum { MIRRORED_RUN = 8 };
+
+typedef struct run {
+    const uint8_t *codes;
+    int64_t stride, count, ahead;
+} run;
+
+NBF_INLINE void add_run(float *sums, run r, const float *x, const float *scales,
+                        const float *offsets, const float_form form) {
+    const int fields = fields_of(form.type);
+    floats part[MOST_FIELDS] = {0};
+    for (int64_t i = 0; i < r.count; i++, r.codes += r.stride) {
+        const floats value = splat(x[i]);
+        prefetch_span(r.codes, r.ahead, form.type);
+        NBF_UNROLL
+        for (int j = 0; j < fields; j++)
+            part[j] = madd(weight_in_span(r.codes, j, load_floats(scales + j * LANES),
+                                          load_floats(offsets + j * LANES), form),
+                           value, part[j]);
+    }
+    NBF_UNROLL
+    for (int j = 0; j < fields; j++) {
+        const floats sum = load_floats(sums + j * LANES);
+        store_floats(sums + j * LANES, scale_factors_out(form)
+                                           ? madd(part[j], load_floats(scales + j * LANES), sum)
+                                           : sum + part[j]);
+    }
+}
+
+NBF_INLINE void mirrored_loop(const void *tile, const float_form form) {
+    const nbf_direct_tile t = *(const nbf_direct_tile *)tile;
+    const nbf_tensor *tensor = &t.weights->tensor;
+    const int64_t depth = t.weights->k, bits = nbf_bits(form.type),
+                  span = fields_of(form.type) * LANES;
+    const int64_t stride = t.weights->n * bits / 8;
+    const int64_t ahead = nbf_max(MIRRORED_RUN, DIRECT_AHEAD * 8 / (t.stride * bits)) * stride;
+    _Alignas(64) float scales[NBF_DIRECT_SUMS], offsets[NBF_DIRECT_SUMS];
+    int64_t scales_end = nbf_is_float(form.type) ? depth : 0, offsets_end = form.kind ? 0 : depth;
+    for (int64_t k = 0, count = 0; k < depth; k += count) {
+        if (k == scales_end) scales_end = load_columns(scales, &tensor->scale, &t, k);
+        if (k == offsets_end) offsets_end = load_columns(offsets, &tensor->offset, &t, k);
+        count = nbf_min(nbf_min(k + MIRRORED_RUN, depth), nbf_min(scales_end, offsets_end)) - k;
+        for (int64_t at = 0; at < t.features; at += span) {
+            run r = {(const uint8_t *)tensor->data + k * stride + (t.first + at) * bits / 8, stride,
+                     count, ahead};
+            padded_span pads[MIRRORED_RUN];
+            if (__builtin_expect(at + span > t.features, 0)) {
+                for (int64_t i = 0; i < count; i++)
+                    pad_span(&pads[i], r.codes + i * stride, (t.features - at) * bits / 8);
+                r = (run){(const uint8_t *)pads, sizeof *pads, count, 0};
+            }
+            for (int row = 0; row < t.rows; row++)
+                add_run(t.sums + row * t.stride + at, r, t.x + row * t.x_stride + k, scales + at,
+                        offsets + at, form);
+        }
+    }
+    if (!nbf_is_float(form.type)) reorder(t.sums, t.rows * t.stride, fields_of(form.type), false);
+}
+
+NBF_NOINLINE static void direct_rows(const nbf_direct_tile *t) {
+    with_form(rows_loop, t, &t->weights->tensor, false);
+}
+NBF_NOINLINE static void direct_mirrored(const nbf_direct_tile *t) {
+    with_form(mirrored_loop, t, &t->weights->tensor, false);
+}
+
+static void direct(const nbf_direct_tile *t) {
+    (t->weights->k_axis == 1 ? direct_rows : direct_mirrored)(t);
+}
+
+#endif
