@@ -14,30 +14,37 @@ NBF_INLINE void zip_floats(floats *out, floats a, floats b);
 /* Lane i is v[index[i]]. */
 NBF_INLINE floats permute(floats v, ints index);
 
-enum { MOST_FIELDS = 8, DIRECT_AHEAD = 4096, DIRECT_PIECE = 2048 };
+enum { MOST_FIELDS = 8, DIRECT_AHEAD = 4096, MIRRORED_AHEAD = 4096, DIRECT_PIECE = 2048 };
 
 /* A span is the elements that one step decodes: this many vectors. */
 NBF_INLINE int fields_of(nbf_type type) { return nbf_bits(type) == 4 ? 8 : 4; }
 NBF_INLINE int span_bytes(nbf_type type) { return fields_of(type) * LANES * nbf_bits(type) / 8; }
 
-NBF_INLINE floats weight_in_span(const uint8_t *span, const int j, floats scale, floats offset,
-                                 const float_form form) {
-    if (nbf_is_float(form.type)) return widen(span, j * LANES, form.type);
-    return weight_at((words)load_ints(span), j, nbf_is_signed(form.type), scale, offset, form);
+typedef struct span_view {
+    const uint8_t *start;
+    words codes;
+} span_view;
+
+/* The load is volatile because GCC otherwise repeats it for every field. */
+NBF_INLINE span_view open_span(const uint8_t *start, const nbf_type type) {
+    return (span_view){start, nbf_is_float(type)
+                                  ? (words){0}
+                                  : (words)(ints) * (const volatile loose_ints *)start};
 }
 
-NBF_INLINE void prefetch_span(const uint8_t *span, int64_t distance, const nbf_type type) {
-    NBF_UNROLL
-    for (int at = 0; at < span_bytes(type); at += NBF_LINE) prefetch(span, distance + at);
+NBF_INLINE floats weight_in_span(span_view span, const int j, floats scale, floats offset,
+                                 const float_form form) {
+    if (nbf_is_float(form.type)) return widen(span.start, j * LANES, form.type);
+    return weight_at(span.codes, j, nbf_is_signed(form.type), scale, offset, form);
 }
 
 typedef struct padded_span {
     uint8_t bytes[4 * sizeof(floats)];
 } padded_span;
 
-static NBF_NOINLINE const uint8_t *pad_span(padded_span *pad, const uint8_t *start, int64_t count) {
+static NBF_NOINLINE void pad_span(padded_span *pad, const uint8_t *start, int64_t count) {
     *pad = (padded_span){0};
-    return memcpy(pad->bytes, start, (size_t)count);
+    memcpy(pad->bytes, start, (size_t)count);
 }
 
 /* `count` entries from the row of a grid that covers `row` of the tensor; zeros if it is absent. */
@@ -48,9 +55,13 @@ static void widen_entries(float *out, const nbf_grid *grid, int64_t row_entries,
         return;
     }
     first += (grid->block[0] == 1 ? row : row / grid->block[0]) * row_entries;
+    const int64_t bits = nbf_bits(grid->type);
+    const int64_t whole = first * bits % 8 ? 0 : count / LANES * LANES;
     int64_t i = 0;
-    for (; i + LANES <= count && first * nbf_bits(grid->type) % 8 == 0; i += LANES)
-        store_floats(out + i, widen(grid->data, first + i, grid->type));
+    prefetch(grid->data, first * bits / 8 + 1024);
+    for (; grid->type == NBF_F16 && i < whole; i += LANES)
+        store_floats(out + i, widen(grid->data, first + i, NBF_F16));
+    for (; i < whole; i += LANES) store_floats(out + i, widen(grid->data, first + i, grid->type));
     if (i < count) nbf_widen(out + i, grid->type, grid->data, first + i, count - i);
 }
 
@@ -81,9 +92,10 @@ NBF_INLINE floats entries_at(const row_grid *g, int64_t in_piece) {
     return permute(load_floats(g->entries + (in_piece >> g->shift)), g->spread);
 }
 
-NBF_INLINE floats add_span(floats sum, const uint8_t *span, const float *x, int64_t at,
+NBF_INLINE floats add_span(floats sum, const uint8_t *start, const float *x, int64_t at,
                            const row_grid *scales, const row_grid *offsets, const float_form form) {
     const int fields = fields_of(form.type);
+    const span_view span = open_span(start, form.type);
     const bool dense = nbf_is_float(form.type);
     const floats scale = dense ? sum : entries_at(scales, at),
                  offset = form.kind ? entries_at(offsets, at) : sum;
@@ -103,11 +115,17 @@ NBF_INLINE float dot_piece(const uint8_t *codes, const float *x, int64_t length,
                            const row_grid *scales, const row_grid *offsets, const float_form form) {
     const int span = fields_of(form.type) * LANES;
     floats sum = {0};
-    padded_span pad;
-    for (int64_t at = 0; at < length; at += span, codes += span_bytes(form.type)) {
-        prefetch_span(codes, DIRECT_AHEAD, form.type);
-        if (__builtin_expect(at + span > length, 0))
-            codes = pad_span(&pad, codes, (length - at) * nbf_bits(form.type) / 8);
+    const int64_t whole = length / span * span;
+    if (whole < length) {
+        padded_span pad;
+        pad_span(&pad, codes + whole * nbf_bits(form.type) / 8,
+                 (length - whole) * nbf_bits(form.type) / 8);
+        sum = add_span(sum, pad.bytes, x, whole, scales, offsets, form);
+    }
+    for (int64_t at = 0; at < whole; at += span, codes += span_bytes(form.type)) {
+        NBF_UNROLL
+        for (int line = 0; line < span_bytes(form.type); line += NBF_LINE)
+            prefetch(codes, DIRECT_AHEAD + line);
         sum = add_span(sum, codes, x, at, scales, offsets, form);
     }
     /* Each round adds the upper half of the lanes to the lower, and spreads the result out. */
@@ -190,19 +208,48 @@ enum { MIRRORED_RUN = 8 };
 
 typedef struct run {
     const uint8_t *codes;
-    int64_t stride, count, ahead;
+    int64_t stride, count;
 } run;
 
+/* Prefetches a strided matrix in the order of its addresses, which memory serves much faster than
+ * the order of use. */
+typedef struct fetcher {
+    const void *base;
+    int64_t at, row_end, width, stride; /* bytes */
+} fetcher;
+
+NBF_INLINE fetcher fetcher_for(const void *base, int64_t first, int64_t width, int64_t stride) {
+    return (fetcher){base, first, first + width, width, stride};
+}
+
+NBF_INLINE void fetch_next(fetcher *f, const int count) {
+    NBF_UNROLL
+    for (int line = 0; line < count; line += NBF_LINE) prefetch(f->base, f->at + line);
+    f->at += count;
+    if (__builtin_expect(f->at < f->row_end, 1)) return;
+    f->row_end += f->stride;
+    f->at = f->row_end - f->width;
+}
+
+/* For the grid's row after the one that covers `k`. */
+static fetcher next_entries(const nbf_grid *grid, const nbf_direct_tile *t, int64_t k) {
+    const int64_t bits = nbf_bits(grid->type), row = nbf_ceil_div(t->weights->n, grid->block[1]);
+    return fetcher_for(grid->data,
+                       ((k / grid->block[0] + 1) * row + t->first / grid->block[1]) * bits / 8,
+                       t->stride / grid->block[1] * bits / 8, 0);
+}
+
 NBF_INLINE void add_run(float *sums, run r, const float *x, const float *scales,
-                        const float *offsets, const float_form form) {
+                        const float *offsets, fetcher *ahead, bool fetch, const float_form form) {
     const int fields = fields_of(form.type);
     floats part[MOST_FIELDS] = {0};
     for (int64_t i = 0; i < r.count; i++, r.codes += r.stride) {
         const floats value = splat(x[i]);
-        prefetch_span(r.codes, r.ahead, form.type);
+        const span_view span = open_span(r.codes, form.type);
+        if (fetch) fetch_next(ahead, span_bytes(form.type));
         NBF_UNROLL
         for (int j = 0; j < fields; j++)
-            part[j] = madd(weight_in_span(r.codes, j, load_floats(scales + j * LANES),
+            part[j] = madd(weight_in_span(span, j, load_floats(scales + j * LANES),
                                           load_floats(offsets + j * LANES), form),
                            value, part[j]);
     }
@@ -221,25 +268,36 @@ NBF_INLINE void mirrored_loop(const void *tile, const float_form form) {
     const int64_t depth = t.weights->k, bits = nbf_bits(form.type),
                   span = fields_of(form.type) * LANES;
     const int64_t stride = t.weights->n * bits / 8;
-    const int64_t ahead = nbf_max(MIRRORED_RUN, DIRECT_AHEAD * 8 / (t.stride * bits)) * stride;
+    const int64_t width = nbf_round_up(t.features, span) * bits / 8;
+    const int64_t rows_ahead = MIRRORED_RUN + MIRRORED_AHEAD / width;
+    fetcher codes =
+                fetcher_for(tensor->data, rows_ahead * stride + t.first * bits / 8, width, stride),
+            entries = {0};
     _Alignas(64) float scales[NBF_DIRECT_SUMS], offsets[NBF_DIRECT_SUMS];
     int64_t scales_end = nbf_is_float(form.type) ? depth : 0, offsets_end = form.kind ? 0 : depth;
     for (int64_t k = 0, count = 0; k < depth; k += count) {
-        if (k == scales_end) scales_end = load_columns(scales, &tensor->scale, &t, k);
+        if (k == scales_end) {
+            scales_end = load_columns(scales, &tensor->scale, &t, k);
+            entries = next_entries(&tensor->scale, &t, k);
+        }
         if (k == offsets_end) offsets_end = load_columns(offsets, &tensor->offset, &t, k);
-        count = nbf_min(nbf_min(k + MIRRORED_RUN, depth), nbf_min(scales_end, offsets_end)) - k;
+        count =
+            nbf_min(nbf_min(k + (nbf_is_float(form.type) ? MIRRORED_RUN / 2 : MIRRORED_RUN), depth),
+                    nbf_min(scales_end, offsets_end)) -
+            k;
         for (int64_t at = 0; at < t.features; at += span) {
             run r = {(const uint8_t *)tensor->data + k * stride + (t.first + at) * bits / 8, stride,
-                     count, ahead};
+                     count};
             padded_span pads[MIRRORED_RUN];
             if (__builtin_expect(at + span > t.features, 0)) {
                 for (int64_t i = 0; i < count; i++)
                     pad_span(&pads[i], r.codes + i * stride, (t.features - at) * bits / 8);
-                r = (run){(const uint8_t *)pads, sizeof *pads, count, 0};
+                r = (run){(const uint8_t *)pads, sizeof *pads, count};
             }
+            if (!nbf_is_float(form.type)) fetch_next(&entries, LANES * 4);
             for (int row = 0; row < t.rows; row++)
                 add_run(t.sums + row * t.stride + at, r, t.x + row * t.x_stride + k, scales + at,
-                        offsets + at, form);
+                        offsets + at, &codes, row == 0, form);
         }
     }
     if (!nbf_is_float(form.type)) reorder(t.sums, t.rows * t.stride, fields_of(form.type), false);
