@@ -106,7 +106,9 @@ static void register_trial(trial *t) {
 }
 
 static trial *register_trials(const options *o) {
-    const list weights = o->weights.count ? o->weights : (list){3, {NBF_F16, NBF_I8, NBF_I4}};
+    const list weights = o->weights.count             ? o->weights
+                         : current.workload.quantized ? (list){1, {NBF_TYPE_DEFAULT}}
+                                                      : (list){3, {NBF_F16, NBF_I8, NBF_I4}};
     const size_t variants = (size_t)o->rows.count * (size_t)o->threads.count;
     trial *trials = allocate((size_t)weights.count * (size_t)(3 + o->precisions.count) * variants,
                              sizeof *trials),
@@ -142,6 +144,7 @@ static void describe(const options *o, FILE *out) {
 }
 
 int main(int argc, char **argv) {
+    program = "nibfold-bench";
     const options o = parse_options(argc, argv);
     if (o.mode != MODE_TOKENS) {
         (o.mode == MODE_SWEEP ? run_sweep : run_layout)(&o);

@@ -41,18 +41,27 @@ static void print_assumptions(const workload *w, FILE *out) {
 
 workload list_model(const options *o, FILE *out) {
     workload w = {.options = o, .copies = 1};
+    size_t skipped = 0;
     check(nbf_model_open(o->model, &o->model_options, &w.model, &failure));
     for (size_t i = 0; i < nbf_model_count(w.model); i++) {
         const nbf_model_entry e = entry_of(&w, i);
         const int k_axis = e.orientation == NBF_NK;
-        if (e.role == NBF_ROLE_LINEAR || e.role == NBF_ROLE_TIED_EMBEDDING)
-            add_layer(&w, (layer){.n = e.shape[!k_axis], .k = e.shape[k_axis], .entry = i});
+        if (e.status == NBF_INVALID || (e.packed && e.problem)) die(1, "%s", e.problem);
+        if (e.role != NBF_ROLE_LINEAR && e.role != NBF_ROLE_TIED_EMBEDDING) continue;
+        if (e.problem) {
+            if (skipped++ == 0) fprintf(stderr, "%s: %s\n", program, e.problem);
+            continue;
+        }
+        add_layer(&w, (layer){.n = e.shape[!k_axis], .k = e.shape[k_axis], .entry = i});
+        w.quantized = w.quantized || e.block || e.packed;
     }
     if (!w.count)
         die(1, "%s: none of its %zu tensors is a linear layer that nibfold reads", o->model,
             nbf_model_count(w.model));
     fprintf(out, "Weights from %s.\n", o->model);
     print_assumptions(&w, out);
+    if (skipped)
+        fprintf(out, "  %zu layers in formats that nibfold does not read are left out.\n", skipped);
     return w;
 }
 
@@ -87,6 +96,13 @@ static void load_layer(const workload *w, layer *l, nbf_type type) {
     const nbf_orientation orientation = entry_of(w, l->entry).orientation;
     nbf_tensor source = NBF_INIT(nbf_tensor), folded = NBF_INIT(nbf_tensor);
     check(nbf_model_tensor(w->model, l->entry, &source, &failure));
+    if (type == NBF_TYPE_DEFAULT) {
+        l->expected = reference_sums(l, &source, orientation);
+        l->original = reference_sums(l, &source, orientation);
+        nbf_tensor_release(&source);
+        check(nbf_model_weights(w->model, l->entry, &l->weights, &failure));
+        return;
+    }
     nbf_tensor converted = convert(w->options, &source, type, orientation == NBF_NK);
     l->original = reference_sums(l, &source, orientation);
     l->expected = reference_sums(l, &converted, orientation);
@@ -99,7 +115,7 @@ static void load_layer(const workload *w, layer *l, nbf_type type) {
 
 void load_weights(workload *w, nbf_type type) {
     char what[64];
-    snprintf(what, sizeof what, "converting to %s", weights_name(type));
+    snprintf(what, sizeof what, "loading as %s weights", weights_name(type));
     for (size_t i = 0; i < w->count; i++) {
         progress_step(what, i, w->count);
         load_layer(w, &w->layers[i], type);

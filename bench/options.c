@@ -2,7 +2,6 @@
 
 #include "bench/gbench.h"
 
-#include <errno.h>
 #include <getopt.h>
 #include <stdlib.h>
 
@@ -16,10 +15,11 @@ static const char usage[] =
     "cache\n"
     "  --layers COUNT        only this many blocks and no output layer, or this many copies of "
     "NxK\n"
-    "  --model FILE          real weights from a safetensors file\n"
+    "  --model PATH          real weights: GGUF, safetensors, a model folder or a packed file\n"
     "  --orientation nk|kn   how the file's linear layers lie (default: from config.json and "
     "names)\n"
-    "  --weights LIST        f32, f16, bf16, int8, int4 (default: f16,int8,int4)\n"
+    "  --weights LIST        f32, f16, bf16, int8, int4 or own: as the model has them\n"
+    "                        (default: own for a quantized model, and otherwise f16,int8,int4)\n"
     "  --precision LIST      of the activations: int8, int16, f32 (default: int8, and all for "
     "int4)\n"
     "  --block LENGTH        weights that share a scale (default: 32; 0 for whole rows)\n"
@@ -36,42 +36,18 @@ static const char usage[] =
     "--benchmark_repetitions=N, --benchmark_min_time=T, --benchmark_format=json,\n"
     "--benchmark_out=FILE and --benchmark_list_tests.\n";
 
-/* Indexed by value. An empty name is no choice, and NULL ends the table. */
-static const char *const weight_names[] = {"", "f32", "f16", "bf16", "int8", "", "int4", NULL};
+static const char *const weight_names[] = {"own", "f32", "f16", "bf16", "int8", "", "int4", NULL};
 static const char *const precision_names[] = {"f32", "int16", "int8", NULL};
-static const char *const offset_names[] = {"none", "subtracted", "added", NULL};
-static const char *const orientation_names[] = {"nk", "kn", NULL};
 
 const char *weights_name(nbf_type type) { return weight_names[type]; }
 const char *precision_name(nbf_precision precision) { return precision_names[precision]; }
-
-static int64_t number(const char *flag, const char *text, int64_t least) {
-    char *end = NULL;
-    errno = 0;
-    const long long value = strtoll(text, &end, 10);
-    if (errno || end == text || *end || value < least || value > INT32_MAX)
-        die(2, "--%s: '%s' is not a whole number from %" PRId64 " to %d", flag, text, least,
-            INT32_MAX);
-    return value;
-}
-
-static int choice(const char *flag, const char *text, const char *const *names) {
-    char choices[200] = "";
-    for (int i = 0; names[i]; i++) {
-        if (!*names[i]) continue;
-        if (strcmp(text, names[i]) == 0) return i;
-        const size_t used = strlen(choices);
-        snprintf(choices + used, sizeof choices - used, "%s%s", used ? ", " : "", names[i]);
-    }
-    die(2, "--%s: '%s' is not one of %s", flag, text, choices);
-}
 
 /* Of `names`, or of positive numbers if that is NULL. */
 static list parse_list(const char *flag, char *text, const char *const *names) {
     list l = {0};
     for (const char *item; (item = strsep(&text, ","));) {
         if (l.count == NBF_COUNT(l.values)) die(2, "--%s: more than %d values", flag, l.count);
-        l.values[l.count++] = names ? choice(flag, item, names) : number(flag, item, 1);
+        l.values[l.count++] = names ? parse_choice(flag, item, names) : parse_number(flag, item, 1);
     }
     return l;
 }
@@ -80,7 +56,7 @@ static nbf_isa parse_isa(const char *flag, const char *text) {
     const char *names[32] = {0};
     for (int i = 0; nbf_isa_name((nbf_isa)i); i++)
         names[i] = nbf_isa_available((nbf_isa)i) ? nbf_isa_name((nbf_isa)i) : "";
-    return (nbf_isa)choice(flag, text, names);
+    return (nbf_isa)parse_choice(flag, text, names);
 }
 
 static void apply(options *o, int key, const char *flag, char *text) {
@@ -88,19 +64,19 @@ static void apply(options *o, int key, const char *flag, char *text) {
     case 'S': o->mode = MODE_SWEEP; break;
     case 'L': o->mode = MODE_LAYOUT; break;
     case 's': o->shape = text; break;
-    case 'l': o->layers = number(flag, text, 1); break;
+    case 'l': o->layers = parse_number(flag, text, 1); break;
     case 'M': o->model = text; break;
     case 'w': o->weights = parse_list(flag, text, weight_names); break;
     case 'p': o->precisions = parse_list(flag, text, precision_names); break;
-    case 'b': o->block = number(flag, text, 0); break;
-    case 'z': o->offsets = (nbf_offset_kind)choice(flag, text, offset_names); break;
-    case 'a': o->activation_block = (int)number(flag, text, 1); break;
+    case 'b': o->block = parse_number(flag, text, 0); break;
+    case 'z': o->offsets = (nbf_offset_kind)parse_choice(flag, text, offset_names); break;
+    case 'a': o->activation_block = (int)parse_number(flag, text, 1); break;
     case 'm': o->rows = parse_list(flag, text, NULL); break;
     case 't': o->threads = parse_list(flag, text, NULL); break;
     case 'i': o->isa = parse_isa(flag, text); break;
     case 'o':
         o->model_options.force_orientation = true;
-        o->model_options.orientation = (nbf_orientation)choice(flag, text, orientation_names);
+        o->model_options.orientation = (nbf_orientation)parse_choice(flag, text, orientation_names);
         break;
     case 'V': printf("nibfold-bench %s\n", nbf_version()); exit(0);
     default: die(2, "see --help");
@@ -140,6 +116,8 @@ options parse_options(int argc, char **argv) {
     if (o.model && (o.shape || o.layers))
         die(2, "--model has its own shape: drop --shape and --layers");
     if (!o.model && o.model_options.force_orientation) die(2, "--orientation needs --model");
+    for (int i = 0; i < o.weights.count; i++)
+        if (!o.model && !o.weights.values[i]) die(2, "--weights own needs --model");
     if (o.model && o.mode != MODE_TOKENS)
         die(2, "--layout and --sweep use made-up weights: drop --model");
     if (!o.shape) o.shape = "llama-3.2-1b";

@@ -34,7 +34,8 @@ void probe(float *x, int64_t count) {
 double *reference_sums(layer *l, const nbf_tensor *tensor, nbf_orientation orientation) {
     l->checked = nbf_min(l->n, 512);
     nbf_tensor part = *tensor;
-    if (orientation == NBF_NK) { /* the first rows of a tensor are a tensor */
+    if (orientation == NBF_NK &&
+        (!part.order || part.order_axis == 1)) { /* the first rows of a tensor are a tensor */
         part.shape[0] = l->checked;
         part.bytes = part.scale.bytes = part.offset.bytes = 0;
     }

@@ -17,6 +17,7 @@ typedef struct layer {
 typedef struct workload {
     const options *options;
     nbf_model *model;
+    bool quantized; /* the model is, or is packed */
     layer *layers;
     size_t count;
     size_t copies; /* the layers are this many tokens' worth */

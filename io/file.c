@@ -62,6 +62,15 @@ void nbf_file_unmap_all(nbf_file *list) {
     }
 }
 
+nbf_status nbf_stored_check_shape(const nbf_stored *tensor, nbf_error *error) {
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] < 0 ||
+            !nbf_multiply_sizes(count, nbf_max(1, tensor->shape[axis]), &count))
+            return NBF_FAIL(error, NBF_INVALID, "shape %s overflows", NBF_SHAPE_TEXT(tensor));
+    return NBF_OK;
+}
+
 nbf_status nbf_stored_add(nbf_stored_list *list, const nbf_stored *tensor, const char *name,
                           size_t length, nbf_error *error) {
     if (list->count == NBF_MAX_TENSORS)
@@ -90,13 +99,16 @@ static int by_place(const void *first, const void *second) {
 nbf_status nbf_stored_arrange(nbf_stored_list *list, size_t first, nbf_error *error) {
     if (list->count > first)
         qsort(list->items + first, list->count - first, sizeof *list->items, by_place);
-    for (size_t i = first + 1; i < list->count; i++) {
-        const nbf_stored *a = &list->items[i - 1], *b = &list->items[i];
-        if (a->data + a->bytes > b->data)
+    const nbf_stored *a = NULL;
+    for (size_t i = first; i < list->count; i++) {
+        const nbf_stored *b = &list->items[i];
+        if (!b->bytes) continue;
+        if (a && a->data + a->bytes > b->data)
             return NBF_FAIL(
                 error, NBF_INVALID,
                 "tensor %s starts at byte %td and overlaps tensor %s, which ends at %td", b->name,
                 b->data - b->file->data, a->name, a->data + a->bytes - a->file->data);
+        a = b;
     }
     return NBF_OK;
 }

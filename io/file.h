@@ -31,7 +31,19 @@ typedef struct nbf_stored {
     int64_t shape[NBF_MAX_RANK];
     const uint8_t *data;
     size_t bytes;
+    bool in_gguf;
+    int ggml_type;
+    bool is_part; /* it belongs to another tensor's entry */
 } nbf_stored;
+
+/* Checks that no length is negative and that their product does not overflow. */
+nbf_status nbf_stored_check_shape(const nbf_stored *tensor, nbf_error *error);
+
+NBF_INLINE int64_t nbf_stored_count(const nbf_stored *tensor) {
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->shape[axis];
+    return count;
+}
 
 typedef struct nbf_stored_list {
     nbf_stored *items;

@@ -63,7 +63,7 @@ static void replace_non_finite(char *text, size_t bytes) {
     }
 }
 
-static nbf_status parse_edited(const nbf_file *file, json_t **out, nbf_error *error) {
+nbf_status nbf_json_parse_edited(const nbf_file *file, json_t **out, nbf_error *error) {
     if (file->bytes > NBF_MAX_HEADER_BYTES)
         return NBF_FAIL(error, NBF_UNSUPPORTED, "%zu bytes of JSON are more than the limit of %d",
                         file->bytes, NBF_MAX_HEADER_BYTES);
@@ -82,7 +82,7 @@ static nbf_status parse_edited(const nbf_file *file, json_t **out, nbf_error *er
 nbf_status nbf_json_read_file(const char *path, json_t **out, nbf_error *error) {
     nbf_file *file = NULL;
     NBF_TRY(nbf_file_map(path, &file, error));
-    const nbf_status status = parse_edited(file, out, error);
+    const nbf_status status = nbf_json_parse_edited(file, out, error);
     nbf_add_context(error, status, "%s", path);
     nbf_file_unmap_all(file);
     return status;

@@ -9,6 +9,9 @@
 /* Parses a header that a program wrote: an object, in strict JSON, with no key twice. */
 nbf_status nbf_json_parse(const char *text, size_t bytes, json_t **out, nbf_error *error);
 
+/* nbf_json_read_file on a file that is in memory. */
+nbf_status nbf_json_parse_edited(const nbf_file *file, json_t **out, nbf_error *error);
+
 /* Reads a file that a person may have edited. It may have a byte-order mark, and Python's NaN and
  * Infinity. All its numbers become reals. */
 nbf_status nbf_json_read_file(const char *path, json_t **out, nbf_error *error);

@@ -1,36 +1,8 @@
 /* Opening a model and looking into it. */
 #include "io/model.h"
 
-#include "io/safetensors.h"
-
 #include <stdlib.h>
-
-static nbf_status list_entries(nbf_model *m, nbf_error *error) {
-    m->entries = calloc(m->stored.count + 1, sizeof *m->entries);
-    m->places = json_object();
-    if (!m->entries || !m->places)
-        return nbf_no_memory(m->stored.count * sizeof *m->entries, error);
-    for (; m->count < m->stored.count; m->count++) {
-        const nbf_stored *s = &m->stored.items[m->count];
-        nbf_entry *e = &m->entries[m->count];
-        *e = (nbf_entry){
-            .about = {.name = s->name, .format = s->format, .rank = s->rank, .bytes = s->bytes},
-            .stored = s};
-        memcpy(e->about.shape, s->shape, sizeof s->shape);
-        if (json_object_set_new_nocheck(m->places, s->name, json_integer((json_int_t)m->count)))
-            return nbf_no_memory(strlen(s->name), error);
-    }
-    return NBF_OK;
-}
-
-static nbf_status load(nbf_model *m, const char *path, nbf_error *error) {
-    json_t *metadata = NULL;
-    NBF_TRY(nbf_file_map(path, &m->files, error));
-    NBF_TRY_IN(nbf_safetensors_read(m->files, &m->stored, &metadata, error), error, "%s", path);
-    json_decref(metadata);
-    NBF_TRY(nbf_json_read_beside(path, "config.json", &m->config, error));
-    return list_entries(m, error);
-}
+#include <sys/mman.h>
 
 nbf_status nbf_model_open(const char *path, const nbf_model_options *options, nbf_model **out,
                           nbf_error *error) {
@@ -43,12 +15,12 @@ nbf_status nbf_model_open(const char *path, const nbf_model_options *options, nb
         return NBF_FAIL(error, NBF_INVALID, "%d is not an orientation", (int)o.orientation);
     nbf_model *model = calloc(1, sizeof *model);
     if (!model) return nbf_no_memory(sizeof *model, error);
-    const nbf_status status = load(model, path, error);
+    nbf_status status = nbf_open_files(model, path, error);
+    if (status == NBF_OK) status = nbf_list_entries(model, &o, error);
     if (status != NBF_OK) {
         nbf_model_destroy(model);
         return status;
     }
-    nbf_assign_roles(model, &o);
     *out = model;
     return NBF_OK;
 }
@@ -56,7 +28,14 @@ nbf_status nbf_model_open(const char *path, const nbf_model_options *options, nb
 void nbf_model_destroy(nbf_model *model) {
     if (!model) return;
     json_decref(model->places);
+    json_decref(model->stored_places);
+    json_decref(model->metadata);
+    json_decref(model->quantization);
     json_decref(model->config);
+    for (size_t i = 0; i < model->count; i++) {
+        free(model->entries[i].name);
+        free(model->entries[i].problem);
+    }
     free(model->entries);
     nbf_stored_free(&model->stored);
     nbf_file_unmap_all(model->files);
@@ -91,23 +70,78 @@ nbf_status nbf_model_describe(const nbf_model *model, size_t index, nbf_model_en
     return NBF_OK;
 }
 
-static nbf_status read_plain(const nbf_stored *s, nbf_tensor *out, nbf_error *error) {
-    if (!s->type)
-        return NBF_FAIL(error, NBF_UNSUPPORTED, "nibfold does not read type %s", s->format);
-    if (!s->bytes)
-        return NBF_FAIL(error, NBF_UNSUPPORTED, "shape %s has no elements", NBF_SHAPE_TEXT(s));
-    nbf_tensor t = {
-        .size = sizeof t, .type = s->type, .rank = s->rank, .data = s->data, .bytes = s->bytes};
-    memcpy(t.shape, s->shape, sizeof t.shape);
-    NBF_WRITE_TAGGED(out, &t);
+static nbf_status check_readable(const nbf_model *model, size_t index, nbf_error *error) {
+    NBF_TRY(check_index(model, index, error));
+    const nbf_model_entry *about = &model->entries[index].about;
+    return about->status == NBF_OK ? NBF_OK : NBF_FAIL(error, about->status, "%s", about->problem);
+}
+
+/* A reshape moves nothing, so the result takes over the buffers of `t`. */
+static nbf_status reshape(nbf_tensor *t, int rank, const int64_t *shape, nbf_error *error) {
+    nbf_shape_op op = {.size = sizeof op, .kind = NBF_RESHAPE, .count = (size_t)rank};
+    nbf_tensor reshaped = NBF_INIT(nbf_tensor);
+    memcpy(op.args, shape, (size_t)rank * sizeof *shape);
+    NBF_TRY(nbf_fold(t, &op, 1, &reshaped, error));
+    reshaped.storage = t->storage;
+    *t = reshaped;
     return NBF_OK;
+}
+
+static nbf_status read_entry(const nbf_entry *e, nbf_tensor *t, nbf_error *error) {
+    const nbf_stored *s = e->stored;
+    if (s->in_gguf)
+        return nbf_import_gguf(s->ggml_type, s->rank, s->shape, s->data, s->bytes, t, error);
+    if (e->foreign.scheme) return nbf_import(&e->foreign, t, error);
+    if (!e->about.packed) {
+        *t = (nbf_tensor){.size = sizeof *t, .type = s->type, .rank = s->rank, .data = s->data};
+        memcpy(t->shape, s->shape, sizeof t->shape);
+        return NBF_OK;
+    }
+    nbf_weights *weights = NULL;
+    NBF_TRY(nbf_weights_open(s->data, s->bytes, &weights, error));
+    const nbf_status status = nbf_weights_unpack(weights, e->about.orientation, t, error);
+    nbf_weights_destroy(weights);
+    return status;
+}
+
+static nbf_status read_as(const nbf_entry *e, int rank, const int64_t *shape, nbf_tensor *t,
+                          nbf_error *error) {
+    nbf_status status = read_entry(e, t, error);
+    if (status == NBF_OK) status = reshape(t, rank, shape, error);
+    if (status != NBF_OK) nbf_tensor_release(t);
+    nbf_add_context(error, status, "%s: tensor %s", e->stored->file->path, e->about.name);
+    return status;
 }
 
 nbf_status nbf_model_tensor(const nbf_model *model, size_t index, nbf_tensor *out,
                             nbf_error *error) {
-    NBF_TRY(check_index(model, index, error));
+    NBF_TRY(check_readable(model, index, error));
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
-    const nbf_stored *s = model->entries[index].stored;
-    NBF_TRY_IN(read_plain(s, out, error), error, "%s: tensor %s", s->file->path, s->name);
+    const nbf_entry *e = &model->entries[index];
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    NBF_TRY(read_as(e, e->about.rank, e->about.shape, &t, error));
+    NBF_WRITE_TAGGED(out, &t);
     return NBF_OK;
+}
+
+nbf_status nbf_model_weights(const nbf_model *model, size_t index, nbf_weights **out,
+                             nbf_error *error) {
+    NBF_TRY(nbf_require(out, "out", error));
+    *out = NULL;
+    NBF_TRY(check_readable(model, index, error));
+    const nbf_entry *e = &model->entries[index];
+    if (e->about.packed) return nbf_weights_open(e->stored->data, e->stored->bytes, out, error);
+    const nbf_weights_options options = {.size = sizeof options,
+                                         .orientation = e->about.orientation};
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    NBF_TRY(read_as(e, 2, (int64_t[]){-1, e->about.rank ? e->about.shape[e->about.rank - 1] : 1},
+                    &t, error));
+    const nbf_status status = nbf_weights_pack(&t, &options, out, error);
+    nbf_tensor_release(&t);
+    return status;
+}
+
+void nbf_model_evict(const nbf_model *model) {
+    for (const nbf_file *file = model ? model->files : NULL; file; file = file->next)
+        madvise((void *)file->data, file->bytes, MADV_DONTNEED);
 }

@@ -2,25 +2,56 @@
 #ifndef NBF_IO_MODEL_H
 #define NBF_IO_MODEL_H
 
+#include <nibfold/convert.h>
 #include <nibfold/io.h>
 
 #include "io/json.h"
 
+/* In a packed file's metadata, the key of its version and the start of each weight's key; and the
+ * start of the names of tensors that only align the next. */
+#define NBF_VERSION_KEY "nibfold"
+#define NBF_WEIGHT_KEY "nibfold."
+#define NBF_PADDING_NAME "nibfold.padding."
+#define NBF_FILE_VERSION "1"
+
 typedef struct nbf_entry {
     nbf_model_entry about;
-    const nbf_stored *stored;
+    const nbf_stored *stored; /* the tensor itself, or its codes */
+    nbf_foreign foreign;      /* if its scheme is set */
+    char *name, *problem;     /* owned; the name only if it is not the stored one */
+    char format[40];
 } nbf_entry;
 
 struct nbf_model {
     nbf_file *files;
     nbf_stored_list stored;
-    json_t *config; /* NULL if there is none */
+    json_t *stored_places; /* from a name to its index, as is `places` */
+    json_t *metadata;      /* of all its safetensors files */
+    json_t *config;        /* NULL if there is none, as is the next */
+    json_t *quantization;
     nbf_entry *entries;
     size_t count;
-    json_t *places; /* from an entry's name to its index */
+    json_t *places;
 };
 
-/* Sets each entry's role and orientation. */
+/* Opening, in order: the files, their tensors, and then the entries. */
+nbf_status nbf_open_files(nbf_model *model, const char *path, nbf_error *error);
+nbf_status nbf_read_file(nbf_model *model, const nbf_file *file, nbf_error *error);
+nbf_status nbf_list_entries(nbf_model *model, const nbf_model_options *options, nbf_error *error);
+
+/* NULL if there is no tensor named `stem` (its first `length` bytes) followed by `suffix`. */
+nbf_stored *nbf_find_stored(const nbf_model *model, const char *stem, size_t length,
+                            const char *suffix);
+
+/* If `e->stored` holds the codes of a GPTQ, AWQ, MLX or compressed-tensors weight, describes it and
+ * marks its other tensors as parts. A failure is a problem of that entry alone. */
+nbf_status nbf_describe_quantized(const nbf_model *model, nbf_entry *e, nbf_error *error);
+
+/* Checks that an entry's shape and orientation can describe the weights. */
+nbf_status nbf_check_packed_shape(const nbf_model_entry *about, const nbf_weights_info *info,
+                                  nbf_error *error);
+
+/* Sets each entry's role and orientation, unless its file records them. */
 void nbf_assign_roles(nbf_model *model, const nbf_model_options *options);
 
 #endif

@@ -35,7 +35,7 @@ static bool is_other_embedding(const char *name) {
 
 static nbf_role role_of(const nbf_model_entry *e) {
     static const char *const not_weights[] = {"bias", "mask", "position_ids", "inv_freq", NULL};
-    if (e->rank != 2 || e->bytes == 0 || named(e->name, not_weights)) return NBF_ROLE_OTHER;
+    if (e->rank != 2 || named(e->name, not_weights)) return NBF_ROLE_OTHER;
     if (is_output_layer(e->name)) return NBF_ROLE_LINEAR;
     return is_token_embedding(e->name) || is_other_embedding(e->name) ? NBF_ROLE_EMBEDDING
                                                                       : NBF_ROLE_LINEAR;
@@ -43,7 +43,7 @@ static nbf_role role_of(const nbf_model_entry *e) {
 
 static bool ties_embedding(const nbf_model *m) {
     for (size_t i = 0; i < m->count; i++)
-        if (is_output_layer(m->entries[i].about.name)) return false;
+        if (is_output_layer(m->entries[i].about.name) || m->entries[i].about.packed) return false;
     if (json_is_false(json_object_get(m->config, "tie_word_embeddings"))) return false;
     const char *class_name =
         json_string_value(json_array_get(json_object_get(m->config, "architectures"), 0));
@@ -65,7 +65,8 @@ static verdict conv1d_verdict(const nbf_model *m) {
     const bool conv1d = named(family, families);
     for (size_t i = 0; i < m->count; i++) {
         const nbf_model_entry *e = &m->entries[i].about;
-        if (e->rank != 2 || !named(e->name, widening) || e->shape[0] == e->shape[1]) continue;
+        if (e->rank != 2 || e->block || !named(e->name, widening) || e->shape[0] == e->shape[1])
+            continue;
         const bool mirrored = e->shape[0] < e->shape[1];
         if (*family && mirrored == conv1d) break;
         return (verdict){mirrored ? NBF_KN : NBF_NK,
@@ -83,6 +84,7 @@ static verdict orientation_of(const nbf_model *m, const nbf_entry *entry, verdic
     const nbf_model_entry *e = &entry->about;
     if (e->role != NBF_ROLE_LINEAR)
         return (verdict){NBF_NK, e->role ? "an embedding has a row for each token" : ""};
+    if (e->block || entry->stored->in_gguf) return (verdict){NBF_NK, "the format fixes it"};
     if (options->force_orientation) return (verdict){options->orientation, "the caller says so"};
     if (conv1d.reason && named(e->name, conv1d_layers)) return conv1d;
     if (named(e->name, kernels))
@@ -97,7 +99,8 @@ void nbf_assign_roles(nbf_model *model, const nbf_model_options *options) {
     bool tie = ties_embedding(model);
     for (nbf_entry *entry = model->entries; entry < model->entries + model->count; entry++) {
         nbf_model_entry *e = &entry->about;
-        e->role = entry->stored->type ? role_of(e) : NBF_ROLE_OTHER;
+        if (e->packed && e->status == NBF_OK) continue;
+        e->role = e->status == NBF_OK || !e->array ? role_of(e) : NBF_ROLE_OTHER;
         if (tie && e->role == NBF_ROLE_EMBEDDING && is_token_embedding(e->name)) {
             e->role = NBF_ROLE_TIED_EMBEDDING;
             tie = false;

@@ -19,20 +19,16 @@ static bool read_size(const json_t *array, size_t index, int64_t *size) {
     return json_is_integer(value) && *size >= 0;
 }
 
-static nbf_status read_shape(const json_t *shape, nbf_stored *t, int64_t *count, nbf_error *error) {
+static nbf_status read_shape(const json_t *shape, nbf_stored *t, nbf_error *error) {
     if (!json_is_array(shape)) return NBF_FAIL(error, NBF_INVALID, "it has no shape");
     if (json_array_size(shape) > NBF_MAX_RANK)
         return NBF_FAIL(error, NBF_UNSUPPORTED, "rank %zu is more than the limit of %d",
                         json_array_size(shape), NBF_MAX_RANK);
     t->rank = (int)json_array_size(shape);
-    *count = 1;
     for (int axis = 0; axis < t->rank; axis++)
         if (!read_size(shape, (size_t)axis, &t->shape[axis]))
             return NBF_FAIL(error, NBF_INVALID,
                             "axis %d: the length is not a whole number of 0 or more", axis);
-    for (int axis = 0; axis < t->rank; axis++)
-        if (!nbf_multiply_sizes(*count, t->shape[axis], count))
-            return NBF_FAIL(error, NBF_INVALID, "shape %s overflows", NBF_SHAPE_TEXT(t));
     return NBF_OK;
 }
 
@@ -54,21 +50,27 @@ static nbf_status read_place(const json_t *offsets, size_t base, nbf_stored *t, 
     return NBF_OK;
 }
 
-static nbf_status read_tensor(const json_t *record, size_t base, nbf_stored *t, nbf_error *error) {
-    const char *name = nbf_json_text(record, "dtype");
-    const struct dtype *dtype = dtypes;
-    while (dtype < dtypes + NBF_COUNT(dtypes) && strcmp(dtype->name, name) != 0) dtype++;
-    if (!*name) return NBF_FAIL(error, NBF_INVALID, "it has no dtype");
-    int64_t count = 0;
-    NBF_TRY(read_shape(json_object_get(record, "shape"), t, &count, error));
-    NBF_TRY(read_place(json_object_get(record, "data_offsets"), base, t, error));
-    nbf_escape(t->format, sizeof t->format, name);
-    if (dtype == dtypes + NBF_COUNT(dtypes)) return NBF_OK;
-    t->type = dtype->type;
-    if ((size_t)nbf_ceil_div(count * dtype->bits, 8) != t->bytes)
-        return NBF_FAIL(error, NBF_INVALID, "%s of shape %s takes %" PRId64 " bytes, not %zu", name,
-                        NBF_SHAPE_TEXT(t), nbf_ceil_div(count * dtype->bits, 8), t->bytes);
+nbf_status nbf_safetensors_check(nbf_stored *t, const char *dtype_name, nbf_error *error) {
+    if (!*dtype_name) return NBF_FAIL(error, NBF_INVALID, "it has no dtype");
+    NBF_TRY(nbf_stored_check_shape(t, error));
+    nbf_escape(t->format, sizeof t->format, dtype_name);
+    for (const struct dtype *d = dtypes; d < dtypes + NBF_COUNT(dtypes); d++) {
+        if (strcmp(d->name, dtype_name) != 0) continue;
+        const int64_t bytes = nbf_ceil_div(nbf_stored_count(t) * d->bits, 8);
+        t->type = d->type;
+        if ((size_t)bytes != t->bytes)
+            return NBF_FAIL(error, NBF_INVALID, "%s of shape %s takes %" PRId64 " bytes, not %zu",
+                            d->name, NBF_SHAPE_TEXT(t), bytes, t->bytes);
+    }
     return NBF_OK;
+}
+
+static nbf_status read_tensor(const json_t *record, size_t base, nbf_stored *t, nbf_error *error) {
+    if (!json_is_object(record))
+        return NBF_FAIL(error, NBF_INVALID, "it has no dtype, shape or data_offsets");
+    NBF_TRY(read_shape(json_object_get(record, "shape"), t, error));
+    NBF_TRY(read_place(json_object_get(record, "data_offsets"), base, t, error));
+    return nbf_safetensors_check(t, nbf_json_text(record, "dtype"), error);
 }
 
 static nbf_status read_tensors(json_t *header, const nbf_file *file, size_t base,
@@ -98,7 +100,8 @@ nbf_status nbf_safetensors_read(const nbf_file *file, nbf_stored_list *list, jso
         return NBF_FAIL(error, NBF_UNSUPPORTED,
                         "a zip archive, such as a PyTorch checkpoint: convert it to safetensors");
     if (!text[0] || !strchr("{ \t\r\n", text[0]))
-        return NBF_FAIL(error, NBF_INVALID, "not a model file: it has no safetensors header");
+        return NBF_FAIL(error, NBF_INVALID,
+                        "not a model file: it has no GGUF or safetensors header");
     if (length > NBF_MAX_HEADER_BYTES)
         return NBF_FAIL(error, NBF_UNSUPPORTED,
                         "the header claims %" PRIu64 " bytes, more than the limit of %d", length,

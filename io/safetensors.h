@@ -8,4 +8,7 @@
 nbf_status nbf_safetensors_read(const nbf_file *file, nbf_stored_list *list, json_t **metadata,
                                 nbf_error *error);
 
+/* Checks a tensor's shape and size against a dtype, and sets its format and type. */
+nbf_status nbf_safetensors_check(nbf_stored *tensor, const char *dtype, nbf_error *error);
+
 #endif

@@ -111,7 +111,7 @@ static uint64_t activation_key(const nbf_job *job) {
 
 /* Measured on Zen 5, where waking a second thread takes about as long as these. */
 enum {
-    LEAST_TASK_WEIGHTS = 128 << 10, /* for one row in int8 */
+    LEAST_TASK_WEIGHTS = 192 << 10, /* for one row in int8 */
     LEAST_TASK_ACTIVATIONS = 32 << 10,
     TASKS_PER_THREAD = 8 /* so that fast cores can take work from slow or busy ones */
 };

@@ -160,12 +160,7 @@ static void encode(const nbf_tensor *dense, const nbf_tensor *t, bool symmetric,
 NBF_NOINLINE static nbf_status quantize(const nbf_tensor *dense, nbf_tensor *t, bool symmetric,
                                         nbf_error *error) {
     void *data = NULL, *scales = NULL, *offsets = NULL;
-    NBF_TRY(nbf_tensor_allocate(t, t->bytes, &data, error));
-    NBF_TRY(nbf_tensor_allocate(t, t->scale.bytes, &scales, error));
-    if (t->offset.bytes) NBF_TRY(nbf_tensor_allocate(t, t->offset.bytes, &offsets, error));
-    t->data = data;
-    t->scale.data = scales;
-    t->offset.data = offsets;
+    NBF_TRY(nbf_tensor_allocate_all(t, &data, &scales, &offsets, error));
 
     const size_t blocks = (size_t)nbf_grid_count(&t->scale, t);
     range *ranges = calloc(blocks, sizeof *ranges);

@@ -175,6 +175,18 @@ nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, 
     return NBF_OK;
 }
 
+nbf_status nbf_tensor_allocate_all(nbf_tensor *t, void **data, void **scales, void **offsets,
+                                   nbf_error *error) {
+    *scales = *offsets = NULL;
+    NBF_TRY(nbf_tensor_allocate(t, t->bytes, data, error));
+    if (t->scale.bytes) NBF_TRY(nbf_tensor_allocate(t, t->scale.bytes, scales, error));
+    if (t->offset.bytes) NBF_TRY(nbf_tensor_allocate(t, t->offset.bytes, offsets, error));
+    t->data = *data;
+    t->scale.data = *scales;
+    t->offset.data = *offsets;
+    return NBF_OK;
+}
+
 static void free_storage(owned *link) {
     for (owned *next; link; link = next) {
         next = link->next;

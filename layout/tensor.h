@@ -33,6 +33,10 @@ nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *ou
  * padding that a stream of nibbles has. */
 nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, nbf_error *error);
 
+/* Gives `t` new buffers of the sizes that it states. Those of absent grids are left NULL. */
+nbf_status nbf_tensor_allocate_all(nbf_tensor *t, void **data, void **scales, void **offsets,
+                                   nbf_error *error);
+
 NBF_INLINE int64_t nbf_product(const int64_t *values, int count) {
     int64_t product = 1;
     for (int i = 0; i < count; i++) product *= values[i];

@@ -65,6 +65,17 @@ build() {
     quietly cmake --build "$root/build" --parallel "$cores" --target "$target"
 }
 
+# Builds everything in build-sanitizers/ with ASan, UBSan and the fuzzers. The kernels are left
+# unoptimized, since optimizing them instrumented takes minutes.
+build_sanitized() {
+    local flags="-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only"
+    CC=${CC:-clang-19} CXX=${CXX:-clang++-19} quietly cmake -S "$root" -B "$root/build-sanitizers" \
+        -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_C_FLAGS="-O1 $flags" -DCMAKE_CXX_FLAGS="$flags" \
+        -DNIBFOLD_KERNEL_FLAGS="-O0;-fno-sanitize=fuzzer-no-link" -DNIBFOLD_TESTS=ON \
+        -DNIBFOLD_FUZZ=ON -DNIBFOLD_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+    quietly cmake --build "$root/build-sanitizers" --parallel "$cores"
+}
+
 # python_env NAME REQUIREMENTS_FILE [PIP_FLAG...] makes $cache/NAME if it is absent or out of date.
 python_env() {
     local env=$cache/$1 requirements=$2

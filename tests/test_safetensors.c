@@ -1,14 +1,5 @@
 /* Reading safetensors files, whole and damaged, and judging their tensors' roles. */
-#include "tests/support/files.h"
-#include "tests/support/tensors.h"
-
-static nbf_model_entry entry_named(const nbf_model *model, const char *name) {
-    size_t index = 0;
-    nbf_model_entry entry = NBF_INIT(nbf_model_entry);
-    OK(nbf_model_find(model, name, &index, &error));
-    OK(nbf_model_describe(model, index, &entry, &error));
-    return entry;
-}
+#include "tests/support/models.h"
 
 static void unaligned_tensors_are_read_in_place(UNUSED_STATE) {
     const uint8_t *data = random_stream(NBF_U8, 33, 0);
@@ -32,15 +23,9 @@ static void unaligned_tensors_are_read_in_place(UNUSED_STATE) {
     nbf_model_destroy(model);
 }
 
-static void assert_refused(nbf_status status, const char *words) {
-    nbf_model *model = NULL;
-    REFUSED(nbf_model_open("bad", NULL, &model, &error), status, words);
-    assert_null(model);
-}
-
 static void bad_header(const char *header, nbf_status status, const char *words) {
     write_safetensors("bad", header, NULL, 16);
-    assert_refused(status, words);
+    assert_model_refused("bad", status, words);
 }
 
 static void bad_tensor(const char *shape, const char *offsets, const char *words) {
@@ -49,15 +34,15 @@ static void bad_tensor(const char *shape, const char *offsets, const char *words
 }
 
 static void damage_is_named(UNUSED_STATE) {
-    assert_refused(NBF_IO, "bad: No such file");
+    assert_model_refused("bad", NBF_IO, "bad: No such file");
     write_text("bad", "");
-    assert_refused(NBF_INVALID, "bad: the file is empty");
+    assert_model_refused("bad", NBF_INVALID, "bad: the file is empty");
     write_text("bad", "version https://git-lfs.github.com/spec/v1\noid sha256:00\n");
-    assert_refused(NBF_INVALID, "Git LFS pointer");
+    assert_model_refused("bad", NBF_INVALID, "Git LFS pointer");
     write_file("bad", "\xff\0\0\0\0\0\0\0{}", 10);
-    assert_refused(NBF_INVALID, "claims 255 bytes, but the file has 10");
+    assert_model_refused("bad", NBF_INVALID, "claims 255 bytes, but the file has 10");
     write_file("bad", "\0\0\0\0\0\0\0\x7f{}", 10);
-    assert_refused(NBF_UNSUPPORTED, "more than the limit");
+    assert_model_refused("bad", NBF_UNSUPPORTED, "more than the limit");
     bad_header("{'a':", NBF_INVALID, "bad JSON");
     bad_header("{'a':{},'a':{}}", NBF_INVALID, "duplicate");
     bad_header("{'a':3}", NBF_INVALID, "tensor a: it has no dtype");

@@ -13,6 +13,10 @@ static void assert_reads_back(const nbf_weights *w, const nbf_tensor *t) {
     OK(nbf_weights_read_rows(w, first, count, NBF_F32, rows, (size_t)(count * k) * sizeof *rows,
                              &error));
     assert_same_floats(rows, values_of(t) + first * k, count * k);
+    nbf_tensor unpacked = NBF_INIT(nbf_tensor);
+    OK(nbf_weights_unpack(w, NBF_NK, &unpacked, &error));
+    assert_same_floats(dequantized(&unpacked), values_of(t), element_count(t));
+    nbf_tensor_release(&unpacked);
 }
 
 /* pack() starts from random bytes, so this also shows that all padding is written. */

@@ -13,6 +13,7 @@
 #define NIBFOLD_NIBFOLD_H
 
 #include <nibfold/base.h>
+#include <nibfold/convert.h>
 #include <nibfold/executor.h>
 #include <nibfold/graph.h>
 #include <nibfold/io.h>

@@ -68,6 +68,11 @@ NBF_API nbf_status nbf_weights_describe(const nbf_weights *weights, nbf_weights_
 NBF_API nbf_status nbf_weights_read_rows(const nbf_weights *weights, int64_t first, int64_t count,
                                          nbf_type type, void *out, size_t bytes, nbf_error *error);
 
+/* Gives the weights back as a tensor that lies as `orientation` says and borrows nothing. It has
+ * the values of the tensor that was packed, though its grids may be finer. */
+NBF_API nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orientation,
+                                      nbf_tensor *out, nbf_error *error);
+
 NBF_API void nbf_weights_destroy(nbf_weights *weights); /* NULL is allowed */
 
 #ifdef __cplusplus

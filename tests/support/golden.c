@@ -1,14 +1,14 @@
 #include "tests/support/golden.h"
 
 #include <strings.h>
+#include <unistd.h>
 
-const char *golden_path(const char *name) {
-    const char *folder = getenv("NIBFOLD_GOLDEN_DIR");
-    return text_of("%s/%s", folder && *folder ? folder : TESTS_DIR "/golden", name);
+const char *golden_path(const golden *g, const char *name) {
+    return text_of("%s/%s", g->folder, name);
 }
 
 static table read_table(const char *name) {
-    const contents file = read_file(golden_path(name));
+    const contents file = read_file(name);
     table t = {.cells = scratch((file.bytes + 1) * sizeof *t.cells)};
     size_t count = 0;
     char *text = (char *)file.data;
@@ -28,10 +28,25 @@ static const char *cell(const table *t, size_t row, const char *column) {
     fail_at(__FILE__, __LINE__, "no column %s", column);
 }
 
-golden open_golden(const char *kind) {
-    return (golden){.cases = read_table(text_of("%s.tsv", kind)),
-                    .tensors = read_table(text_of("%s.tensors.tsv", kind)),
-                    .file = read_file(golden_path(text_of("%s.safetensors", kind)))};
+static golden open_in(const char *folder, const char *kind) {
+    return (golden){.folder = folder,
+                    .cases = read_table(text_of("%s/%s.tsv", folder, kind)),
+                    .tensors = read_table(text_of("%s/%s.tensors.tsv", folder, kind)),
+                    .file = read_file(text_of("%s/%s.safetensors", folder, kind))};
+}
+
+static const char *chosen_folder(void) {
+    const char *folder = getenv("NIBFOLD_GOLDEN_DIR");
+    if (!folder || !*folder) return TESTS_DIR "/golden";
+    /* Tests do not run where the user does, so a relative path starts at the checkout. */
+    return folder[0] == '/' ? folder : text_of(TESTS_DIR "/../%s", folder);
+}
+
+golden open_golden(const char *kind) { return open_in(chosen_folder(), kind); }
+
+golden open_optional_golden(const char *kind) {
+    const bool there = access(text_of("%s/%s.tsv", chosen_folder(), kind), F_OK) == 0;
+    return open_in(there ? chosen_folder() : TESTS_DIR "/golden", kind);
 }
 
 bool next_case(golden *g) {

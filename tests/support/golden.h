@@ -12,13 +12,18 @@ typedef struct table {
 
 /* All of it is scratch memory. */
 typedef struct golden {
+    const char *folder;
     table cases, tensors;
     contents file;
     size_t row; /* 0 before the first case */
 } golden;
 
-const char *golden_path(const char *name);
 golden open_golden(const char *kind);
+
+/* For a kind that other folders need not have: falls back to ours. */
+golden open_optional_golden(const char *kind);
+
+const char *golden_path(const golden *g, const char *name);
 
 /* Moves to the next case. A set with no cases fails the test. */
 bool next_case(golden *g);

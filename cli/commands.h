@@ -1,0 +1,43 @@
+/* The commands of the nibfold tool. Each returns the exit status. */
+#ifndef NBF_CLI_COMMANDS_H
+#define NBF_CLI_COMMANDS_H
+
+#include "cli/console.h"
+
+enum { EXIT_USAGE = 2, EXIT_INCOMPLETE = 3 };
+
+typedef struct request {
+    const nbf_model *model;
+    const char *output;
+    bool json;
+    nbf_type type;
+    int64_t block;
+    nbf_offset_kind offsets;
+} request;
+
+int inspect(const request *r);
+int pack(const request *r);
+int dequantize(const request *r);
+
+NBF_INLINE nbf_model_entry entry_of(const request *r, size_t index) {
+    nbf_model_entry entry = NBF_INIT(nbf_model_entry);
+    check(nbf_model_describe(r->model, index, &entry, &failure));
+    return entry;
+}
+
+NBF_INLINE int64_t elements_of(const nbf_model_entry *e) {
+    int64_t count = 1;
+    for (int axis = 0; axis < e->rank; axis++) count *= e->shape[axis];
+    return count;
+}
+
+NBF_INLINE bool is_multiplied(const nbf_model_entry *e) {
+    return e->role == NBF_ROLE_LINEAR || e->role == NBF_ROLE_TIED_EMBEDDING;
+}
+
+/* As opposed to being in a format that nibfold merely lacks. */
+NBF_INLINE bool is_damaged(const nbf_model_entry *e) {
+    return e->status == NBF_INVALID || (e->packed && e->problem);
+}
+
+#endif

@@ -1,0 +1,32 @@
+/* Messages, progress and arguments for our programs, which end when anything fails. */
+#ifndef NBF_CLI_CONSOLE_H
+#define NBF_CLI_CONSOLE_H
+
+#include <nibfold/nibfold.h>
+
+#include "layout/support.h"
+
+extern const char *program;
+
+/* Pass this to the call that `check` receives. */
+extern nbf_error failure;
+
+void check(nbf_status status);
+NBF_PRINTF(2, 3) _Noreturn void die(int code, const char *format, ...);
+
+/* Zeroed, and never NULL. */
+void *allocate(size_t count, size_t size);
+
+extern bool show_progress;
+
+/* A line on stderr. On a terminal the next one replaces it, and an empty one clears it. */
+NBF_PRINTF(1, 2) void progress(const char *format, ...);
+void progress_step(const char *what, size_t done, size_t total);
+
+int64_t parse_number(const char *flag, const char *text, int64_t least);
+
+/* The index of `text`. An empty name is no choice, and NULL ends the table. */
+int parse_choice(const char *flag, const char *text, const char *const *names);
+extern const char *const offset_names[], *const orientation_names[];
+
+#endif

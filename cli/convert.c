@@ -1,0 +1,225 @@
+/* pack and dequantize: both write a model again, a tensor at a time. */
+#include "cli/commands.h"
+
+#include <math.h>
+#include <signal.h>
+#include <stdlib.h>
+
+static nbf_writer *writer;
+static volatile sig_atomic_t stopped_by;
+
+static void note_signal(int number) { stopped_by = number; }
+
+/* However the program ends, this removes the unfinished file. */
+static void discard(void) {
+    nbf_writer_destroy(writer);
+    writer = NULL;
+}
+
+static void stop_if_asked(void) {
+    if (!stopped_by) return;
+    progress("%s", "");
+    discard();
+    signal(stopped_by, SIG_DFL);
+    raise(stopped_by);
+}
+
+/* Returns how many tensors will be left out. */
+static size_t begin(const request *r) {
+    size_t unreadable = 0;
+    for (size_t i = 0; i < nbf_model_count(r->model); i++) {
+        const nbf_model_entry e = entry_of(r, i);
+        if (is_damaged(&e)) die(EXIT_FAILURE, "%s", e.problem);
+        if (!e.problem || e.array) continue;
+        fprintf(stderr, "%s: %s\n", program, e.problem);
+        unreadable++;
+    }
+    if (unreadable == nbf_model_count(r->model))
+        die(EXIT_FAILURE, "the model has no tensor that nibfold reads");
+    atexit(discard);
+    const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < NBF_COUNT(signals); i++)
+        if (signal(signals[i], note_signal) == SIG_IGN) signal(signals[i], SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    check(nbf_writer_create(r->output, &writer, &failure));
+    return unreadable;
+}
+
+static void next_tensor(const request *r, const char *what, size_t index) {
+    nbf_model_evict(r->model);
+    stop_if_asked();
+    progress_step(what, index, nbf_model_count(r->model));
+}
+
+static int finish(const request *r, size_t unreadable) {
+    stop_if_asked();
+    progress("finishing %s", r->output);
+    check(nbf_writer_commit(writer, &failure));
+    progress("%s", "");
+    if (!unreadable) return EXIT_SUCCESS;
+    fprintf(stderr, "%s: %s lacks the %zu tensors named above\n", program, r->output, unreadable);
+    return EXIT_INCOMPLETE;
+}
+
+typedef struct squares {
+    double error, size;
+} squares;
+
+static double relative(squares s) { return s.error == 0 ? 0 : sqrt(s.error / s.size); }
+
+/* Some rows of a matrix. `first` is even and starts a block, and so does it in each grid. */
+static nbf_tensor rows_of(nbf_tensor t, int64_t first, int64_t count) {
+    nbf_grid *grids[] = {&t.scale, &t.offset};
+    for (size_t i = 0; i < NBF_COUNT(grids) && grids[i]->data; i++) {
+        nbf_grid *g = grids[i];
+        g->data = (const uint8_t *)g->data + first / g->block[0] *
+                                                 nbf_ceil_div(t.shape[1], g->block[1]) *
+                                                 nbf_type_bits(g->type) / 8;
+        g->bytes = 0;
+    }
+    t.data = (const uint8_t *)t.data + first * t.shape[1] * nbf_type_bits(t.type) / 8;
+    t.shape[0] = count;
+    t.bytes = 0;
+    return t;
+}
+
+static squares measure_loss(const nbf_tensor *dense, const nbf_tensor *codes) {
+    const int64_t rows = dense->shape[0], block = codes->scale.block[0];
+    const int64_t step = nbf_min(rows, block < rows ? 2 * block : 2);
+    const size_t room = (size_t)(step * dense->shape[1]);
+    float *before = allocate(2 * room, sizeof *before), *after = before + room;
+    squares s = {0};
+    for (int64_t first = 0; first < rows; first += step) {
+        const int64_t count = nbf_min(step, rows - first);
+        const nbf_tensor a = rows_of(*dense, first, count), b = rows_of(*codes, first, count);
+        check(nbf_dequantize(&a, NBF_F32, before, room * sizeof *before, &failure));
+        check(nbf_dequantize(&b, NBF_F32, after, room * sizeof *after, &failure));
+        for (int64_t i = 0; i < count * dense->shape[1]; i++) {
+            s.error += ((double)after[i] - before[i]) * ((double)after[i] - before[i]);
+            s.size += (double)before[i] * before[i];
+        }
+    }
+    free(before);
+    return s;
+}
+
+typedef struct tally {
+    size_t quantized, imported, mirrored, copied;
+    double weights, bytes;
+    squares loss;
+    double worst;
+    char worst_name[256];
+    const char *why_mirrored;
+} tally;
+
+static nbf_weights *quantize(const request *r, size_t index, const nbf_model_entry *e, tally *t) {
+    nbf_quantize_options how = {.size = sizeof how,
+                                .type = r->type,
+                                .scale_type = NBF_F16,
+                                .offset_kind = r->offsets,
+                                .block = {1, 1}};
+    const nbf_weights_options options = {.size = sizeof options, .orientation = e->orientation};
+    nbf_tensor dense = NBF_INIT(nbf_tensor), codes = dense;
+    nbf_weights *weights = NULL;
+    how.block[e->orientation == NBF_NK] = r->block;
+    check(nbf_model_tensor(r->model, index, &dense, &failure));
+    const nbf_status status = nbf_quantize(&dense, &how, &codes, &failure);
+    nbf_add_context(&failure, status, "%s: tensor %s", e->file, e->name);
+    check(status);
+    const squares loss = measure_loss(&dense, &codes);
+    nbf_tensor_release(&dense);
+    nbf_model_evict(r->model);
+    check(nbf_weights_pack(&codes, &options, &weights, &failure));
+    nbf_tensor_release(&codes);
+    t->quantized++;
+    t->loss = (squares){t->loss.error + loss.error, t->loss.size + loss.size};
+    if (relative(loss) >= t->worst) {
+        t->worst = relative(loss);
+        nbf_escape(t->worst_name, sizeof t->worst_name, e->name);
+    }
+    return weights;
+}
+
+static void pack_entry(const request *r, size_t index, const nbf_model_entry *e, tally *t) {
+    nbf_weights *weights = NULL;
+    nbf_weights_info info = NBF_INIT(nbf_weights_info);
+    if (e->array) {
+        weights = quantize(r, index, e, t);
+    } else {
+        check(nbf_model_weights(r->model, index, &weights, &failure));
+        t->imported++;
+    }
+    check(nbf_writer_add_weights(writer, e, weights, &failure));
+    check(nbf_weights_describe(weights, &info, &failure));
+    nbf_weights_destroy(weights);
+    t->weights += (double)info.n * (double)info.k;
+    t->bytes += (double)info.bytes;
+    t->mirrored += e->orientation == NBF_KN;
+    if (e->orientation == NBF_KN) t->why_mirrored = e->orientation_reason;
+}
+
+static void print_tally(const request *r, const tally *t) {
+    printf("%s: %.1f M packed weights in %.1f MB, %.2f bits each\n", r->output, 1e-6 * t->weights,
+           1e-6 * t->bytes, t->weights ? 8 * t->bytes / t->weights : 0);
+    if (t->quantized)
+        printf("  %zu tensors quantized to %d bits: relative L2 error %.3g, at worst %.3g in %s\n",
+               t->quantized, nbf_type_bits(r->type), relative(t->loss), t->worst, t->worst_name);
+    if (t->imported)
+        printf("  %zu tensors were quantized already and are kept exactly: error 0\n", t->imported);
+    if (t->mirrored) printf("  %zu tensors folded from [K,N]: %s\n", t->mirrored, t->why_mirrored);
+    printf("  %zu other tensors copied\n", t->copied);
+}
+
+/* Weights go first: their sizes are multiples of their alignment, so nothing needs padding. */
+int pack(const request *r) {
+    const size_t unreadable = begin(r);
+    tally t = {0};
+    for (int copying = 0; copying < 2; copying++) {
+        for (size_t i = 0; i < nbf_model_count(r->model); i++) {
+            const nbf_model_entry e = entry_of(r, i);
+            const bool packs = !e.problem && (!e.array || is_multiplied(&e));
+            next_tensor(r, copying ? "copying the other tensors" : "packing", i);
+            if (packs && !copying) pack_entry(r, i, &e, &t);
+            if (packs || !copying || !e.array) continue;
+            check(nbf_writer_add_array(writer, &e, &failure));
+            t.copied++;
+        }
+    }
+    const int status = finish(r, unreadable);
+    print_tally(r, &t);
+    return status;
+}
+
+static void write_f32(const request *r, size_t index, nbf_model_entry e) {
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    check(nbf_model_tensor(r->model, index, &t, &failure));
+    float *values = allocate((size_t)elements_of(&e), sizeof *values);
+    e.format = "F32";
+    e.array = values;
+    e.bytes = (size_t)elements_of(&e) * sizeof *values;
+    check(nbf_dequantize(&t, NBF_F32, values, e.bytes, &failure));
+    check(nbf_writer_add_array(writer, &e, &failure));
+    nbf_tensor_release(&t);
+    free(values);
+}
+
+int dequantize(const request *r) {
+    const size_t unreadable = begin(r);
+    size_t written[2] = {0};
+    for (int copying = 0; copying < 2; copying++) {
+        for (size_t i = 0; i < nbf_model_count(r->model); i++) {
+            const nbf_model_entry e = entry_of(r, i);
+            next_tensor(r, copying ? "copying the other tensors" : "dequantizing", i);
+            if (copying ? !e.problem || !e.array : e.problem != NULL) continue;
+            if (copying)
+                check(nbf_writer_add_array(writer, &e, &failure));
+            else
+                write_f32(r, i, e);
+            written[copying]++;
+        }
+    }
+    const int status = finish(r, unreadable);
+    printf("%s: %zu tensors in f32, and %zu of other types copied\n", r->output, written[0],
+           written[1]);
+    return status;
+}

@@ -1,0 +1,118 @@
+#include "cli/commands.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+typedef struct row {
+    nbf_model_entry entry;
+    char name[1024];
+    const char *role, *orientation;
+    double bits;
+    nbf_matmul_plan plan; /* the kernel is "" if it is not multiplied */
+} row;
+
+/* One row of zeros in the entry's format gets the same kernel, without a pass over the file. */
+static nbf_weights *stand_in(const nbf_model_entry *e) {
+    const int64_t k = e->shape[e->orientation == NBF_KN ? 0 : e->rank - 1];
+    void *zeros = allocate((size_t)k, sizeof(float));
+    nbf_tensor t = {.size = sizeof t, .type = e->type, .rank = 2, .shape = {1, k}, .data = zeros};
+    if (e->block) t.scale = (nbf_grid){.type = NBF_F16, .block = {1, e->block}, .data = zeros};
+    nbf_weights *weights = NULL;
+    check(nbf_weights_pack(&t, NULL, &weights, &failure));
+    free(zeros);
+    return weights;
+}
+
+static row row_of(const request *r, size_t index) {
+    static const char *const roles[] = {"other", "linear", "embedding", "tied embedding"};
+    row out = {.entry = entry_of(r, index), .plan = NBF_INIT(nbf_matmul_plan)};
+    const nbf_model_entry *e = &out.entry;
+    nbf_escape(out.name, sizeof out.name, e->name);
+    out.role = roles[e->role];
+    out.orientation = !e->role ? NULL : e->orientation == NBF_KN ? "[K,N]" : "[N,K]";
+    out.bits = elements_of(e) ? 8 * (double)e->bytes / (double)elements_of(e) : 0;
+    if (e->problem || !(is_multiplied(e) || e->block)) return out;
+    const nbf_matmul_args args = {.size = sizeof args, .m = 1, .precision = NBF_PRECISION_INT8};
+    nbf_weights *weights = e->packed ? NULL : stand_in(e);
+    if (e->packed) check(nbf_model_weights(r->model, index, &weights, &failure));
+    check(nbf_matmul_query(weights, &args, &out.plan, &failure));
+    nbf_weights_destroy(weights);
+    return out;
+}
+
+/* Null for NULL or "". Text that is not UTF-8 loses its high bytes. */
+static json_t *text_value(const char *text) {
+    if (!text || !*text) return json_null();
+    json_t *value = json_string(text);
+    if (value) return value;
+    char ascii[1024];
+    snprintf(ascii, sizeof ascii, "%s", text);
+    for (char *c = ascii; *c; c++) *c = (char)((unsigned char)*c < 0x80 ? *c : '?');
+    return json_string(ascii);
+}
+
+static json_t *json_of(const row *t) {
+    const nbf_model_entry *e = &t->entry;
+    json_t *shape = json_array();
+    for (int axis = 0; axis < e->rank; axis++)
+        json_array_append_new(shape, json_integer(e->shape[axis]));
+    return json_pack("{s:o, s:o, s:o, s:o, s:f, s:I, s:s, s:o, s:o, s:b, s:o, s:o}", "name",
+                     text_value(e->name), "shape", shape, "format", text_value(e->format), "block",
+                     e->block ? json_integer(e->block) : json_null(), "bits_per_weight", t->bits,
+                     "bytes", (json_int_t)e->bytes, "role", t->role, "orientation",
+                     text_value(t->orientation), "orientation_reason",
+                     text_value(e->orientation_reason), "packed", e->packed, "kernel",
+                     text_value(t->plan.kernel), "problem", text_value(e->problem));
+}
+
+static void print_json(const request *r) {
+    json_t *tensors = json_array(), *all = json_pack("{s:o}", "tensors", tensors);
+    for (size_t i = 0; all && i < nbf_model_count(r->model); i++) {
+        const row t = row_of(r, i);
+        if (json_array_append_new(tensors, json_of(&t))) die(EXIT_FAILURE, "out of memory");
+    }
+    if (json_dumpf(all, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6)))
+        die(EXIT_FAILURE, "could not write the JSON");
+    putchar('\n');
+    json_decref(all);
+}
+
+static void print_table(const request *r) {
+    const size_t count = nbf_model_count(r->model);
+    int name_width = 4, format_width = 6;
+    double elements = 0, bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        const nbf_model_entry e = entry_of(r, i);
+        name_width = (int)nbf_max(name_width, nbf_min(72, (int64_t)strlen(e.name)));
+        format_width = (int)nbf_max(format_width, (int64_t)strlen(e.format));
+        elements += (double)elements_of(&e);
+        bytes += (double)e.bytes;
+    }
+    printf("%-*s  %-16s %-*s %6s %6s  %-6s %s\n", name_width, "name", "shape", format_width,
+           "format", "block", "bits", "lies", "kernel here");
+    for (size_t i = 0; i < count; i++) {
+        const row t = row_of(r, i);
+        const nbf_model_entry *e = &t.entry;
+        char block[24] = "-";
+        if (e->block) snprintf(block, sizeof block, "%" PRId64, e->block);
+        printf("%-*s  %-16s %-*s %6s %6.2f  %-6s %s\n", name_width, t.name, NBF_SHAPE_TEXT(e),
+               format_width, e->format, block, t.bits, t.orientation ? t.orientation : "-",
+               *t.plan.kernel            ? t.plan.kernel
+               : e->problem && !e->array ? "unreadable"
+                                         : "-");
+    }
+    printf("\n%zu tensors, %.1f M values, %.1f MB, %.2f bits each. Kernels are for one row of int8 "
+           "activations.\n",
+           count, 1e-6 * elements, 1e-6 * bytes, elements ? 8 * bytes / elements : 0);
+}
+
+int inspect(const request *r) {
+    (r->json ? print_json : print_table)(r);
+    int status = EXIT_SUCCESS;
+    for (size_t i = 0; i < nbf_model_count(r->model); i++) {
+        const nbf_model_entry e = entry_of(r, i);
+        if (e.problem && !e.array) fprintf(stderr, "%s: %s\n", program, e.problem);
+        if (is_damaged(&e)) status = EXIT_FAILURE;
+    }
+    return status;
+}

@@ -1,0 +1,59 @@
+/* From weights back to a tensor. */
+#include "kernels/weights.h"
+
+static void unpack_codes(const nbf_weights *w, void *codes) {
+    const nbf_type type = w->tensor.type;
+    const int bits = nbf_bits(type), midpoint = nbf_midpoint(type);
+    for (int64_t n = 0; n < w->n; n++) {
+        const uint8_t *panel = nbf_panel_start(w, NBF_CODES, n / NBF_PANEL);
+        for (int64_t k = 0; k < w->k; k++)
+            nbf_set_bits(codes, n * w->k + k, bits,
+                         nbf_is_float(type)
+                             ? nbf_get_bits(panel, k * NBF_PANEL + n % NBF_PANEL, bits)
+                             : (uint32_t)(nbf_signed_code(w, n, k) + midpoint));
+    }
+}
+
+static void unpack_grid(const nbf_weights *w, nbf_plane plane, const nbf_grid *grid,
+                        void *entries) {
+    const int64_t blocks = nbf_grid_length(grid, &w->tensor, 1);
+    const int bits = nbf_bits(grid->type);
+    for (int64_t n = 0; n < w->n; n++)
+        for (int64_t b = 0; b < blocks; b++)
+            nbf_set_bits(entries, n * blocks + b, bits,
+                         nbf_get_bits(nbf_panel_start(w, plane, n / NBF_PANEL),
+                                      b * NBF_PANEL + n % NBF_PANEL, bits));
+}
+
+static nbf_status unpack(const nbf_weights *w, nbf_tensor *t, nbf_error *error) {
+    void *codes = NULL, *scales = NULL, *offsets = NULL, *order = NULL;
+    NBF_TRY(nbf_tensor_allocate_all(t, &codes, &scales, &offsets, error));
+    unpack_codes(w, codes);
+    if (scales) unpack_grid(w, NBF_SCALES, &t->scale, scales);
+    if (offsets) unpack_grid(w, NBF_OFFSETS, &t->offset, offsets);
+    if (!t->order) return NBF_OK;
+    const size_t bytes = 4 * (size_t)t->shape[t->order_axis];
+    NBF_TRY(nbf_tensor_allocate(t, bytes, &order, error));
+    t->order = memcpy(order, t->order, bytes);
+    return NBF_OK;
+}
+
+nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orientation,
+                              nbf_tensor *out, nbf_error *error) {
+    NBF_TRY(nbf_require(weights, "weights", error));
+    NBF_TRY(nbf_check_result(out, NULL, error));
+    if ((unsigned)orientation > NBF_KN)
+        return NBF_FAIL(error, NBF_INVALID, "%d is not an orientation", (int)orientation);
+    const nbf_shape_op transpose = {
+        .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
+    const bool turn = (orientation == NBF_NK) != (weights->k_axis == 1);
+    nbf_tensor t = weights->tensor, turned = NBF_INIT(nbf_tensor);
+    nbf_status status = weights->interleaved ? unpack(weights, &t, error) : NBF_OK;
+    if (status != NBF_OK || (weights->interleaved && !turn))
+        return nbf_tensor_finish(status, &t, out);
+    status = nbf_fold(&t, &transpose, turn ? 1 : 0, &turned, error);
+    if (status == NBF_OK) status = nbf_tensor_copy(&turned, out, error);
+    nbf_tensor_release(&turned);
+    nbf_tensor_release(&t);
+    return status;
+}

@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# The nibfold tool as a user runs it. Usage: cli.sh PROGRAM [BENCHMARK]
+set -euo pipefail
+golden=$(cd "$(dirname "$0")/golden" && pwd)
+source "$(dirname "$0")/support/expect.sh"
+nibfold=$1
+
+expect 0 'usage: nibfold inspect' "$nibfold" --help
+expect 0 '^nibfold [0-9]+\.' "$nibfold" --version
+expect 2 'usage' "$nibfold"
+expect 2 "'squash' is not a command" "$nibfold" squash m
+expect 2 'pack needs -o' "$nibfold" pack m
+expect 2 "'5' is not one of 4, 8" "$nibfold" pack m -o out --bits 5
+expect 2 'inspect does not take --bits' "$nibfold" inspect m --bits 4
+expect 1 'absent: No such file' "$nibfold" inspect absent
+
+expect 0 'q4_k.quantized +\[8, 256\] +Q4_K +32 +4.50 +\[N,K\] +q4-int8-' "$nibfold" inspect "$golden/weights.gguf"
+expect 0 '"bits_per_weight": 6.5625' "$nibfold" inspect --json "$golden/weights.gguf"
+
+# Packing a quantized file changes no value and no shape.
+expect 0 '2 tensors were quantized already' "$nibfold" pack "$golden/mxfp4.gguf" -o packed
+expect 0 'in f32' "$nibfold" dequantize "$golden/mxfp4.gguf" -o direct
+expect 0 'in f32' "$nibfold" dequantize packed -o through
+cmp direct through
+expect 0 'kept exactly' "$nibfold" pack packed -o again
+cmp packed again
+expect 2 'is the model itself' "$nibfold" pack packed -o packed
+[[ $# == 1 ]] || expect 0 'own/int8 .* q8-int8-' "$2" --model packed --benchmark_min_time=0.001
+
+# A mirrored layer comes back in its own shape, and its name prints as text.
+header='{"\u001b.kernel":{"dtype":"F16","shape":[64,32],"data_offsets":[0,4096]}}'
+{
+    printf '%b\0\0\0\0\0\0\0%s' "\\x$(printf %x ${#header})" "$header"
+    seq 10000 11023 | cut -c2- | tr -d '\n'
+} >dense
+expect 0 'quantized to 8 bits: relative L2 error 0\.00[0-9]+, at worst .* in \\x1b' "$nibfold" pack dense -o packed --bits 8 --block 16
+expect 0 '^\\x1b.kernel +\[64, 32\] +nibfold-i8 +16 .*\[K,N\]' "$nibfold" inspect packed
+expect 0 'in f32' "$nibfold" dequantize packed -o restored
+expect 0 '\[64, 32\] +F32' "$nibfold" inspect restored
+
+# A failure leaves the old output, and nothing else.
+cp packed before
+head -c 9000 "$golden/weights.gguf" >short.gguf
+expect 1 'short.gguf: tensor q6_k.quantized: .* truncated' "$nibfold" pack short.gguf -o packed
+(ulimit -f 2 && expect 1 'packed: File too large' "$nibfold" dequantize dense -o packed)
+cmp packed before
+[[ $(echo packed*) == packed ]]
+
+# An unknown type is named, and the other tensors go through.
+cp "$golden/q5_k.gguf" mixed.gguf
+chmod u+w mixed.gguf
+at=$(LC_ALL=C grep -abo 'q5_k.matrix' mixed.gguf | LC_ALL=C cut -d: -f1)
+printf '\x0a' | dd of=mixed.gguf bs=1 seek=$((at + 31)) conv=notrunc 2>/dev/null
+expect 3 'tensor q5_k.matrix: nibfold does not read GGUF type Q2_K' "$nibfold" pack mixed.gguf -o rest
+expect 0 'q5_k.experts +\[2, 3, 256\]' "$nibfold" inspect rest

@@ -1,0 +1,15 @@
+/* Whatever a parser accepts must then be safe to use. */
+#ifndef NBF_FUZZ_EXERCISE_H
+#define NBF_FUZZ_EXERCISE_H
+
+#include "io/model.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
+
+void exercise_weights(const nbf_weights *weights);
+
+/* Reads a model file from memory, where ASan sees its end. `config` may be NULL, and is consumed.
+ */
+void exercise_model(const uint8_t *data, size_t bytes, json_t *config);
+
+#endif

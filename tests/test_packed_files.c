@@ -1,0 +1,170 @@
+/* Packed weights on disk. */
+#include "tests/support/models.h"
+#include "tests/support/products.h"
+
+#include <glob.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { KINDS = 7 };
+
+/* One weight for each layout and plane of the format. These and the seed must never change, since
+ * they are what data/version-1.safetensors holds. */
+static nbf_tensor sample(int kind) {
+    set_seed((uint64_t)kind);
+    const nbf_type types[KINDS] = {NBF_I4, NBF_U4, NBF_U8, NBF_BF16, NBF_I4, NBF_I8, NBF_U4};
+    const int64_t blocks[KINDS] = {32, 16, 0, 0, 5, 5, 1};
+    nbf_tensor t = random_weight(types[kind], kind == 6 ? 32 : 19, 41, blocks[kind]);
+    if (kind == 1) add_offsets(&t, NBF_OFFSET_SUBTRACTED, NBF_U4);
+    if (kind == 1) add_order(&t, 1);
+    if (kind == 2) add_offsets(&t, NBF_OFFSET_ADDED, NBF_F32);
+    if (kind == 6) t.scale.block[0] = 16;
+    if (kind == 6) t.scale.bytes = byte_count(NBF_F16, 2 * 41);
+    return t;
+}
+
+static nbf_orientation orientation_of(int kind) { return kind >= 5 ? NBF_KN : NBF_NK; }
+
+static void write_samples(const char *path) {
+    const nbf_model_entry flags = {.size = sizeof flags,
+                                   .name = "flags",
+                                   .format = "BOOL",
+                                   .rank = 1,
+                                   .shape = {3},
+                                   .array = "\1\0\1",
+                                   .bytes = 3};
+    nbf_writer *writer = NULL;
+    OK(nbf_writer_create(path, &writer, &error));
+    OK(nbf_writer_add_array(writer, &flags, &error));
+    for (int kind = 0; kind < KINDS; kind++) {
+        const nbf_tensor t = sample(kind);
+        const nbf_model_entry e = {.size = sizeof e,
+                                   .name = text_of("w%d", kind),
+                                   .role = NBF_ROLE_LINEAR,
+                                   .orientation = orientation_of(kind)};
+        nbf_weights *w = pack(&t, e.orientation);
+        OK(nbf_writer_add_weights(writer, &e, w, &error));
+        REFUSED(nbf_writer_add_weights(writer, &e, w, &error), NBF_INVALID, "name is taken");
+        nbf_weights_destroy(w);
+    }
+    OK(nbf_writer_commit(writer, &error));
+    REFUSED(nbf_writer_commit(writer, &error), NBF_INVALID, "has committed");
+    nbf_writer_destroy(writer);
+}
+
+static void check_samples(const char *path) {
+    nbf_model *model = open_model(path);
+    assert_int_equal(nbf_model_count(model), KINDS + 1);
+    const uint8_t *mapped = entry_named(model, "flags").array;
+    assert_memory_equal(mapped, "\1\0\1", 3);
+    for (int kind = 0; kind < KINDS; kind++) {
+        const char *name = text_of("w%d", kind);
+        in_case("%s", name);
+        const nbf_tensor t = sample(kind),
+                         as_rows = orientation_of(kind) == NBF_KN ? mirrored(&t) : t;
+        assert_entry_equals(model, name, &t);
+        nbf_weights *w = NULL;
+        OK(nbf_model_weights(model, index_named(model, name), &w, &error));
+        assert_true(!w->owned && w->packed > mapped && w->packed < mapped + 20000 &&
+                    (uintptr_t)w->packed % NBF_ALIGNMENT == 0);
+        nbf_model_evict(model);
+        check_all_kernels(&as_rows, w,
+                          args_for(random_stream(NBF_F32, w->k, 1), 1, NBF_PRECISION_INT8));
+        nbf_weights_destroy(w);
+    }
+    nbf_model_destroy(model);
+}
+
+static void version_1_still_opens(UNUSED_STATE) {
+    check_samples(TESTS_DIR "/data/version-1.safetensors");
+}
+
+static void every_cpu_writes_the_same_bytes(UNUSED_STATE) {
+    write_samples("m");
+    const contents written = read_file("m"),
+                   stored = read_file(TESTS_DIR "/data/version-1.safetensors");
+    assert_int_equal(written.bytes, stored.bytes);
+    assert_memory_equal(written.data, stored.data, stored.bytes);
+}
+
+static void change(const contents *file, const char *from, const char *to, size_t length) {
+    uint8_t *copy = shifted(file->data, file->bytes, 0), *at = copy;
+    while (memcmp(at, from, length) != 0) assert_true(++at + length < copy + file->bytes);
+    memcpy(at, to, length);
+    write_file("m", copy, file->bytes);
+}
+
+static void assert_first_weight_refused(nbf_status status, const char *words) {
+    nbf_model *model = open_model("m");
+    nbf_weights *w = NULL;
+    REFUSED(nbf_model_weights(model, index_named(model, "w0"), &w, &error), status, words);
+    assert_int_equal(tensor_named(model, "w1").type, NBF_U4);
+    nbf_model_destroy(model);
+}
+
+static void wrong_versions_and_records_are_named(UNUSED_STATE) {
+    const contents file = read_file(TESTS_DIR "/data/version-1.safetensors");
+    change(&file, "\"nibfold\":\"1\"", "\"nibfold\":\"7\"", 13);
+    assert_model_refused("m", NBF_UNSUPPORTED, "m: packed file version 7");
+    change(&file, "nibfold\0\1", "nibfold\0\2", 9);
+    assert_first_weight_refused(NBF_UNSUPPORTED, "m: tensor w0: packed format version 2");
+    change(&file, "1 0 19 41", "1 0 41 19", 9);
+    assert_first_weight_refused(NBF_INVALID,
+                                "shape [41, 19] does not fit weights with N 19 and K 41");
+    change(&file, "1 0 19 41", "1 0 19 4x", 9);
+    assert_first_weight_refused(NBF_INVALID, "record \"1 0 19 4x\" is damaged");
+}
+
+static size_t file_count(void) {
+    glob_t found = {0};
+    const size_t count = glob("*", 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    globfree(&found);
+    return count;
+}
+
+static void a_full_disk_or_a_kill_leaves_the_old_file(UNUSED_STATE) {
+    const nbf_model_entry e = {.size = sizeof e,
+                               .name = "a",
+                               .format = "U8",
+                               .rank = 1,
+                               .shape = {4096},
+                               .array = scratch(4096),
+                               .bytes = 4096};
+    struct rlimit usual;
+    nbf_writer *writer = NULL;
+    write_text("m", "old");
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    signal(SIGXFSZ, SIG_IGN);
+    for (rlim_t limit = 4000; limit <= 4100;
+         limit += 100) { /* while adding, then while committing */
+        OK(nbf_writer_create("m", &writer, &error));
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){limit, usual.rlim_max});
+        nbf_status status = nbf_writer_add_array(writer, &e, &error);
+        if (status == NBF_OK) status = nbf_writer_commit(writer, &error);
+        setrlimit(RLIMIT_FSIZE, &usual);
+        REFUSED(status, NBF_IO, "m: File too large");
+        REFUSED(nbf_writer_commit(writer, &error), NBF_INVALID, "failed");
+        nbf_writer_destroy(writer);
+        assert_int_equal(file_count(), 1);
+    }
+    const pid_t child = fork();
+    if (child == 0) {
+        if (nbf_writer_create("m", &writer, NULL) == NBF_OK) nbf_writer_add_array(writer, &e, NULL);
+        raise(SIGKILL);
+    }
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    assert_int_equal(file_count(), 2);
+    assert_string_equal((char *)read_file("m").data, "old");
+    REFUSED(nbf_writer_create("absent/m", &writer, &error), NBF_IO, "absent/m: No such file");
+    REFUSED(nbf_writer_create(".", &writer, &error), NBF_IO, "not a regular file");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST(version_1_still_opens),
+                                       FILE_TEST(every_cpu_writes_the_same_bytes),
+                                       FILE_TEST(wrong_versions_and_records_are_named),
+                                       FILE_TEST(a_full_disk_or_a_kill_leaves_the_old_file)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
