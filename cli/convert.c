@@ -160,7 +160,7 @@ static void pack_entry(const request *r, size_t index, const nbf_model_entry *e,
 
 static void print_tally(const request *r, const tally *t) {
     printf("%s: %.1f M packed weights in %.1f MB, %.2f bits each\n", r->output, 1e-6 * t->weights,
-           1e-6 * t->bytes, t->weights ? 8 * t->bytes / t->weights : 0);
+           1e-6 * t->bytes, t->weights > 0 ? 8 * t->bytes / t->weights : 0);
     if (t->quantized)
         printf("  %zu tensors quantized to %d bits: relative L2 error %.3g, at worst %.3g in %s\n",
                t->quantized, nbf_type_bits(r->type), relative(t->loss), t->worst, t->worst_name);

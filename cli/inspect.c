@@ -103,7 +103,7 @@ static void print_table(const request *r) {
     }
     printf("\n%zu tensors, %.1f M values, %.1f MB, %.2f bits each. Kernels are for one row of int8 "
            "activations.\n",
-           count, 1e-6 * elements, 1e-6 * bytes, elements ? 8 * bytes / elements : 0);
+           count, 1e-6 * elements, 1e-6 * bytes, elements > 0 ? 8 * bytes / elements : 0);
 }
 
 int inspect(const request *r) {

@@ -68,6 +68,7 @@ if(NIBFOLD_FUZZ)
     endforeach()
 endif()
 
+include(doc_samples.cmake)
 foreach(example quickstart optimize)
     nibfold_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
     add_test(NAME ${example} COMMAND ${example})

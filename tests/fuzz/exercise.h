@@ -2,6 +2,8 @@
 #ifndef NBF_FUZZ_EXERCISE_H
 #define NBF_FUZZ_EXERCISE_H
 
+#include <nibfold/nibfold.h>
+
 #include "io/model.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);

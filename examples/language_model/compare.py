@@ -1,0 +1,133 @@
+"""Runs a language model on ONNX Runtime with and without the nibfold plug-in."""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+from model import LONGEST, Decoder, Setup
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+REFERENCE = Setup(False, "f32")
+SETUPS = [
+    REFERENCE,
+    Setup(True, "f32"),
+    Setup(False, "int8"),
+    Setup(True, "int8"),
+    Setup(True, "int16"),
+]
+PREFILL, DECODE, REPLY = 128, 32, 64  # tokens
+
+
+def peak_megabytes() -> float:
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, getrusage would count the parent's peak too
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def footprint(args: argparse.Namespace, setup: Setup, prompt: list[int]) -> tuple[float, float]:
+    """Load time and peak memory. It needs a process of its own."""
+    decoder = Decoder(args.model, args.plugin, setup, args.threads)
+    decoder.generate(prompt, REPLY, stop=-1)
+    return decoder.load_seconds, peak_megabytes()
+
+
+def time_turn(decoder: Decoder, text: list[int]) -> tuple[float, float]:
+    """Seconds for a prefill, and for each of the tokens that follow it."""
+    time.sleep(0.2)  # lets the last session's threads stop spinning
+    start = time.perf_counter()
+    decoder.feed(text[:PREFILL], restart=True)
+    middle = time.perf_counter()
+    for token in text[PREFILL : PREFILL + DECODE]:
+        decoder.feed([token])
+    return middle - start, (time.perf_counter() - middle) / DECODE
+
+
+def score(decoder: Decoder, text: list[int]) -> tuple[NDArray[np.int64], float]:
+    """The top token at every position, and the perplexity, in windows that fill the cache."""
+    tops, losses = [], []
+    for first in range(0, len(text) - 1, LONGEST):
+        window = text[first : first + LONGEST + 1]
+        logits = decoder.feed(window[:-1], restart=True)
+        shifted = logits - logits.max(-1, keepdims=True)
+        total = np.exp(shifted).sum(-1, dtype=np.float64)
+        losses.append(np.log(total) - shifted[np.arange(len(logits)), window[1:]])
+        tops.append(logits.argmax(-1))
+    return np.concatenate(tops), float(np.exp(np.concatenate(losses).mean()))
+
+
+def print_replies(decoders: dict[Setup, Decoder], tokenizer: Tokenizer, prompt: list[int]) -> None:
+    for setup, decoder in decoders.items():
+        reply = tokenizer.decode(
+            decoder.generate(prompt, REPLY, tokenizer.token_to_id("<|im_end|>"))
+        )
+        print(
+            textwrap.fill(reply, 100, initial_indent=f"{setup!s:<15}", subsequent_indent=" " * 15)
+        )
+
+
+def print_speeds(decoders: dict[Setup, Decoder], text: list[int], rounds: int) -> None:
+    turns: dict[Setup, list[tuple[float, float]]] = {setup: [] for setup in decoders}
+    for index in range(rounds):
+        first = index % len(SETUPS)
+        for setup in SETUPS[first:] + SETUPS[:first]:
+            turns[setup].append(time_turn(decoders[setup], text))
+    print(
+        f"\nTokens/s for a prefill of {PREFILL} and {DECODE} decoded after it; {rounds} rounds in turn."
+    )
+    print(f"{'':<15}{'decode':>8}{'prefill':>9}   paired gain on stock")
+    for setup, times in turns.items():
+        prefill, decode = np.median(times, axis=0)
+        line = f"{setup!s:<15}{1 / decode:>8.1f}{PREFILL / prefill:>9.0f}"
+        if setup.plugin:
+            stock = Setup(False, "f32" if setup.precision == "f32" else "int8")
+            gain = np.median(np.divide(turns[stock], times), axis=0)
+            line += f"   decode {gain[1]:.2f}x, prefill {gain[0]:.2f}x on {stock}"
+        print(line, flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="examples/language_model/run", description=__doc__)
+    parser.add_argument("model", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("plugin", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--prompt", default="Why is the sky blue?")
+    parser.add_argument("--threads", type=int, default=min(4, os.cpu_count() or 1))
+    parser.add_argument("--rounds", type=int, default=15)
+    args = parser.parse_args()
+    tokenizer = Tokenizer.from_file(str(args.model / "tokenizer.json"))
+    text = tokenizer.encode((Path(__file__).parent / "text.txt").read_text()).ids
+    prompt = tokenizer.encode(
+        f"<|im_start|>user\n{args.prompt}<|im_end|>\n<|im_start|>assistant\n"
+    ).ids
+    if min(args.threads, args.rounds) < 1 or len(prompt) > LONGEST - REPLY:
+        parser.error(
+            f"threads and rounds start at 1, and a prompt has at most {LONGEST - REPLY} tokens"
+        )
+
+    print(f"ONNX Runtime {ort.__version__}, {args.threads} thread(s). {args.prompt}\n")
+    decoders = {setup: Decoder(args.model, args.plugin, setup, args.threads) for setup in SETUPS}
+    print_replies(decoders, tokenizer, prompt)
+    print("\ntiming...", file=sys.stderr)
+    print_speeds(decoders, text, args.rounds)
+
+    print(f"\nAgreement with {REFERENCE} over {len(text) - 1} tokens of text.txt.")
+    print(f"{'':<15}{'top-1':>8}{'perplexity':>12}{'load s':>8}{'peak MB':>9}")
+    scores = {setup: score(decoder, text) for setup, decoder in decoders.items()}
+    decoders.clear()
+    for setup, (tops, perplexity) in scores.items():
+        with multiprocessing.get_context("spawn").Pool(1) as process:
+            seconds, megabytes = process.apply(footprint, (args, setup, prompt))
+        agreement = (tops == scores[REFERENCE][0]).mean()
+        print(f"{setup!s:<15}{agreement:>8.2%}{perplexity:>12.4f}{seconds:>8.2f}{megabytes:>9.0f}")
+
+
+if __name__ == "__main__":
+    main()
