@@ -2,7 +2,6 @@
 #include "bench/experiments.h"
 #include "bench/workload.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -81,17 +80,11 @@ static double time_run(nbf_executor *e, const buffers *b) {
 }
 
 static void check_outputs(const workload *w, const buffers *b, int way) {
-    double error = 0, size = 0;
-    for (size_t i = 0; i < w->count; i++) {
-        for (int64_t n = 0; n < w->layers[i].checked; n++) {
-            const double expected = w->layers[i].expected[n],
-                         difference = ((const float *)b->outputs[i])[n] - expected;
-            error += difference * difference;
-            size += expected * expected;
-        }
-    }
-    if (!(sqrt(error) <= (way == PACKED_INT8 ? 1e-1 : 1e-4) * sqrt(size)))
-        die(1, "way %d is off by %.1e", way, sqrt(error / size));
+    squares s = {0};
+    for (size_t i = 0; i < w->count; i++)
+        add_errors(&s, b->outputs[i], w->layers[i].expected, w->layers[i].checked);
+    if (!(relative_error(s) <= (way == PACKED_INT8 ? 1e-1 : 1e-4)))
+        die(1, "way %d is off by %.1e", way, relative_error(s));
 }
 
 static void time_ways(const workload *w, nbf_graph *const *graphs, const buffers *b, int threads,

@@ -98,7 +98,7 @@ static list precisions_for(const options *o, nbf_type weights) {
 
 static void register_trial(trial *t) {
     int used = snprintf(t->name, sizeof t->name, "%s/%s", weights_name(t->weights),
-                        precision_name(t->precision));
+                        nbf_precision_name(t->precision));
     if (t->m > 1)
         used += snprintf(t->name + used, sizeof t->name - (size_t)used, "/m:%" PRId64, t->m);
     if (t->threads) snprintf(t->name + used, sizeof t->name - (size_t)used, "/t:%d", t->threads);

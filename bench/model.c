@@ -94,7 +94,7 @@ static void load_layer(const workload *w, layer *l, nbf_type type) {
     const nbf_shape_op transpose = {
         .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
     const nbf_orientation orientation = entry_of(w, l->entry).orientation;
-    nbf_tensor source = NBF_INIT(nbf_tensor), folded = NBF_INIT(nbf_tensor);
+    nbf_tensor source = NBF_INIT(nbf_tensor);
     check(nbf_model_tensor(w->model, l->entry, &source, &failure));
     if (type == NBF_TYPE_DEFAULT) {
         l->expected = reference_sums(l, &source, orientation);
@@ -106,9 +106,8 @@ static void load_layer(const workload *w, layer *l, nbf_type type) {
     nbf_tensor converted = convert(w->options, &source, type, orientation == NBF_NK);
     l->original = reference_sums(l, &source, orientation);
     l->expected = reference_sums(l, &converted, orientation);
-    check(nbf_fold(&converted, &transpose, orientation == NBF_KN ? 1 : 0, &folded, &failure));
-    check(nbf_weights_pack(&folded, NULL, &l->weights, &failure));
-    nbf_tensor_release(&folded);
+    if (orientation == NBF_KN) check(nbf_fold(&converted, &transpose, 1, &converted, &failure));
+    check(nbf_weights_pack(&converted, NULL, &l->weights, &failure));
     nbf_tensor_release(&converted);
     nbf_tensor_release(&source);
 }

@@ -40,7 +40,6 @@ static const char *const weight_names[] = {"own", "f32", "f16", "bf16", "int8", 
 static const char *const precision_names[] = {"f32", "int16", "int8", NULL};
 
 const char *weights_name(nbf_type type) { return weight_names[type]; }
-const char *precision_name(nbf_precision precision) { return precision_names[precision]; }
 
 /* Of `names`, or of positive numbers if that is NULL. */
 static list parse_list(const char *flag, char *text, const char *const *names) {

@@ -29,6 +29,5 @@ typedef struct options {
 options parse_options(int argc, char **argv);
 
 const char *weights_name(nbf_type type);
-const char *precision_name(nbf_precision precision);
 
 #endif

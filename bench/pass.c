@@ -1,6 +1,5 @@
 #include "bench/pass.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 pass make_pass(const workload *w, int64_t m, int threads, nbf_precision precision) {
@@ -49,28 +48,16 @@ double time_pass(const pass *p) {
     return seconds_now() - start;
 }
 
-typedef struct squares {
-    double error, size;
-} squares;
-
-static void add_squares(squares *s, const float *y, const double *reference, int64_t count) {
-    for (int64_t n = 0; reference && n < count; n++) {
-        s->error += (y[n] - reference[n]) * (y[n] - reference[n]);
-        s->size += reference[n] * reference[n];
-    }
-}
-
 errors check_pass(const pass *p) {
     static const double allowed[] = {
         [NBF_PRECISION_F32] = 1e-4, [NBF_PRECISION_INT16] = 1e-3, [NBF_PRECISION_INT8] = 1e-1};
     squares expected = {0}, original = {0};
     for (const layer *l = p->workload->layers; l < p->workload->layers + p->workload->count; l++) {
         check(nbf_matmul(l->weights, &p->args, &failure));
-        add_squares(&expected, p->args.y, l->expected, l->checked);
-        add_squares(&original, p->args.y, l->original, l->checked);
+        add_errors(&expected, p->args.y, l->expected, l->checked);
+        add_errors(&original, p->args.y, l->original, l->checked);
     }
-    const errors e = {expected.error == 0 ? 0 : sqrt(expected.error / expected.size),
-                      sqrt(original.error / original.size)};
+    const errors e = {relative_error(expected), relative_error(original)};
     if (!(e.expected <= allowed[p->args.precision]))
         die(1, "kernel %s is off by %.1e against a double-precision sum", p->plan.kernel,
             e.expected);

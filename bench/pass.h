@@ -19,7 +19,7 @@ void destroy_pass(pass *p);
 /* Seconds for all layers. Each quantizes its own activations. */
 double time_pass(const pass *p);
 
-/* Relative L2 errors over all layers; `original` is NaN without a model. Ends the program if
+/* Relative L2 errors over all layers; `original` is 0 without a model. Ends the program if
  * `expected` is more than the precision allows. */
 typedef struct errors {
     double expected, original;

@@ -127,7 +127,7 @@ static void sweep_rows(options o) {
         }
         snprintf(what, sizeof what,
                  "%s: worst cost per row of M over M-1, up to 512 (M=%" PRId64 ")",
-                 precision_name((nbf_precision)p), where);
+                 nbf_precision_name((nbf_precision)p), where);
         report(what, worst, 1.3);
     }
     destroy_workload(&large);
@@ -253,14 +253,13 @@ static double outlier_error(nbf_precision precision, float outlier, bool weighte
     check(nbf_matmul(weights, &args, &failure));
     nbf_weights_destroy(weights);
     nbf_tensor_release(&codes);
-    double error = 0, size = 0;
+    squares s = {0};
     for (int n = 0; n < N; n++) {
         double sum = 0;
         for (int k = 0; k < K; k++) sum += (double)x[k] * w[n][k];
-        error += (y[n] - sum) * (y[n] - sum);
-        size += sum * sum;
+        add_squares(&s, y[n], sum);
     }
-    return sqrt(error / size);
+    return relative_error(s);
 }
 
 static void sweep_outliers(void) {

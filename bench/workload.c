@@ -32,22 +32,24 @@ void probe(float *x, int64_t count) {
 }
 
 double *reference_sums(layer *l, const nbf_tensor *tensor, nbf_orientation orientation) {
-    l->checked = nbf_min(l->n, 512);
-    nbf_tensor part = *tensor;
-    if (orientation == NBF_NK &&
-        (!part.order || part.order_axis == 1)) { /* the first rows of a tensor are a tensor */
-        part.shape[0] = l->checked;
-        part.bytes = part.scale.bytes = part.offset.bytes = 0;
-    }
-    const size_t count = (size_t)(part.shape[0] * part.shape[1]);
-    float *values = allocate(count, sizeof *values), *x = allocate((size_t)l->k, sizeof *x);
+    l->checked =
+        nbf_min(l->n, orientation == NBF_NK ? 512 : 128); /* mirrored rows are slow to read */
+    const nbf_weights_options as_it_lies = {.size = sizeof as_it_lies, .orientation = orientation};
+    const size_t bytes = (size_t)l->k * sizeof(float);
+    float *row = allocate(2, bytes), *x = row + l->k;
     double *sums = allocate((size_t)l->checked, sizeof *sums);
-    check(nbf_dequantize(&part, NBF_F32, values, count * sizeof *values, &failure));
+    nbf_weights *unpacked = NULL;
+    check(nbf_weights_borrow(tensor, &as_it_lies, &unpacked, &failure));
     probe(x, l->k);
-    for (int64_t n = 0; n < l->checked; n++)
-        for (int64_t k = 0; k < l->k; k++)
-            sums[n] += (double)x[k] * values[orientation == NBF_NK ? n * l->k + k : k * l->n + n];
-    free(values);
-    free(x);
+    for (int64_t n = 0; n < l->checked; n++) {
+        check(nbf_weights_read_rows(unpacked, n, 1, NBF_F32, row, bytes, &failure));
+        for (int64_t k = 0; k < l->k; k++) sums[n] += (double)x[k] * row[k];
+    }
+    nbf_weights_destroy(unpacked);
+    free(row);
     return sums;
+}
+
+void add_errors(squares *s, const float *y, const double *reference, int64_t count) {
+    for (int64_t n = 0; reference && n < count; n++) add_squares(s, y[n], reference[n]);
 }

@@ -3,6 +3,7 @@
 #define NBF_BENCH_WORKLOAD_H
 
 #include "bench/options.h"
+#include "cli/squares.h"
 
 typedef struct layer {
     int64_t n, k;
@@ -46,5 +47,8 @@ void probe(float *x, int64_t count);
 
 /* Sets `l->checked` and returns that many sums, for free(). */
 double *reference_sums(layer *l, const nbf_tensor *tensor, nbf_orientation orientation);
+
+/* `reference` may be NULL. */
+void add_errors(squares *s, const float *y, const double *reference, int64_t count);
 
 #endif

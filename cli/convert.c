@@ -1,7 +1,7 @@
 /* pack and dequantize: both write a model again, a tensor at a time. */
 #include "cli/commands.h"
+#include "cli/squares.h"
 
-#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -24,14 +24,15 @@ static void stop_if_asked(void) {
     raise(stopped_by);
 }
 
-/* Returns how many tensors will be left out. */
+/* Returns how many weights cannot be converted. */
 static size_t begin(const request *r) {
     size_t unreadable = 0;
     for (size_t i = 0; i < nbf_model_count(r->model); i++) {
         const nbf_model_entry e = entry_of(r, i);
         if (is_damaged(&e)) die(EXIT_FAILURE, "%s", e.problem);
-        if (!e.problem || e.array) continue;
-        fprintf(stderr, "%s: %s\n", program, e.problem);
+        if (!is_unread_weight(&e)) continue;
+        fprintf(stderr, "%s: %s; it is %s\n", program, e.problem,
+                e.array ? "copied as it is" : "left out");
         unreadable++;
     }
     if (unreadable == nbf_model_count(r->model))
@@ -57,48 +58,25 @@ static int finish(const request *r, size_t unreadable) {
     check(nbf_writer_commit(writer, &failure));
     progress("%s", "");
     if (!unreadable) return EXIT_SUCCESS;
-    fprintf(stderr, "%s: %s lacks the %zu tensors named above\n", program, r->output, unreadable);
+    fprintf(stderr, "%s: the %zu tensors named above were not converted\n", program, unreadable);
     return EXIT_INCOMPLETE;
 }
 
-typedef struct squares {
-    double error, size;
-} squares;
-
-static double relative(squares s) { return s.error == 0 ? 0 : sqrt(s.error / s.size); }
-
-/* Some rows of a matrix. `first` is even and starts a block, and so does it in each grid. */
-static nbf_tensor rows_of(nbf_tensor t, int64_t first, int64_t count) {
-    nbf_grid *grids[] = {&t.scale, &t.offset};
-    for (size_t i = 0; i < NBF_COUNT(grids) && grids[i]->data; i++) {
-        nbf_grid *g = grids[i];
-        g->data = (const uint8_t *)g->data + first / g->block[0] *
-                                                 nbf_ceil_div(t.shape[1], g->block[1]) *
-                                                 nbf_type_bits(g->type) / 8;
-        g->bytes = 0;
-    }
-    t.data = (const uint8_t *)t.data + first * t.shape[1] * nbf_type_bits(t.type) / 8;
-    t.shape[0] = count;
-    t.bytes = 0;
-    return t;
-}
-
+/* A row at a time, so that it takes no memory to speak of. */
 static squares measure_loss(const nbf_tensor *dense, const nbf_tensor *codes) {
-    const int64_t rows = dense->shape[0], block = codes->scale.block[0];
-    const int64_t step = nbf_min(rows, block < rows ? 2 * block : 2);
-    const size_t room = (size_t)(step * dense->shape[1]);
-    float *before = allocate(2 * room, sizeof *before), *after = before + room;
+    const size_t length = (size_t)dense->shape[1], bytes = length * sizeof(float);
+    float *before = allocate(2, bytes), *after = before + length;
+    nbf_weights *original = NULL, *rounded = NULL;
+    check(nbf_weights_borrow(dense, NULL, &original, &failure));
+    check(nbf_weights_borrow(codes, NULL, &rounded, &failure));
     squares s = {0};
-    for (int64_t first = 0; first < rows; first += step) {
-        const int64_t count = nbf_min(step, rows - first);
-        const nbf_tensor a = rows_of(*dense, first, count), b = rows_of(*codes, first, count);
-        check(nbf_dequantize(&a, NBF_F32, before, room * sizeof *before, &failure));
-        check(nbf_dequantize(&b, NBF_F32, after, room * sizeof *after, &failure));
-        for (int64_t i = 0; i < count * dense->shape[1]; i++) {
-            s.error += ((double)after[i] - before[i]) * ((double)after[i] - before[i]);
-            s.size += (double)before[i] * before[i];
-        }
+    for (int64_t row = 0; row < dense->shape[0]; row++) {
+        check(nbf_weights_read_rows(original, row, 1, NBF_F32, before, bytes, &failure));
+        check(nbf_weights_read_rows(rounded, row, 1, NBF_F32, after, bytes, &failure));
+        for (size_t i = 0; i < length; i++) add_squares(&s, after[i], before[i]);
     }
+    nbf_weights_destroy(original);
+    nbf_weights_destroy(rounded);
     free(before);
     return s;
 }
@@ -133,8 +111,8 @@ static nbf_weights *quantize(const request *r, size_t index, const nbf_model_ent
     nbf_tensor_release(&codes);
     t->quantized++;
     t->loss = (squares){t->loss.error + loss.error, t->loss.size + loss.size};
-    if (relative(loss) >= t->worst) {
-        t->worst = relative(loss);
+    if (relative_error(loss) >= t->worst) {
+        t->worst = relative_error(loss);
         nbf_escape(t->worst_name, sizeof t->worst_name, e->name);
     }
     return weights;
@@ -163,7 +141,8 @@ static void print_tally(const request *r, const tally *t) {
            1e-6 * t->bytes, t->weights > 0 ? 8 * t->bytes / t->weights : 0);
     if (t->quantized)
         printf("  %zu tensors quantized to %d bits: relative L2 error %.3g, at worst %.3g in %s\n",
-               t->quantized, nbf_type_bits(r->type), relative(t->loss), t->worst, t->worst_name);
+               t->quantized, nbf_type_bits(r->type), relative_error(t->loss), t->worst,
+               t->worst_name);
     if (t->imported)
         printf("  %zu tensors were quantized already and are kept exactly: error 0\n", t->imported);
     if (t->mirrored) printf("  %zu tensors folded from [K,N]: %s\n", t->mirrored, t->why_mirrored);

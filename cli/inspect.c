@@ -97,9 +97,9 @@ static void print_table(const request *r) {
         if (e->block) snprintf(block, sizeof block, "%" PRId64, e->block);
         printf("%-*s  %-16s %-*s %6s %6.2f  %-6s %s\n", name_width, t.name, NBF_SHAPE_TEXT(e),
                format_width, e->format, block, t.bits, t.orientation ? t.orientation : "-",
-               *t.plan.kernel            ? t.plan.kernel
-               : e->problem && !e->array ? "unreadable"
-                                         : "-");
+               *t.plan.kernel        ? t.plan.kernel
+               : is_unread_weight(e) ? "unreadable"
+                                     : "-");
     }
     printf("\n%zu tensors, %.1f M values, %.1f MB, %.2f bits each. Kernels are for one row of int8 "
            "activations.\n",
@@ -111,7 +111,7 @@ int inspect(const request *r) {
     int status = EXIT_SUCCESS;
     for (size_t i = 0; i < nbf_model_count(r->model); i++) {
         const nbf_model_entry e = entry_of(r, i);
-        if (e.problem && !e.array) fprintf(stderr, "%s: %s\n", program, e.problem);
+        if (is_unread_weight(&e)) fprintf(stderr, "%s: %s\n", program, e.problem);
         if (is_damaged(&e)) status = EXIT_FAILURE;
     }
     return status;

@@ -27,7 +27,7 @@ static const char usage[] =
     "  --orientation nk|kn   how dense linear layers lie (default: from config.json and names)\n"
     "  -h, --help; --version\n"
     "\n"
-    "Exit status: 0 done, 1 failed, 2 bad usage, 3 written without some unreadable tensors.\n";
+    "Exit status: 0 done, 1 failed, 2 bad usage, 3 written, but some weights were unreadable.\n";
 
 static const struct command {
     const char *name, *flags;

@@ -34,12 +34,10 @@ int main(void) {
     /* [K, N] becomes [N, K]. The codes stay 4-bit and the scales follow them. */
     const nbf_shape_op transpose = {
         .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
-    nbf_tensor folded = NBF_INIT(nbf_tensor);
-    check(nbf_fold(&quantized, &transpose, 1, &folded, &error));
+    check(nbf_fold(&quantized, &transpose, 1, &quantized, &error));
 
     nbf_weights *weights = NULL;
-    check(nbf_weights_pack(&folded, NULL, &weights, &error));
-    nbf_tensor_release(&folded);
+    check(nbf_weights_pack(&quantized, NULL, &weights, &error));
     nbf_tensor_release(&quantized);
 
     /* A runtime sizes one workspace for its largest layer and keeps it. */

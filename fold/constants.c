@@ -40,10 +40,8 @@ nbf_status nbf_fold_constant(const node *n, const nbf_shape_op *ops, size_t coun
     nbf_tensor folded = NBF_INIT(nbf_tensor);
     NBF_TRY(nbf_fold(n->tensor, ops, count, &folded, error));
     nbf_status status = negate ? negate_tensor(&folded, error) : NBF_OK;
-    if (status != NBF_OK || !n->tensor->storage) return nbf_tensor_finish(status, &folded, out);
-    status = nbf_tensor_copy(&folded, out, error);
-    nbf_tensor_release(&folded);
-    return status;
+    if (status == NBF_OK && n->tensor->storage) status = nbf_tensor_copy(&folded, &folded, error);
+    return nbf_tensor_finish(status, &folded, out);
 }
 
 static nbf_status gather(const pass *p, const node *first, nbf_list *ops) {

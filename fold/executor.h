@@ -10,7 +10,8 @@
  * constant on the left, the operands trade places and the result is transposed back. */
 typedef struct product {
     const node *rows, *weight, *bias;
-    const nbf_weights *weights; /* NULL if the weight is computed or has a batch of its own */
+    size_t
+        first_weights; /* in the executor's list; then one for each entry of the weight's batch */
     nbf_orientation orientation;
     int64_t m, n, k;
     nbf_dims batch;
@@ -25,15 +26,16 @@ typedef struct step {
 /* What the executor keeps for each node. */
 typedef struct slot {
     float *values;
-    nbf_weights *weights[2]; /* by orientation */
-    size_t readers;          /* while planning: steps that have yet to read `values` */
+    size_t weights[2]; /* by orientation, 1 + its first place in the list, or 0 */
+    size_t readers;    /* while planning: steps that have yet to read `values` */
 } slot;
 
 struct nbf_executor {
     const nbf_graph *graph;
     nbf_matmul_args args; /* the options and the workspace */
     slot *slots;
-    size_t slot_count, output_count;
+    size_t output_count;
+    nbf_list weights; /* nbf_weights * */
     nbf_list steps;   /* step */
     nbf_list inputs;  /* const node * */
     nbf_list buffers; /* void *, all that it allocated */
@@ -47,16 +49,6 @@ NBF_INLINE slot *nbf_slot_of(const nbf_executor *e, const node *n) {
 
 NBF_INLINE size_t nbf_value_bytes(const node *n) {
     return nbf_stream_bytes(NBF_F32, nbf_dims_count(&n->dims));
-}
-
-/* One batch entry of a product's computed weight. */
-NBF_INLINE nbf_tensor nbf_computed_weight(const product *p, const void *values) {
-    const bool mirrored = p->orientation == NBF_KN;
-    return (nbf_tensor){.size = sizeof(nbf_tensor),
-                        .type = NBF_F32,
-                        .rank = 2,
-                        .shape = {mirrored ? p->k : p->n, mirrored ? p->n : p->k},
-                        .data = values};
 }
 
 #endif

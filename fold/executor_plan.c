@@ -77,35 +77,51 @@ static product describe_product(const nbf_graph *g, const node *n) {
     return p;
 }
 
-static nbf_status reserve_workspace(planner *p, const nbf_weights *weights, int64_t m) {
-    nbf_matmul_args args = p->e->args;
-    nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
-    args.m = m;
-    NBF_TRY(nbf_matmul_query(weights, &args, &plan, p->error));
-    if (plan.workspace_bytes > args.workspace_bytes)
-        p->e->args.workspace_bytes = plan.workspace_bytes;
+static nbf_status add_weights(planner *p, const nbf_tensor *t, nbf_orientation orientation,
+                              bool direct) {
+    const nbf_weights_options options = {.size = sizeof options, .orientation = orientation};
+    nbf_list *list = &p->e->weights;
+    NBF_TRY(nbf_list_reserve(list, 1, sizeof(nbf_weights *), p->error));
+    NBF_TRY((direct ? nbf_weights_borrow : nbf_weights_pack)(
+        t, &options, (nbf_weights **)list->items + list->count, p->error));
+    list->count++;
+    return NBF_OK;
+}
+
+/* Anything but a constant matrix is borrowed from its f32 buffer, which never moves. */
+static nbf_status make_weights(planner *p, const product *pr) {
+    if (is_weight(pr->weight))
+        return add_weights(p, pr->weight->tensor, pr->orientation, p->direct);
+    NBF_TRY(need_values(p, pr->weight));
+    nbf_tensor t = {.size = sizeof t, .type = NBF_F32, .rank = 2};
+    t.shape[pr->orientation == NBF_KN] = pr->n;
+    t.shape[pr->orientation == NBF_NK] = pr->k;
+    for (int64_t at = 0; at < nbf_dims_count(&pr->weight->dims); at += pr->n * pr->k) {
+        t.data = nbf_slot_of(p->e, pr->weight)->values + at;
+        NBF_TRY(add_weights(p, &t, pr->orientation, true));
+    }
     return NBF_OK;
 }
 
 static nbf_status plan_product(planner *p, product *pr) {
-    const nbf_weights_options options = {.size = sizeof options, .orientation = pr->orientation};
+    nbf_executor *e = p->e;
     const int64_t turned =
         (pr->transpose_rows ? pr->m * pr->k : 0) + (pr->transpose_result ? pr->m * pr->n : 0);
     p->turned = (size_t)nbf_max((int64_t)p->turned, turned);
-    if (is_weight(pr->weight)) {
-        nbf_weights **weights = &nbf_slot_of(p->e, pr->weight)->weights[pr->orientation];
-        if (!*weights)
-            NBF_TRY((p->direct ? nbf_weights_borrow : nbf_weights_pack)(
-                pr->weight->tensor, &options, weights, p->error));
-        pr->weights = *weights;
-        return reserve_workspace(p, *weights, pr->m);
+    size_t *place = &nbf_slot_of(e, pr->weight)->weights[pr->orientation];
+    if (!*place) {
+        *place = 1 + e->weights.count;
+        NBF_TRY(make_weights(p, pr));
     }
-    const nbf_tensor stand_in = nbf_computed_weight(pr, pr); /* a query reads no data */
-    nbf_weights *weights = NULL;
-    NBF_TRY(nbf_weights_borrow(&stand_in, &options, &weights, p->error));
-    const nbf_status status = reserve_workspace(p, weights, pr->m);
-    nbf_weights_destroy(weights);
-    return status;
+    pr->first_weights = *place - 1;
+
+    nbf_matmul_args args = e->args;
+    nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
+    args.m = pr->m;
+    NBF_TRY(nbf_matmul_query(((nbf_weights **)e->weights.items)[pr->first_weights], &args, &plan,
+                             p->error));
+    if (plan.workspace_bytes > args.workspace_bytes) e->args.workspace_bytes = plan.workspace_bytes;
+    return NBF_OK;
 }
 
 static nbf_status plan_step(planner *p, const node *n) {
@@ -120,8 +136,7 @@ static nbf_status plan_step(planner *p, const node *n) {
     }
     for (size_t i = 0; i < n->operand_count; i++) {
         const node *operand = nbf_operand(g, n, i);
-        const bool only_weight =
-            s.product.weights && operand == s.product.weight && operand != s.product.rows;
+        const bool only_weight = operand == s.product.weight && operand != s.product.rows;
         if (!only_weight) NBF_TRY(need_values(p, operand));
     }
     NBF_TRY(take_buffer(p, n));
@@ -146,7 +161,6 @@ static nbf_status plan(planner *p) {
     const nbf_graph *g = e->graph;
     e->slots = calloc(g->nodes.count + 1, sizeof *e->slots);
     if (!e->slots) return nbf_no_memory(g->nodes.count * sizeof *e->slots, p->error);
-    e->slot_count = g->nodes.count;
     e->output_count = g->outputs.count;
     for (const node *n = g->last; n; n = n->previous) {
         nbf_slot_of(e, n)->readers += n->is_output;
@@ -194,8 +208,9 @@ nbf_status nbf_executor_create(const nbf_graph *graph, const nbf_executor_option
 
 void nbf_executor_destroy(nbf_executor *e) {
     if (!e) return;
-    for (size_t i = 0; i < 2 * e->slot_count; i++)
-        nbf_weights_destroy(e->slots[i / 2].weights[i % 2]);
+    for (size_t i = 0; i < e->weights.count; i++)
+        nbf_weights_destroy(((nbf_weights **)e->weights.items)[i]);
+    free(e->weights.items);
     for (size_t i = 0; i < e->buffers.count; i++) free(((void **)e->buffers.items)[i]);
     free(e->buffers.items);
     free(e->inputs.items);

@@ -1,7 +1,6 @@
 /* Takes an executor's steps. */
 #include "fold/executor.h"
 
-#include "kernels/weights.h"
 #include "layout/transpose.h"
 
 /* The index in `from` that broadcasts to `index` of `to`. The last `skipped` axes of `from` are not
@@ -26,24 +25,19 @@ static void transpose_matrix(float *to, const float *from, int64_t rows, int64_t
 
 static nbf_status run_product(const nbf_executor *e, const product *p, float *out,
                               nbf_error *error) {
+    nbf_weights *const *all_weights = (nbf_weights **)e->weights.items + p->first_weights;
     nbf_matmul_args args = e->args;
     args.m = p->m;
     args.bias = p->bias ? nbf_slot_of(e, p->bias)->values : NULL;
     for (int64_t entry = 0; entry < nbf_dims_count(&p->batch); entry++, out += p->m * p->n) {
-        nbf_weights computed;
-        if (!p->weights) {
-            const int64_t at = broadcast_index(&p->batch, entry, &p->weight->dims, 2) * p->n * p->k;
-            const nbf_tensor t = nbf_computed_weight(p, nbf_slot_of(e, p->weight)->values + at);
-            const nbf_weights_options options = {.size = sizeof options,
-                                                 .orientation = p->orientation};
-            NBF_TRY(nbf_weights_accept(&t, &options, &computed, error));
-        }
+        const nbf_weights *weights =
+            all_weights[broadcast_index(&p->batch, entry, &p->weight->dims, 2)];
         const float *rows = nbf_slot_of(e, p->rows)->values +
                             broadcast_index(&p->batch, entry, &p->rows->dims, 2) * p->m * p->k;
         if (p->transpose_rows) transpose_matrix(e->turned, rows, p->k, p->m);
         args.x = p->transpose_rows ? e->turned : rows;
         args.y = p->transpose_result ? e->turned + (p->transpose_rows ? p->m * p->k : 0) : out;
-        NBF_TRY(nbf_matmul(p->weights ? p->weights : &computed, &args, error));
+        NBF_TRY(nbf_matmul(weights, &args, error));
         if (p->transpose_result) transpose_matrix(out, args.y, p->m, p->n);
     }
     return NBF_OK;

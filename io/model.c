@@ -76,17 +76,6 @@ static nbf_status check_readable(const nbf_model *model, size_t index, nbf_error
     return about->status == NBF_OK ? NBF_OK : NBF_FAIL(error, about->status, "%s", about->problem);
 }
 
-/* A reshape moves nothing, so the result takes over the buffers of `t`. */
-static nbf_status reshape(nbf_tensor *t, int rank, const int64_t *shape, nbf_error *error) {
-    nbf_shape_op op = {.size = sizeof op, .kind = NBF_RESHAPE, .count = (size_t)rank};
-    nbf_tensor reshaped = NBF_INIT(nbf_tensor);
-    memcpy(op.args, shape, (size_t)rank * sizeof *shape);
-    NBF_TRY(nbf_fold(t, &op, 1, &reshaped, error));
-    reshaped.storage = t->storage;
-    *t = reshaped;
-    return NBF_OK;
-}
-
 static nbf_status read_entry(const nbf_entry *e, nbf_tensor *t, nbf_error *error) {
     const nbf_stored *s = e->stored;
     if (s->in_gguf)
@@ -106,8 +95,10 @@ static nbf_status read_entry(const nbf_entry *e, nbf_tensor *t, nbf_error *error
 
 static nbf_status read_as(const nbf_entry *e, int rank, const int64_t *shape, nbf_tensor *t,
                           nbf_error *error) {
+    nbf_shape_op reshape = {.size = sizeof reshape, .kind = NBF_RESHAPE, .count = (size_t)rank};
+    memcpy(reshape.args, shape, (size_t)rank * sizeof *shape);
     nbf_status status = read_entry(e, t, error);
-    if (status == NBF_OK) status = reshape(t, rank, shape, error);
+    if (status == NBF_OK) status = nbf_fold(t, &reshape, 1, t, error);
     if (status != NBF_OK) nbf_tensor_release(t);
     nbf_add_context(error, status, "%s: tensor %s", e->stored->file->path, e->about.name);
     return status;

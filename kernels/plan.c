@@ -1,6 +1,13 @@
 /* Checks a matmul's arguments, chooses its kernels and cuts it into tasks. */
 #include "kernels/job.h"
 
+const char *nbf_precision_name(nbf_precision precision) {
+    static const char *const names[] = {[NBF_PRECISION_F32] = "f32",
+                                        [NBF_PRECISION_INT16] = "int16",
+                                        [NBF_PRECISION_INT8] = "int8"};
+    return (size_t)precision < NBF_COUNT(names) ? names[precision] : NULL;
+}
+
 static nbf_status settle_type(nbf_type *type, const char *name, nbf_error *error) {
     if (!*type) *type = NBF_F32;
     if (nbf_is_float(*type)) return NBF_OK;
@@ -28,7 +35,7 @@ static nbf_status settle_args(nbf_matmul_args *a, const nbf_weights *w, nbf_erro
     NBF_TRY(settle_type(&a->bias_type, "bias_type", error));
     NBF_TRY(settle_stride(&a->x_stride, w->k, a->m, "x_stride", error));
     NBF_TRY(settle_stride(&a->y_stride, w->n, a->m, "y_stride", error));
-    if ((unsigned)a->precision > NBF_PRECISION_INT8)
+    if (!nbf_precision_name(a->precision))
         return NBF_FAIL(error, NBF_INVALID, "%d is not a precision", (int)a->precision);
     if (!a->activation_block) a->activation_block = NBF_CHUNK;
     const int block = a->activation_block;
@@ -162,7 +169,6 @@ nbf_status nbf_plan_job(const nbf_weights *weights, const nbf_matmul_args *args,
 }
 
 static void name_kernel(const nbf_job *job, char *name, size_t room) {
-    static const char *const precisions[] = {"f32", "int8", "int16"};
     const nbf_weights *w = job->weights;
     const nbf_type type = w->tensor.type;
     snprintf(name, room, "%s%s-%s-%s",
@@ -172,7 +178,7 @@ static void name_kernel(const nbf_job *job, char *name, size_t room) {
              nbf_is_float(type)    ? nbf_type_name(type)
              : nbf_bits(type) == 4 ? "q4"
                                    : "q8",
-             precisions[job->terms], nbf_isa_name(job->multiplier->isa));
+             nbf_precision_name(job->args.precision), nbf_isa_name(job->multiplier->isa));
 }
 
 nbf_status nbf_matmul_query(const nbf_weights *weights, const nbf_matmul_args *args,

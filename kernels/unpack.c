@@ -41,19 +41,15 @@ static nbf_status unpack(const nbf_weights *w, nbf_tensor *t, nbf_error *error) 
 nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orientation,
                               nbf_tensor *out, nbf_error *error) {
     NBF_TRY(nbf_require(weights, "weights", error));
-    NBF_TRY(nbf_check_result(out, NULL, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     if ((unsigned)orientation > NBF_KN)
         return NBF_FAIL(error, NBF_INVALID, "%d is not an orientation", (int)orientation);
     const nbf_shape_op transpose = {
         .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
     const bool turn = (orientation == NBF_NK) != (weights->k_axis == 1);
-    nbf_tensor t = weights->tensor, turned = NBF_INIT(nbf_tensor);
-    nbf_status status = weights->interleaved ? unpack(weights, &t, error) : NBF_OK;
-    if (status != NBF_OK || (weights->interleaved && !turn))
-        return nbf_tensor_finish(status, &t, out);
-    status = nbf_fold(&t, &transpose, turn ? 1 : 0, &turned, error);
-    if (status == NBF_OK) status = nbf_tensor_copy(&turned, out, error);
-    nbf_tensor_release(&turned);
-    nbf_tensor_release(&t);
-    return status;
+    nbf_tensor t = weights->tensor;
+    nbf_status status =
+        weights->interleaved ? unpack(weights, &t, error) : nbf_tensor_copy(&t, &t, error);
+    if (status == NBF_OK && turn) status = nbf_fold(&t, &transpose, 1, &t, error);
+    return nbf_tensor_finish(status, &t, out);
 }

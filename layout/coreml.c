@@ -63,19 +63,19 @@ static nbf_status describe(grid_fn *make_grid, const nbf_tensor *data, const nbf
 nbf_status nbf_from_coreml_blockwise(const nbf_tensor *data, const nbf_tensor *scale,
                                      const nbf_tensor *offset, nbf_tensor *out, nbf_error *error) {
     nbf_tensor t;
-    NBF_TRY(nbf_check_result(out, data, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(describe(blockwise_grid, data, scale, offset, 0, &t, error));
     if (offset && memcmp(t.scale.block, t.offset.block, sizeof t.scale.block) != 0)
         return NBF_FAIL(error, NBF_INVALID, "offset has shape %s, but scale has %s",
                         NBF_SHAPE_TEXT(offset), NBF_SHAPE_TEXT(scale));
-    return nbf_tensor_finish(NBF_OK, &t, out);
+    return nbf_tensor_replace(NBF_OK, &t, data, out);
 }
 
 nbf_status nbf_from_coreml_affine(const nbf_tensor *data, const nbf_tensor *scale,
                                   const nbf_tensor *zero_point, int axis, nbf_tensor *out,
                                   nbf_error *error) {
     nbf_tensor t;
-    NBF_TRY(nbf_check_result(out, data, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(describe(affine_grid, data, scale, zero_point, axis, &t, error));
-    return nbf_tensor_finish(NBF_OK, &t, out);
+    return nbf_tensor_replace(NBF_OK, &t, data, out);
 }

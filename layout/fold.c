@@ -140,8 +140,8 @@ nbf_status nbf_fold_description(nbf_tensor *t, const nbf_shape_op *ops, size_t c
 nbf_status nbf_fold(const nbf_tensor *tensor, const nbf_shape_op *ops, size_t count,
                     nbf_tensor *out, nbf_error *error) {
     nbf_tensor t;
-    NBF_TRY(nbf_check_result(out, tensor, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_tensor_accept(tensor, &t, error));
     if (count) NBF_TRY(NBF_CHECK_TAG(ops, "ops", error));
-    return nbf_tensor_finish(fold_with_room(&t, ops, count, true, error), &t, out);
+    return nbf_tensor_replace(fold_with_room(&t, ops, count, true, error), &t, tensor, out);
 }

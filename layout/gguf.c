@@ -204,7 +204,7 @@ NBF_NOINLINE static nbf_status decode(const struct ggml_type *g, const uint8_t *
 nbf_status nbf_describe_gguf(int ggml_type, int rank, const int64_t *shape, nbf_tensor *out,
                              nbf_error *error) {
     size_t bytes = 0;
-    NBF_TRY(nbf_check_result(out, NULL, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_gguf_size(ggml_type, rank, shape, &bytes, error));
     const struct ggml_type *g = &types[ggml_type];
     if (!g->type) return refuse(ggml_type, error);
@@ -226,7 +226,7 @@ nbf_status nbf_import_gguf(int ggml_type, int rank, const int64_t *shape, const 
                            size_t bytes, nbf_tensor *out, nbf_error *error) {
     nbf_tensor t = NBF_INIT(nbf_tensor);
     size_t needed = 0;
-    NBF_TRY(nbf_check_result(out, NULL, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_describe_gguf(ggml_type, rank, shape, &t, error));
     NBF_TRY(nbf_gguf_size(ggml_type, rank, shape, &needed, error));
     NBF_TRY(nbf_require(data, "data", error));

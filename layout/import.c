@@ -306,7 +306,7 @@ nbf_status nbf_foreign_check(const nbf_foreign *weight, nbf_error *error) {
 nbf_status nbf_import(const nbf_foreign *weight, nbf_tensor *out, nbf_error *error) {
     source s;
     nbf_tensor t;
-    NBF_TRY(nbf_check_result(out, NULL, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(accept(weight, &s, error));
     return nbf_tensor_finish(convert(&s, &t, error), &t, out);
 }

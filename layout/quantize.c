@@ -207,12 +207,12 @@ nbf_status nbf_quantize(const nbf_tensor *dense, const nbf_quantize_options *opt
                         nbf_tensor *out, nbf_error *error) {
     nbf_tensor source, result;
     nbf_quantize_options o;
-    NBF_TRY(nbf_check_result(out, dense, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_tensor_accept(dense, &source, error));
     NBF_TRY(NBF_READ_TAGGED(&o, options, "options", error));
     NBF_TRY(describe(&source, &o, &result, error));
     const nbf_float_mode host = nbf_float_mode_enter();
     const nbf_status status = quantize(&source, &result, o.offset_kind == NBF_OFFSET_NONE, error);
     nbf_float_mode_leave(host);
-    return nbf_tensor_finish(status, &result, out);
+    return nbf_tensor_replace(status, &result, dense, out);
 }

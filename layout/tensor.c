@@ -202,13 +202,6 @@ void nbf_tensor_release(nbf_tensor *tensor) {
     NBF_WRITE_TAGGED(tensor, &empty);
 }
 
-nbf_status nbf_check_result(const nbf_tensor *out, const nbf_tensor *input, nbf_error *error) {
-    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
-    if (out == input && out->storage)
-        return NBF_FAIL(error, NBF_INVALID, "out is the input, whose buffers would be lost");
-    return NBF_OK;
-}
-
 nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *out) {
     if (status != NBF_OK) {
         free_storage(made->storage);
@@ -217,6 +210,23 @@ nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *ou
     NBF_WRITE_TAGGED(out, made);
     out->storage = made->storage; /* tells static analyzers that it has an owner */
     return NBF_OK;
+}
+
+nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_tensor *input,
+                              nbf_tensor *out) {
+    for (owned *link = status == NBF_OK && out == input ? out->storage : NULL, *next; link;
+         link = next) {
+        const void *buffer = link->buffer;
+        const bool used = buffer == made->data || buffer == made->scale.data ||
+                          buffer == made->offset.data || buffer == made->order;
+        next = link->next;
+        link->next = used ? made->storage : NULL;
+        if (used)
+            made->storage = link;
+        else
+            free_storage(link);
+    }
+    return nbf_tensor_finish(status, made, out);
 }
 
 static nbf_status own(nbf_tensor *t, const void **data, size_t bytes, nbf_error *error) {
@@ -236,7 +246,7 @@ static nbf_status own_all(nbf_tensor *t, nbf_error *error) {
 
 nbf_status nbf_tensor_copy(const nbf_tensor *tensor, nbf_tensor *out, nbf_error *error) {
     nbf_tensor copy;
-    NBF_TRY(nbf_check_result(out, tensor, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_tensor_accept(tensor, &copy, error));
-    return nbf_tensor_finish(own_all(&copy, error), &copy, out);
+    return nbf_tensor_replace(own_all(&copy, error), &copy, tensor, out);
 }

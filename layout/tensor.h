@@ -22,12 +22,14 @@ nbf_status nbf_check_order(const void *order, int64_t count, nbf_error *error);
 nbf_status nbf_grid_settle(nbf_grid *grid, const nbf_tensor *tensor, const char *name,
                            nbf_error *error);
 
-/* Checks the struct that will receive a tensor made from `input`, which may be NULL. */
-nbf_status nbf_check_result(const nbf_tensor *out, const nbf_tensor *input, nbf_error *error);
-
 /* Ends a function that makes a tensor: on success `*out` takes over `made`, and otherwise `made`
  * is released. Returns `status`. */
 nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *out);
+
+/* The same for a tensor made from the caller's `input`. If `out` is that very struct, the result
+ * takes over the buffers that it still uses, and the others are freed. */
+nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_tensor *input,
+                              nbf_tensor *out);
 
 /* Allocates a buffer that `tensor` will own. Only its last byte is zeroed, which is all the
  * padding that a stream of nibbles has. */

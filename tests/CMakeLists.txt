@@ -25,6 +25,7 @@ function(nibfold_test name)
 endfunction()
 
 # Tests labelled `isa` run kernels, so CI repeats them on each emulated CPU.
+nibfold_test(abi)
 nibfold_test(tensor)
 nibfold_test(quantize)
 nibfold_test(fold)

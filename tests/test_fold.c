@@ -126,6 +126,19 @@ static void only_transposes_move_data(UNUSED_STATE) {
     assert_null(folded.storage);
 }
 
+/* Under the sanitizers, this also shows that each buffer is freed once. */
+static void a_result_may_replace_its_input(UNUSED_STATE) {
+    nbf_tensor t = random_weight(NBF_I4, 6, 64, 0);
+    const nbf_tensor original = t;
+    OK(nbf_tensor_copy(&t, &t, &error));
+    const void *scales = t.scale.data;
+    REFUSED(nbf_fold(&t, &OP(NBF_RESHAPE, 4, 96), 1, &t, &error), NBF_DECLINED, "rectangular");
+    for (int turn = 0; turn < 2; turn++) OK(nbf_fold(&t, &OP(NBF_TRANSPOSE, 1, 0), 1, &t, &error));
+    assert_ptr_equal(t.scale.data, scales);
+    const dense expected = dense_of(&original);
+    assert_folded(&original, &t, &expected);
+}
+
 static void transpose_reshape_transpose(UNUSED_STATE) {
     const nbf_tensor t = random_weight(NBF_U4, 15, 64, 32);
     const nbf_shape_op ops[] = {OP(NBF_TRANSPOSE, 1, 0), OP(NBF_RESHAPE, 4, 16, 5, 3),
@@ -197,6 +210,7 @@ int main(void) {
                                        TEST(large_transposes_are_exact),
                                        TEST(only_transposes_move_data),
                                        TEST(transpose_reshape_transpose),
+                                       TEST(a_result_may_replace_its_input),
                                        TEST(declines_say_why),
                                        TEST(dialects_and_bad_ops)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -80,9 +80,7 @@ def print_speeds(decoders: dict[Setup, Decoder], text: list[int], rounds: int) -
         first = index % len(SETUPS)
         for setup in SETUPS[first:] + SETUPS[:first]:
             turns[setup].append(time_turn(decoders[setup], text))
-    print(
-        f"\nTokens/s for a prefill of {PREFILL} and {DECODE} decoded after it; {rounds} rounds in turn."
-    )
+    print(f"\nTokens/s: a prefill of {PREFILL}, then {DECODE} decoded; {rounds} rounds in turn.")
     print(f"{'':<15}{'decode':>8}{'prefill':>9}   paired gain on stock")
     for setup, times in turns.items():
         prefill, decode = np.median(times, axis=0)

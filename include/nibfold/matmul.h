@@ -18,6 +18,9 @@ typedef enum nbf_precision {
     NBF_PRECISION_INT8 = 2   /* 8 bits and a scale per block: about 5e-3 */
 } nbf_precision;
 
+/* "f32", "int16" or "int8"; NULL past the last value. */
+NBF_API const char *nbf_precision_name(nbf_precision precision);
+
 /* Instruction sets. The values do not rank them. */
 typedef enum nbf_isa {
     NBF_ISA_BEST = 0,

@@ -56,7 +56,8 @@ typedef struct nbf_tensor {
     int order_axis;
     const void *order; /* int32 values */
     /* NULL in a tensor that you describe, which only borrows its buffers. A function that
-     * produces a tensor sets this, and every `bytes`; pass the result to nbf_tensor_release. */
+     * produces a tensor sets this, and every `bytes`; pass the result to nbf_tensor_release.
+     * Its `out` may be its input, which then keeps the buffers that it needs and frees the rest. */
     void *storage;
 } nbf_tensor;
 

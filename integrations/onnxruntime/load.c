@@ -29,16 +29,14 @@ static OrtStatus *read_constant(const kernel *self, const OrtKernelInfo *info, s
 }
 
 static OrtStatus *choose_precision(kernel *self, const OrtKernelInfo *info) {
-    static const char *const names[] = {[NBF_PRECISION_F32] = "f32",
-                                        [NBF_PRECISION_INT16] = "int16",
-                                        [NBF_PRECISION_INT8] = "int8"};
     OrtKeyValuePairs *settings = NULL;
     ORT_TRY(self->api->KernelInfo_GetConfigEntries(info, &settings));
     const char *chosen = self->api->GetKeyValue(settings, "nibfold.precision");
     if (!chosen) chosen = attribute(self, info, "accuracy_level", 0) == 4 ? "int8" : "f32";
-    while (self->precision <= NBF_PRECISION_INT8 && strcmp(chosen, names[self->precision]) != 0)
+    const char *name = NULL;
+    while ((name = nbf_precision_name(self->precision)) && strcmp(chosen, name) != 0)
         self->precision++;
-    OrtStatus *status = self->precision <= NBF_PRECISION_INT8
+    OrtStatus *status = name
                             ? NULL
                             : refuse(self, ORT_INVALID_ARGUMENT,
                                      "nibfold.precision is \"%s\", not f32, int16 or int8", chosen);
