@@ -119,6 +119,7 @@ static nbf_status make_entry(const nbf_model *m, nbf_entry *e, const nbf_stored 
 }
 
 static bool is_hidden(const nbf_model *m, const nbf_stored *s) {
+    assert(s);
     return s->is_part || (*nbf_json_text(m->metadata, NBF_VERSION_KEY) &&
                           strncmp(s->name, NBF_PADDING_NAME, strlen(NBF_PADDING_NAME)) == 0);
 }

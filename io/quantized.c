@@ -141,7 +141,8 @@ static nbf_status describe_compressed_tensors(const weight *w, nbf_foreign *f) {
     NBF_TRY(need_matrix(w, codes, "weight_packed"));
     NBF_TRY(read_weight_shape(w, shape, f));
     if (!scales) return need_matrix(w, scales, "weight_scale");
-    if (f->groups.bytes >= 4 && memcmp(f->groups.data, "\xff\xff\xff\xff", 4) == 0)
+    if (f->groups.data && f->groups.bytes >= 4 &&
+        memcmp(f->groups.data, "\xff\xff\xff\xff", 4) == 0)
         f->groups = (nbf_buffer){0}; /* unset */
     const int64_t groups = nbf_max(1, nbf_stored_count(scales) / f->n);
     const char *name = NULL;

@@ -120,14 +120,19 @@ static uint64_t activation_key(const nbf_job *job) {
 enum {
     LEAST_TASK_WEIGHTS = 192 << 10, /* for one row in int8 */
     LEAST_TASK_ACTIVATIONS = 32 << 10,
-    TASKS_PER_THREAD = 8 /* so that fast cores can take work from slow or busy ones */
+    /* Spare tasks let fast cores take work from slow or busy ones. Each restarts the streams from
+     * memory, so they must be this many times larger. */
+    SPARE_TASK_WORK = 8,
+    TASKS_PER_THREAD = 8
 };
 
-/* The number of tasks for `work` times the least that is worth one. */
+/* The number of tasks for `work` times the least that is worth a thread. */
 static int64_t task_count(double work, int threads) {
-    const int64_t most = threads == 1 ? 1 : (int64_t)threads * TASKS_PER_THREAD;
-    if (work >= (double)most) return most;
-    return work < threads ? nbf_max(1, (int64_t)work) : (int64_t)work / threads * threads;
+    if (threads == 1 || work < threads) return threads == 1 || work < 1 ? 1 : (int64_t)work;
+    const double each = work / threads / (double)SPARE_TASK_WORK;
+    return threads * (each < 1                          ? 1
+                      : each < (double)TASKS_PER_THREAD ? (int64_t)each
+                                                        : TASKS_PER_THREAD);
 }
 
 static void schedule(nbf_job *job) {

@@ -133,7 +133,7 @@ static nbf_status write_codes(const nbf_tensor *t, nbf_tensor *owner, nbf_foreig
 static nbf_status write_parameters(const nbf_tensor *t, nbf_tensor *owner, nbf_foreign *f,
                                    nbf_error *error) {
     const int64_t groups = nbf_ceil_div(f->k, f->block), count = f->n * groups,
-                  row = nbf_round_up(groups, 8 / f->bits);
+                  row = nbf_round_up(groups, f->bits == 4 ? 2 : 1);
     const float lift = (float)lift_of(t), codes = (float)nbf_code_count(t->type);
     void *scales = NULL, *zeros = NULL, *packed = NULL;
     NBF_TRY(make_buffer(owner, &f->scales, NBF_F32, 4 * count, &scales, error));

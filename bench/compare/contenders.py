@@ -124,7 +124,10 @@ class OnnxRuntime:
         for k in {layer.k for layer in self.layers}:
             graph.input.append(helper.make_tensor_value_info(f"x{k}", f32, ["m", k]))
         for i, layer in enumerate(self.layers):
-            constants = {f"codes{i}": layer.codes, f"scales{i}": layer.scales.astype(np.float32)}
+            constants: dict[str, NDArray[Any]] = {
+                f"codes{i}": layer.codes,
+                f"scales{i}": layer.scales.astype(np.float32),
+            }
             graph.initializer.extend(
                 self.onnx.numpy_helper.from_array(a, n) for n, a in constants.items()
             )
