@@ -55,7 +55,7 @@ nibfold_decide(OPENMP "${OpenMP_C_FOUND}" "OpenMP (on macOS: brew install libomp
                "matmuls run on one thread unless the caller lends a pool")
 
 if(NIBFOLD_SIMDE)
-    find_path(NIBFOLD_SIMDE_INCLUDE simde/arm/neon/mlal_high.h)
+    find_path(NIBFOLD_SIMDE_INCLUDE simde/x86/avx512/dpbusd.h) # new in 0.7.4, which we need
 endif()
 nibfold_decide(SIMDE "${NIBFOLD_SIMDE_INCLUDE}" SIMDe "CPUs without AVX2 or NEON run scalar code")
 

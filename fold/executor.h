@@ -44,7 +44,6 @@ struct nbf_executor {
 };
 
 NBF_INLINE slot *nbf_slot_of(const nbf_executor *e, const node *n) {
-    assert(n);
     return &e->slots[nbf_index_of(n->value)];
 }
 

@@ -56,7 +56,9 @@ NBF_INLINE node *nbf_node_at(const nbf_graph *g, nbf_value value) {
 }
 
 NBF_INLINE node *nbf_operand(const nbf_graph *g, const node *n, size_t index) {
-    return nbf_node_at(g, n->operands[index]);
+    node *operand = nbf_node_at(g, n->operands[index]);
+    assert(operand); /* only unused nodes are removed */
+    return operand;
 }
 
 /* For a caller's value. `role` names it in the message. */

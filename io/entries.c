@@ -3,14 +3,8 @@
 
 #include <stdlib.h>
 
-nbf_stored *nbf_find_stored(const nbf_model *model, const char *stem, size_t length,
-                            const char *suffix) {
-    char name[1024];
-    if (*suffix &&
-        snprintf(name, sizeof name, "%.*s%s", (int)length, stem, suffix) >= (int)sizeof name)
-        return NULL;
-    const json_t *place = *suffix ? json_object_get(model->stored_places, name)
-                                  : json_object_getn(model->stored_places, stem, length);
+nbf_stored *nbf_find_stored(const nbf_model *model, const char *name) {
+    const json_t *place = json_object_get(model->stored_places, name);
     return place ? &model->stored.items[json_integer_value(place)] : NULL;
 }
 

@@ -39,9 +39,8 @@ nbf_status nbf_open_files(nbf_model *model, const char *path, nbf_error *error);
 nbf_status nbf_read_file(nbf_model *model, const nbf_file *file, nbf_error *error);
 nbf_status nbf_list_entries(nbf_model *model, const nbf_model_options *options, nbf_error *error);
 
-/* NULL if there is no tensor named `stem` (its first `length` bytes) followed by `suffix`. */
-nbf_stored *nbf_find_stored(const nbf_model *model, const char *stem, size_t length,
-                            const char *suffix);
+/* NULL if there is no such tensor. */
+nbf_stored *nbf_find_stored(const nbf_model *model, const char *name);
 
 /* If `e->stored` holds the codes of a GPTQ, AWQ, MLX or compressed-tensors weight, describes it and
  * marks its other tensors as parts. A failure is a problem of that entry alone. */

@@ -31,7 +31,7 @@ nbf_status nbf_read_file(nbf_model *m, const nbf_file *file, nbf_error *error) {
     NBF_TRY_IN(read_container(m, file, error), error, "%s", file->path);
     for (size_t i = first; i < m->stored.count; i++) {
         const char *name = m->stored.items[i].name;
-        const nbf_stored *earlier = nbf_find_stored(m, name, strlen(name), "");
+        const nbf_stored *earlier = nbf_find_stored(m, name);
         if (earlier)
             return NBF_FAIL(error, NBF_INVALID, "%s: tensor %s: the name is taken already, in %s",
                             file->path, name, earlier->file->path);
@@ -57,7 +57,7 @@ static nbf_status add_shard(nbf_model *m, const char *index, const char *tensor,
         if (json_object_set_new(opened, shard, json_true()))
             return nbf_no_memory(strlen(shard), error);
     }
-    if (!nbf_find_stored(m, tensor, strlen(tensor), ""))
+    if (!nbf_find_stored(m, tensor))
         return NBF_FAIL(error, NBF_INVALID, "its shard %s does not hold it", shard);
     return NBF_OK;
 }

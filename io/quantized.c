@@ -8,13 +8,19 @@
 typedef struct weight {
     const nbf_model *model;
     nbf_entry *entry;
-    size_t stem; /* the length of the name up to its last dot */
+    char stem[1024]; /* the name up to its last dot */
     nbf_error *error;
 } weight;
 
+static nbf_stored *sibling(const weight *w, const char *suffix) {
+    char name[sizeof w->stem + 32];
+    snprintf(name, sizeof name, "%s%s", w->stem, suffix);
+    return nbf_find_stored(w->model, name);
+}
+
 /* Claims the tensor with this suffix, if there is one. */
 static const nbf_stored *claim(const weight *w, const char *suffix, nbf_buffer *buffer) {
-    nbf_stored *s = nbf_find_stored(w->model, w->entry->stored->name, w->stem, suffix);
+    nbf_stored *s = sibling(w, suffix);
     if (!s) return NULL;
     s->is_part = s != w->entry->stored;
     if (s->is_part) w->entry->about.bytes += s->bytes;
@@ -93,7 +99,7 @@ static nbf_status describe_gptq_or_awq(const weight *w, nbf_foreign *f) {
 static nbf_status describe_mlx(const weight *w, nbf_foreign *f) {
     const nbf_stored *codes = claim(w, ".weight", &f->codes),
                      *scales = claim(w, ".scales", &f->scales);
-    const json_t *q = w->model->quantization, *own = json_object_getn(q, codes->name, w->stem);
+    const json_t *q = w->model->quantization, *own = json_object_get(q, w->stem);
     const char *mode = nbf_json_text(json_is_object(own) ? own : q, "mode");
     claim(w, ".biases", &f->offsets);
     if (*mode && strcmp(mode, "affine") != 0)
@@ -134,11 +140,11 @@ static nbf_status describe_compressed_tensors(const weight *w, nbf_foreign *f) {
     const nbf_stored *shape = claim(w, ".weight_shape", NULL);
     claim(w, ".weight_zero_point", &f->offsets);
     claim(w, ".weight_g_idx", &f->groups);
+    NBF_TRY(need_matrix(w, codes, "weight_packed"));
     if (strcmp(codes->format, "I32") != 0)
         return NBF_FAIL(w->error, NBF_UNSUPPORTED,
                         "nibfold reads compressed-tensors' pack-quantized format, not %s",
                         nbf_json_text(w->model->quantization, "format"));
-    NBF_TRY(need_matrix(w, codes, "weight_packed"));
     NBF_TRY(read_weight_shape(w, shape, f));
     if (!scales) return need_matrix(w, scales, "weight_scale");
     if (f->groups.data && f->groups.bytes >= 4 &&
@@ -173,14 +179,15 @@ nbf_status nbf_describe_quantized(const nbf_model *model, nbf_entry *e, nbf_erro
                                         [NBF_SCHEME_COMPRESSED_TENSORS] = "compressed-tensors"};
     const nbf_stored *s = e->stored;
     const char *dot = strrchr(s->name, '.');
-    if (!dot) return NBF_OK;
-    const weight w = {model, e, (size_t)(dot - s->name), error};
-    const bool mlx = strcmp(dot, ".weight") == 0 && strcmp(s->format, "U32") == 0 &&
-                     nbf_find_stored(model, s->name, w.stem, ".scales");
+    weight w = {.model = model, .entry = e, .error = error};
+    if (!dot || (size_t)(dot - s->name) >= sizeof w.stem) return NBF_OK;
+    memcpy(w.stem, s->name, (size_t)(dot - s->name));
+    const bool mlx =
+        strcmp(dot, ".weight") == 0 && strcmp(s->format, "U32") == 0 && sibling(&w, ".scales");
     const bool qweight = strcmp(dot, ".qweight") == 0;
     if (!mlx && !qweight && strcmp(dot, ".weight_packed") != 0) return NBF_OK;
-    e->name = nbf_text("%.*s.weight", (int)w.stem, s->name);
-    if (!e->name) return nbf_no_memory(w.stem, error);
+    e->name = nbf_text("%s.weight", w.stem);
+    if (!e->name) return nbf_no_memory(strlen(w.stem), error);
     nbf_model_entry *about = &e->about;
     about->name = e->name;
     about->array = NULL;

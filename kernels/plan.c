@@ -128,11 +128,10 @@ enum {
 
 /* The number of tasks for `work` times the least that is worth a thread. */
 static int64_t task_count(double work, int threads) {
-    if (threads == 1 || work < threads) return threads == 1 || work < 1 ? 1 : (int64_t)work;
-    const double each = work / threads / (double)SPARE_TASK_WORK;
-    return threads * (each < 1                          ? 1
-                      : each < (double)TASKS_PER_THREAD ? (int64_t)each
-                                                        : TASKS_PER_THREAD);
+    if (threads == 1) return 1;
+    const int64_t whole = work < INT32_MAX ? (int64_t)work : INT32_MAX;
+    if (whole < threads) return nbf_max(1, whole);
+    return threads * nbf_max(1, nbf_min(whole / threads / SPARE_TASK_WORK, TASKS_PER_THREAD));
 }
 
 static void schedule(nbf_job *job) {

@@ -59,7 +59,7 @@ NBF_INLINE void with_kind(float_loop_fn *loop, const void *tile, const nbf_type 
         loop(tile, (float_form){type, NBF_OFFSET_NONE, false});
 }
 
-/* With one row, decoding sets the speed, and that is worth more versions. */
+/* `one_row` adds the fused versions, for the loop in which decoding sets the speed. */
 NBF_INLINE void with_form(float_loop_fn *loop, const void *tile, const nbf_tensor *t,
                           const bool one_row) {
     switch (t->type) {
