@@ -101,9 +101,35 @@ static void gptq_zero_points_wrap_per_field(UNUSED_STATE) {
     nbf_tensor_release(&t);
 }
 
+static void compressed_tensors_with_plain_zero_points_and_g_idx(UNUSED_STATE) {
+    const uint32_t codes = 0xfedc3210; /* signed codes plus 8 */
+    const int32_t groups[8] = {1, 0, 1, 0, 0, 1, 1, 0};
+    const float scales[] = {1, 2}, signed_codes[8] = {-8, -7, -6, -5, 4, 5, 6, 7};
+    const int8_t zeros[] = {-8, 3};
+    float expected[8];
+    for (int k = 0; k < 8; k++)
+        expected[k] = scales[groups[k]] * (signed_codes[k] - (float)zeros[groups[k]]);
+    const nbf_foreign f = {.size = sizeof f,
+                           .scheme = NBF_SCHEME_COMPRESSED_TENSORS,
+                           .bits = 4,
+                           .n = 1,
+                           .k = 8,
+                           .block = 4,
+                           .codes = {0, &codes, 4},
+                           .scales = {NBF_F32, scales, 8},
+                           .offsets = {NBF_I8, zeros, 2},
+                           .groups = {0, groups, sizeof groups}};
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    OK(nbf_import(&f, &t, &error));
+    assert_non_null(t.order);
+    assert_same_floats(dequantized(&t), expected, 8);
+    nbf_tensor_release(&t);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(matmulnbits_round_trips), TEST(exports_decline_what_is_not_exact),
-        TEST(uneven_groups_and_two_bits), TEST(gptq_zero_points_wrap_per_field)};
+        TEST(uneven_groups_and_two_bits), TEST(gptq_zero_points_wrap_per_field),
+        TEST(compressed_tensors_with_plain_zero_points_and_g_idx)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
