@@ -1,6 +1,8 @@
 /* Real weights: read, quantize, fold, pack. */
 #include "bench/workload.h"
 
+#include "cli/entries.h"
+
 #include <stdlib.h>
 
 static nbf_model_entry entry_of(const workload *w, size_t index) {
@@ -46,8 +48,8 @@ workload list_model(const options *o, FILE *out) {
     for (size_t i = 0; i < nbf_model_count(w.model); i++) {
         const nbf_model_entry e = entry_of(&w, i);
         const int k_axis = e.orientation == NBF_NK;
-        if (e.status == NBF_INVALID || (e.packed && e.problem)) die(1, "%s", e.problem);
-        if (e.role != NBF_ROLE_LINEAR && e.role != NBF_ROLE_TIED_EMBEDDING) continue;
+        if (is_damaged(&e)) die(1, "%s", e.problem);
+        if (!is_multiplied(&e)) continue;
         if (e.problem) {
             if (skipped++ == 0) fprintf(stderr, "%s: %s\n", program, e.problem);
             continue;
@@ -98,7 +100,8 @@ static void load_layer(const workload *w, layer *l, nbf_type type) {
     check(nbf_model_tensor(w->model, l->entry, &source, &failure));
     if (type == NBF_TYPE_DEFAULT) {
         l->expected = reference_sums(l, &source, orientation);
-        l->original = reference_sums(l, &source, orientation);
+        const size_t bytes = (size_t)l->checked * sizeof *l->expected;
+        l->original = memcpy(allocate(bytes, 1), l->expected, bytes);
         nbf_tensor_release(&source);
         check(nbf_model_weights(w->model, l->entry, &l->weights, &failure));
         return;

@@ -37,7 +37,7 @@ void add_layer(workload *w, layer l);
 void drop_weights(workload *w);
 void destroy_workload(workload *w);
 
-/* Made-up weights that lie as `orientation` says. `out` borrows a buffer that the next call
+/* Made-up weights that lie as `orientation` says. The result borrows a buffer that the next call
  * may replace. */
 nbf_tensor made_up_tensor(const options *o, nbf_type type, const layer *l,
                           nbf_orientation orientation);

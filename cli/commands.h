@@ -3,6 +3,7 @@
 #define NBF_CLI_COMMANDS_H
 
 #include "cli/console.h"
+#include "cli/entries.h"
 
 enum { EXIT_USAGE = 2, EXIT_INCOMPLETE = 3 };
 
@@ -31,19 +32,10 @@ NBF_INLINE int64_t elements_of(const nbf_model_entry *e) {
     return count;
 }
 
-NBF_INLINE bool is_multiplied(const nbf_model_entry *e) {
-    return e->role == NBF_ROLE_LINEAR || e->role == NBF_ROLE_TIED_EMBEDDING;
-}
-
 /* Whether the user must hear of its problem: it is not merely a table of integers or flags. */
 NBF_INLINE bool is_unread_weight(const nbf_model_entry *e) {
     const char *dot = strrchr(e->name, '.');
     return e->problem && (!e->array || (e->rank >= 2 && dot && strcmp(dot, ".weight") == 0));
-}
-
-/* As opposed to being in a format that nibfold merely lacks. */
-NBF_INLINE bool is_damaged(const nbf_model_entry *e) {
-    return e->status == NBF_INVALID || (e->packed && e->problem);
 }
 
 #endif
