@@ -9,7 +9,8 @@ project(nibfold VERSION ${version} LANGUAGES C
 include(cmake/options.cmake)
 include(cmake/libraries.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS layout/*.c kernels/*.c fold/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c layout/*.c kernels/*.c fold/*.c)
+list(FILTER sources EXCLUDE REGEX "/kernels/isa/[^/]*$")
 nibfold_library(nibfold ${sources})
 include(cmake/kernels.cmake)
 if(WITH_OPENMP)

@@ -1,7 +1,7 @@
 #include "bench/experiments.h"
 
+#include "base/memory.h"
 #include "bench/pass.h"
-#include "layout/memory.h"
 
 #include <math.h>
 

@@ -4,7 +4,7 @@
 
 #include <nibfold/nibfold.h>
 
-#include "layout/support.h"
+#include "base/errors.h"
 
 extern const char *program;
 

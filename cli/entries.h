@@ -4,7 +4,7 @@
 
 #include <nibfold/io.h>
 
-#include "layout/compiler.h"
+#include "base/compiler.h"
 
 NBF_INLINE bool is_multiplied(const nbf_model_entry *e) {
     return e->role == NBF_ROLE_LINEAR || e->role == NBF_ROLE_TIED_EMBEDDING;

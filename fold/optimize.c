@@ -1,5 +1,5 @@
 /* The pipeline and its findings. */
-#include "fold/pass.h"
+#include "fold/passes/pass.h"
 
 static const struct {
     const char *name;

@@ -4,7 +4,7 @@
 
 #include <nibfold/tensor.h>
 
-#include "layout/support.h"
+#include "base/tags.h"
 
 /* Limits, far above any real model. docs/files.md lists them. */
 enum { NBF_MAX_HEADER_BYTES = 100 << 20, NBF_MAX_TENSORS = 1 << 20, NBF_MAX_NESTING = 64 };
@@ -40,9 +40,7 @@ typedef struct nbf_stored {
 nbf_status nbf_stored_check_shape(const nbf_stored *tensor, nbf_error *error);
 
 NBF_INLINE int64_t nbf_stored_count(const nbf_stored *tensor) {
-    int64_t count = 1;
-    for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->shape[axis];
-    return count;
+    return nbf_product(tensor->shape, tensor->rank);
 }
 
 typedef struct nbf_stored_list {

@@ -8,7 +8,8 @@
 
 #include <nibfold/matmul.h>
 
-#include "kernels/weights.h"
+#include "base/cpu.h"
+#include "kernels/weights/weights.h"
 
 enum {
     NBF_TILE_ROWS = 64,
@@ -19,13 +20,13 @@ enum {
     NBF_FLOAT_STEP = 8
 };
 
-/* One chunk of two lines of quantized activations.
+/* One chunk of two slots of quantized activations.
  *
  * A group is the activations that share a scale. A chunk is 32 values of K, or 16 if the group is.
- * In int8 the lines are two rows. In int16 they are the high and low terms of one row, which is
+ * In int8 the slots are two rows. In int16 they are the high and low terms of one row, which is
  * scale * (256 * high + low), and only entry 0 of `scale` and `sum` is used. */
 typedef struct nbf_pair {
-    int8_t codes[4][2][8]; /* [k / 8][line][k % 8] */
+    int8_t codes[4][2][8]; /* [k / 8][slot][k % 8] */
     float scale[2];        /* this and `sum` are set in the last chunk of a group */
     float sum[2];          /* scale * the sum of the group's codes */
     /* -8 and -128 times the sum of the chunk's codes. A dot product with 4- or 8-bit weights that
@@ -43,13 +44,13 @@ typedef struct nbf_row_piece {
     int chunks;     /* to write; the last group may have fewer than the others */
     int group;
     int terms; /* 1 for int8, 2 for int16 */
-    int line;  /* the first that the row fills */
+    int slot;  /* the first that the row fills */
     nbf_pair *out;
     int out_stride; /* from chunk to chunk */
 } nbf_row_piece;
 
 /* A tile of interleaved weights. x is zero-padded, in one of these layouts:
- *   integer  nbf_pair[chunks][pairs]; a last line that has no row is zero
+ *   integer  nbf_pair[chunks][pairs]; a last slot that has no row is zero
  *   float    float[K / NBF_FLOAT_STEP][rows][NBF_FLOAT_STEP], K padded to NBF_CHUNK */
 typedef struct nbf_tile {
     const nbf_weights *weights;
@@ -80,24 +81,12 @@ typedef struct nbf_direct_tile {
     int64_t stride;
 } nbf_direct_tile;
 
-/* CPU features. */
-enum {
-    NBF_CPU_AVX2 = 1 << 0, /* with FMA and F16C */
-    NBF_CPU_AVX_VNNI = 1 << 1,
-    NBF_CPU_AVX512 = 1 << 2, /* F, BW, DQ, VL and VNNI */
-    NBF_CPU_NEON = 1 << 3,
-    NBF_CPU_DOTPROD = 1 << 4,
-    NBF_CPU_I8MM = 1 << 5
-};
-
-unsigned nbf_cpu_features(void);
-
 /* What one instruction set offers. A function that is NULL comes from `base`. */
 typedef struct nbf_kernels {
     nbf_isa isa;
     unsigned needs;
     const struct nbf_kernels *base;
-    int least_lines; /* with fewer lines of activations, `base` has the faster integer kernel */
+    int least_slots; /* with fewer slots of activations, `base` has the faster integer kernel */
     void (*quantize)(const nbf_row_piece *piece);
     void (*integer)(const nbf_tile *tile);
     void (*floating)(const nbf_tile *tile);

@@ -24,14 +24,14 @@ static int32_t quantize_chunk(const nbf_row_piece *p, const float *x, float scal
         float rest = scale > 0 ? x[k] / scale : 0;
         for (int term = 0; term < p->terms; term++) {
             const int code = to_code(rest);
-            out->codes[k / 8][p->line + term][k % 8] = (int8_t)code;
+            out->codes[k / 8][p->slot + term][k % 8] = (int8_t)code;
             sums[term] += code;
             rest = (rest - (float)code) * 256;
         }
     }
     for (int term = 0; term < p->terms; term++) {
-        out->start4[p->line + term] = -8 * sums[term];
-        out->start8[p->line + term] = -128 * sums[term];
+        out->start4[p->slot + term] = -8 * sums[term];
+        out->start8[p->slot + term] = -128 * sums[term];
     }
     return p->terms == 2 ? 256 * sums[0] + sums[1] : sums[0];
 }
@@ -45,8 +45,8 @@ static void quantize(const nbf_row_piece *p) {
         for (int64_t c = first; c < end; c++)
             total += quantize_chunk(p, p->x + c * chunk, scale, p->out + c * p->out_stride);
         nbf_pair *last = p->out + (end - 1) * p->out_stride;
-        last->scale[p->line] = p->terms == 2 ? scale / 256 : scale;
-        last->sum[p->line] = last->scale[p->line] * (float)total;
+        last->scale[p->slot] = p->terms == 2 ? scale / 256 : scale;
+        last->sum[p->slot] = last->scale[p->slot] * (float)total;
     }
 }
 
@@ -63,19 +63,19 @@ static float shift_of(const nbf_weights *w, int64_t n, int64_t k) {
 static float integer_sum(const nbf_tile *t, int row, int64_t n) {
     const nbf_weights *w = t->weights;
     const int chunk = nbf_chunk_of(t->group), pairs = nbf_pairs_of(t->rows, t->terms);
-    const int line = row * t->terms % 2;
+    const int slot = row * t->terms % 2;
     const nbf_pair *x = (const nbf_pair *)t->x + row * t->terms / 2;
     float sum = 0;
     int32_t dot = 0;
     for (int64_t k = 0; k < w->k; k += chunk, x += pairs) {
         for (int i = 0; i < chunk; i++) {
-            const int first = (int)x->codes[i / 8][line][i % 8];
+            const int first = (int)x->codes[i / 8][slot][i % 8];
             const int code = t->terms == 2 ? 256 * first + x->codes[i / 8][1][i % 8] : first;
             dot += code * nbf_signed_code(w, n, k + i);
         }
         if ((k + chunk) % t->group && k + chunk < w->k) continue;
-        sum = fmaf((float)dot * nbf_parameter(w, NBF_SCALES, n, k), x->scale[line], sum);
-        if (nbf_is_shifted(w)) sum = fmaf(shift_of(w, n, k), x->sum[line], sum);
+        sum = fmaf((float)dot * nbf_parameter(w, NBF_SCALES, n, k), x->scale[slot], sum);
+        if (nbf_is_shifted(w)) sum = fmaf(shift_of(w, n, k), x->sum[slot], sum);
         dot = 0;
     }
     return sum;

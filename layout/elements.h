@@ -4,7 +4,7 @@
 
 #include <nibfold/tensor.h>
 
-#include "layout/support.h"
+#include "base/tags.h"
 
 NBF_INLINE bool nbf_is_float(nbf_type type) {
     return type == NBF_F32 || type == NBF_F16 || type == NBF_BF16;

@@ -1,7 +1,7 @@
 /* Checking tensor descriptions, and the buffers that tensors own. */
 #include "layout/tensor.h"
 
-#include "layout/memory.h"
+#include "base/memory.h"
 
 #include <stdlib.h>
 

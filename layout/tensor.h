@@ -39,12 +39,6 @@ nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, 
 nbf_status nbf_tensor_allocate_all(nbf_tensor *t, void **data, void **scales, void **offsets,
                                    nbf_error *error);
 
-NBF_INLINE int64_t nbf_product(const int64_t *values, int count) {
-    int64_t product = 1;
-    for (int i = 0; i < count; i++) product *= values[i];
-    return product;
-}
-
 NBF_INLINE int64_t nbf_tensor_count(const nbf_tensor *t) { return nbf_product(t->shape, t->rank); }
 
 NBF_INLINE bool nbf_is_quantized(const nbf_tensor *t) { return !nbf_is_float(t->type); }

@@ -1,6 +1,6 @@
 #include "layout/transpose.h"
 
-#include "layout/squares.h"
+#include "layout/shuffles.h"
 
 /* A tile is gathered into a buffer and leaves through another, a strip of squares at a time. That
  * lets rows start in the middle of a byte and end anywhere, and it reads and writes whole pairs of

@@ -3,7 +3,7 @@
 #include "bench/read_limit.h"
 #include "bench/util.h"
 
-#include "layout/memory.h"
+#include "base/memory.h"
 
 typedef struct layer {
     nbf_weights *weights;

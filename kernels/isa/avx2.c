@@ -18,34 +18,34 @@ NBF_INLINE ints add_pairs(__m256i shorts) {
 }
 
 /* A pair of products is at most 2 * 15 * 127 = 3810, so eight pairs add up in int16. */
-NBF_INLINE ints dot_nibbles(const ints *w, const nbf_pair *x, int line, const int quads) {
+NBF_INLINE ints dot_nibbles(const ints *w, const nbf_pair *x, int slot, const int quads) {
     __m256i shorts = _mm256_setzero_si256();
     NBF_UNROLL
     for (int q = 0; q < quads; q++)
         shorts = _mm256_add_epi16(
-            shorts, _mm256_maddubs_epi16((__m256i)w[q], (__m256i)splat_word(quad_of(x, line, q))));
-    return add_pairs(shorts) + splat_int(x->start4[line]);
+            shorts, _mm256_maddubs_epi16((__m256i)w[q], (__m256i)splat_word(quad_of(x, slot, q))));
+    return add_pairs(shorts) + splat_int(x->start4[slot]);
 }
 
 /* The weight's sign moves to the activation, which is never -128. Then a pair of products is at
  * most 2 * 128 * 127, and maddubs does not saturate. */
-NBF_INLINE ints dot_bytes(const ints *w, const nbf_pair *x, int line, const int quads) {
+NBF_INLINE ints dot_bytes(const ints *w, const nbf_pair *x, int slot, const int quads) {
     ints dot = {0};
     NBF_UNROLL
     for (int q = 0; q < quads; q++) {
         const __m256i codes =
-            _mm256_sign_epi8((__m256i)splat_word(quad_of(x, line, q)), (__m256i)w[q]);
+            _mm256_sign_epi8((__m256i)splat_word(quad_of(x, slot, q)), (__m256i)w[q]);
         dot += add_pairs(_mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)w[q]), codes));
     }
     return dot;
 }
 
-NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int lines) {
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
+                          dot_form form, int slots) {
     NBF_UNROLL
-    for (int line = 0; line < lines; line++)
-        dot[line][0] = form.bits == 4 ? dot_nibbles(w->quad[0], x, line, form.quads)
-                                      : dot_bytes(w->quad[0], x, line, form.quads);
+    for (int slot = 0; slot < slots; slot++)
+        dot[slot][0] = form.bits == 4 ? dot_nibbles(w->quad[0], x, slot, form.quads)
+                                      : dot_bytes(w->quad[0], x, slot, form.quads);
 }
 
 NBF_INLINE floats madd(floats a, floats b, floats c) { return fused(a, b, c); }

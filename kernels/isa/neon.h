@@ -17,12 +17,12 @@ NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
 }
 
 /* The products of `count` quads, added in int16: a half for each two features. */
-NBF_INLINE int16x8x2_t multiply_quads(const ints *w, const nbf_pair *x, int line, const int first,
+NBF_INLINE int16x8x2_t multiply_quads(const ints *w, const nbf_pair *x, int slot, const int first,
                                       const int count) {
     int16x8x2_t sum = {0};
     NBF_UNROLL
     for (int q = first; q < first + count; q++) {
-        const int8x16_t a = (int8x16_t)w[q], b = (int8x16_t)splat_word(quad_of(x, line, q));
+        const int8x16_t a = (int8x16_t)w[q], b = (int8x16_t)splat_word(quad_of(x, slot, q));
         sum.val[0] = q == first ? vmull_s8(vget_low_s8(a), vget_low_s8(b))
                                 : vmlal_s8(sum.val[0], vget_low_s8(a), vget_low_s8(b));
         sum.val[1] = q == first ? vmull_high_s8(a, b) : vmlal_high_s8(sum.val[1], a, b);
@@ -31,31 +31,31 @@ NBF_INLINE int16x8x2_t multiply_quads(const ints *w, const nbf_pair *x, int line
 }
 
 /* 16 products of at most 15 * 127 fit in int16. */
-NBF_INLINE ints dot_nibbles(const ints *w, const nbf_pair *x, int line, const int quads) {
-    const int16x8x2_t sum = multiply_quads(w, x, line, 0, quads);
-    return (ints)vpadalq_s16(vdupq_n_s32(x->start4[line]), vpaddq_s16(sum.val[0], sum.val[1]));
+NBF_INLINE ints dot_nibbles(const ints *w, const nbf_pair *x, int slot, const int quads) {
+    const int16x8x2_t sum = multiply_quads(w, x, slot, 0, quads);
+    return (ints)vpadalq_s16(vdupq_n_s32(x->start4[slot]), vpaddq_s16(sum.val[0], sum.val[1]));
 }
 
 /* Two products of at most 128 * 127 fit in int16. */
-NBF_INLINE ints dot_bytes(const ints *w, const nbf_pair *x, int line, const int quads) {
+NBF_INLINE ints dot_bytes(const ints *w, const nbf_pair *x, int slot, const int quads) {
     int32x4_t low = vdupq_n_s32(0), high = low;
     NBF_UNROLL
     for (int q = 0; q < quads; q += 2) {
-        const int16x8x2_t sum = multiply_quads(w, x, line, q, 2);
+        const int16x8x2_t sum = multiply_quads(w, x, slot, q, 2);
         low = vpadalq_s16(low, sum.val[0]);
         high = vpadalq_s16(high, sum.val[1]);
     }
     return (ints)vpaddq_s32(low, high);
 }
 
-NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int lines) {
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
+                          dot_form form, int slots) {
     NBF_UNROLL
-    for (int line = 0; line < lines; line++) {
+    for (int slot = 0; slot < slots; slot++) {
         NBF_UNROLL
         for (int v = 0; v < DOT_VECTORS; v++)
-            dot[line][v] = form.bits == 4 ? dot_nibbles(w->quad[v], x, line, form.quads)
-                                          : dot_bytes(w->quad[v], x, line, form.quads);
+            dot[slot][v] = form.bits == 4 ? dot_nibbles(w->quad[v], x, slot, form.quads)
+                                          : dot_bytes(w->quad[v], x, slot, form.quads);
     }
 }
 

@@ -19,18 +19,18 @@ NBF_INLINE ints sdot(ints dot, ints codes, int8x16_t x, const int lane) {
     }
 }
 
-NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int lines) {
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
+                          dot_form form, int slots) {
     NBF_UNROLL
     for (int q = 0; q < form.quads; q++) {
-        const int8x16_t both_lines = (int8x16_t)load_ints(x->codes[q / 2]);
+        const int8x16_t both_slots = (int8x16_t)load_ints(x->codes[q / 2]);
         NBF_UNROLL
-        for (int line = 0; line < lines; line++) {
-            const ints start = splat_int(form.bits == 4 ? x->start4[line] : 0);
+        for (int slot = 0; slot < slots; slot++) {
+            const ints start = splat_int(form.bits == 4 ? x->start4[slot] : 0);
             NBF_UNROLL
             for (int v = 0; v < DOT_VECTORS; v++)
-                dot[line][v] =
-                    sdot(q ? dot[line][v] : start, w->quad[v][q], both_lines, 2 * line + q % 2);
+                dot[slot][v] =
+                    sdot(q ? dot[slot][v] : start, w->quad[v][q], both_slots, 2 * slot + q % 2);
         }
     }
 }

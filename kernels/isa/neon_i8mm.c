@@ -1,4 +1,4 @@
-/* NEON with smmla, as on Apple M2 and Neoverse V1. It multiplies two features by two lines. */
+/* NEON with smmla, as on Apple M2 and Neoverse V1. It multiplies two features by two slots. */
 #include "kernels/isa/neon_vectors.h"
 
 enum { DOT_VECTORS = 2 };
@@ -18,20 +18,20 @@ NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
     }
 }
 
-NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int lines) {
-    (void)lines;
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
+                          dot_form form, int slots) {
+    (void)slots;
     int64_t both_starts = 0;
     if (form.bits == 4) memcpy(&both_starts, x->start4, sizeof both_starts);
     const int32x4_t start = (int32x4_t)vdupq_n_s64(both_starts);
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
-        int32x4_t low = start, high = start; /* each [feature][line] */
+        int32x4_t low = start, high = start; /* each [feature][slot] */
         NBF_UNROLL
         for (int q = 0; q < form.quads; q += 2) {
-            const int8x16_t both_lines = (int8x16_t)load_ints(x->codes[q / 2]);
-            low = vmmlaq_s32(low, (int8x16_t)w->quad[v][q], both_lines);
-            high = vmmlaq_s32(high, (int8x16_t)w->quad[v][q + 1], both_lines);
+            const int8x16_t both_slots = (int8x16_t)load_ints(x->codes[q / 2]);
+            low = vmmlaq_s32(low, (int8x16_t)w->quad[v][q], both_slots);
+            high = vmmlaq_s32(high, (int8x16_t)w->quad[v][q + 1], both_slots);
         }
         dot[0][v] = (ints)vuzp1q_s32(low, high);
         dot[1][v] = (ints)vuzp2q_s32(low, high);
@@ -41,5 +41,5 @@ NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
 const nbf_kernels nbf_kernels_neon_i8mm = {.isa = NBF_ISA_NEON_I8MM,
                                            .needs = NBF_CPU_NEON | NBF_CPU_DOTPROD | NBF_CPU_I8MM,
                                            .base = &nbf_kernels_neon_dotprod,
-                                           .least_lines = 2,
+                                           .least_slots = 2,
                                            .integer = integer};

@@ -16,17 +16,17 @@ NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
     }
 }
 
-NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int lines) {
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
+                          dot_form form, int slots) {
     NBF_UNROLL
     for (int q = 0; q < form.quads; q++) {
         NBF_UNROLL
-        for (int line = 0; line < lines; line++) {
-            const ints start = splat_int(form.bits == 4 ? x->start4[line] : x->start8[line]);
-            const ints codes = splat_word(quad_of(x, line, q));
+        for (int slot = 0; slot < slots; slot++) {
+            const ints start = splat_int(form.bits == 4 ? x->start4[slot] : x->start8[slot]);
+            const ints codes = splat_word(quad_of(x, slot, q));
             NBF_UNROLL
             for (int v = 0; v < DOT_VECTORS; v++)
-                dot[line][v] = dpbusd(q ? dot[line][v] : start, w->quad[v][q], codes);
+                dot[slot][v] = dpbusd(q ? dot[slot][v] : start, w->quad[v][q], codes);
         }
     }
 }

@@ -20,15 +20,15 @@ typedef struct chunk_codes {
     ints quad[DOT_VECTORS][8];
 } chunk_codes;
 
-/* Rearranges the codes in any way that suits dot_lines. */
+/* Rearranges the codes in any way that suits dot_slots. */
 NBF_INLINE void arrange(chunk_codes *w, dot_form form);
 
-/* The exact dot products of the signed codes with the first `lines` lines of x. */
-NBF_INLINE void dot_lines(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int lines);
+/* The exact dot products of the signed codes with the first `slots` slots of x. */
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
+                          dot_form form, int slots);
 
-NBF_INLINE const int8_t *quad_of(const nbf_pair *x, int line, int quad) {
-    return &x->codes[quad / 2][line][quad % 2 * 4];
+NBF_INLINE const int8_t *quad_of(const nbf_pair *x, int slot, int quad) {
+    return &x->codes[quad / 2][slot][quad % 2 * 4];
 }
 
 NBF_INLINE void load_chunk(chunk_codes *w, const panels *p, unsigned vector, int64_t chunk,
@@ -64,16 +64,16 @@ typedef struct columns {
     ints *carried;
 } columns;
 
-NBF_INLINE void finish_row(const columns *c, const ints *dot, const nbf_pair *x, int line,
+NBF_INLINE void finish_row(const columns *c, const ints *dot, const nbf_pair *x, int slot,
                            int64_t row, const chunk_role role) {
-    const floats x_scale = splat(x->scale[line]);
+    const floats x_scale = splat(x->scale[slot]);
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
         const int64_t at = row * TILE_VECTORS + v;
         const ints total = role.continues ? dot[v] + c->carried[at] : dot[v];
         if (role.closes) {
             const floats sum = fused(to_floats(total) * c->scale[v], x_scale, c->sums[at]);
-            c->sums[at] = role.shifted ? fused(c->shift[v], splat(x->sum[line]), sum) : sum;
+            c->sums[at] = role.shifted ? fused(c->shift[v], splat(x->sum[slot]), sum) : sum;
         } else {
             c->carried[at] = total;
         }
@@ -85,7 +85,7 @@ NBF_INLINE void pass_rows(const columns *c, const chunk_codes *w, const nbf_pair
     ints dot[2][DOT_VECTORS];
     int row = 0;
     for (; row + 2 / form.terms <= rows; row += 2 / form.terms, x++) {
-        dot_lines(dot, w, x, form, 2);
+        dot_slots(dot, w, x, form, 2);
         NBF_UNROLL
         for (int v = 0; v < DOT_VECTORS; v++)
             if (form.terms == 2) dot[0][v] = (ints)((words)dot[0][v] << 8) + dot[1][v];
@@ -93,7 +93,7 @@ NBF_INLINE void pass_rows(const columns *c, const chunk_codes *w, const nbf_pair
         if (form.terms == 1) finish_row(c, dot[1], x, 1, row + 1, role);
     }
     if (form.terms == 1 && row < rows) {
-        dot_lines(dot, w, x, form, 1);
+        dot_slots(dot, w, x, form, 1);
         finish_row(c, dot[0], x, 0, row, role);
     }
 }

@@ -26,7 +26,7 @@ NBF_INLINE float group_scale(const float *x, int group) {
 }
 
 /* Returns the sum of the chunk's codes. */
-NBF_INLINE int32_t quantize_chunk(const float *x, floats divisor, nbf_pair *out, int line,
+NBF_INLINE int32_t quantize_chunk(const float *x, floats divisor, nbf_pair *out, int slot,
                                   const int chunk, const int terms) {
     int8_t codes[2][NBF_CHUNK];
     ints sums[2] = {0};
@@ -47,9 +47,9 @@ NBF_INLINE int32_t quantize_chunk(const float *x, floats divisor, nbf_pair *out,
         const int32_t sum = sum_of_lanes(sums[term]);
         NBF_UNROLL
         for (int k = 0; k < chunk; k += 8)
-            memcpy(out->codes[k / 8][line + term], &codes[term][k], 8);
-        out->start4[line + term] = -8 * sum;
-        out->start8[line + term] = -128 * sum;
+            memcpy(out->codes[k / 8][slot + term], &codes[term][k], 8);
+        out->start4[slot + term] = -8 * sum;
+        out->start8[slot + term] = -128 * sum;
         total = 256 * total + sum;
     }
     return total;
@@ -63,11 +63,11 @@ NBF_INLINE void quantize_loop(const nbf_row_piece p, const int chunk, const int 
         const floats divisor = splat(scale > 0 ? scale : 1);
         int32_t total = 0;
         for (int64_t c = first; c < end; c++)
-            total += quantize_chunk(p.x + c * chunk, divisor, p.out + c * p.out_stride, p.line,
+            total += quantize_chunk(p.x + c * chunk, divisor, p.out + c * p.out_stride, p.slot,
                                     chunk, terms);
         nbf_pair *last = p.out + (end - 1) * p.out_stride;
-        last->scale[p.line] = terms == 2 ? scale / 256 : scale;
-        last->sum[p.line] = last->scale[p.line] * (float)total;
+        last->scale[p.slot] = terms == 2 ? scale / 256 : scale;
+        last->sum[p.slot] = last->scale[p.slot] * (float)total;
     }
 }
 

@@ -2,7 +2,7 @@
 #ifndef NBF_TESTS_PRODUCTS_H
 #define NBF_TESTS_PRODUCTS_H
 
-#include "kernels/job.h"
+#include "kernels/matmul/job.h"
 #include "tests/support/tensors.h"
 
 extern const nbf_precision precisions[3];

@@ -4,7 +4,7 @@
 
 #include <nibfold/nibfold.h>
 
-#include "layout/support.h"
+#include "base/tags.h"
 
 #include <math.h>
 #include <setjmp.h>

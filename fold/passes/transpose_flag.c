@@ -1,6 +1,6 @@
 /* A transpose of a matmul operand's last two axes becomes the matmul's flag. The transpose stays
  * for its other users, if it has any. */
-#include "fold/pass.h"
+#include "fold/passes/pass.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-/* Allocation of large buffers. Inline for the reason given in support.h. */
+/* Allocation of large buffers. Inline for the reason given in errors.h. */
 #ifndef NBF_MEMORY_H
 #define NBF_MEMORY_H
 

@@ -3,7 +3,7 @@
  *   lin + c  ->  (W, b + c)        lin - c  ->  (W, b - c)        c - lin  ->  (-W, c - b)
  *
  * A shared weight stays as it is for its other users. */
-#include "fold/pass.h"
+#include "fold/passes/pass.h"
 
 static nbf_status visit(pass *p, const bias_use *use) {
     const node *linear = use->product;

@@ -1,5 +1,5 @@
 /* The header of packed weights and the places of their planes. */
-#include "kernels/weights.h"
+#include "kernels/weights/weights.h"
 
 enum { FORMAT_VERSION = 1 };
 enum { LAYOUT_INTERLEAVED = 1, LAYOUT_NK = 2, LAYOUT_KN = 3 };

@@ -1,5 +1,5 @@
 /* Takes an executor's steps. */
-#include "fold/executor.h"
+#include "fold/executor/executor.h"
 
 #include "layout/transpose.h"
 

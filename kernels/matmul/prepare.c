@@ -1,6 +1,6 @@
 /* The first stage: x is converted, put in the weights' order, padded and laid out for the kernel.
  */
-#include "kernels/job.h"
+#include "kernels/matmul/job.h"
 
 _Static_assert(NBF_PIECE % NBF_MAX_GROUP == 0, "a piece holds whole groups");
 
@@ -38,11 +38,11 @@ static void store_codes(const nbf_job *job, place at, int64_t first, const float
         .chunks = (int)nbf_ceil_div(nbf_min(NBF_PIECE, job->weights->k - first), chunk),
         .group = job->group,
         .terms = job->terms,
-        .line = at.row * job->terms % 2,
+        .slot = at.row * job->terms % 2,
         .out = (nbf_pair *)at.band + first / chunk * pairs + at.row * job->terms / 2,
         .out_stride = pairs,
     };
-    if (job->terms == 1 && piece.line == 0 && at.row == at.rows - 1)
+    if (job->terms == 1 && piece.slot == 0 && at.row == at.rows - 1)
         for (int64_t c = 0; c < piece.chunks; c++) piece.out[c * pairs] = (nbf_pair){0};
     job->quantizer->quantize(&piece);
 }

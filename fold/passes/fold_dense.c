@@ -1,5 +1,5 @@
 /* Shape ops of a dense constant become a constant, even if the original has other users. */
-#include "fold/pass.h"
+#include "fold/passes/pass.h"
 
 nbf_status nbf_fold_dense(pass *p) {
     for (node *n = p->graph->first; n; n = n->next) {

@@ -12,7 +12,7 @@ typedef struct nbf_job {
     const nbf_weights *weights;
     nbf_matmul_args args; /* with defaults filled in */
     const nbf_kernels *quantizer, *multiplier;
-    int terms;  /* lines of codes for each row; 0 in f32 */
+    int terms;  /* slots of codes for each row; 0 in f32 */
     int group;  /* 0 in f32 */
     int fields; /* codes in a word, if x is to be transposed for a direct kernel; or 0 */
     uint64_t key;

@@ -1,8 +1,8 @@
 /* Writes the packed format that weights.h draws. */
-#include "kernels/weights.h"
+#include "kernels/weights/weights.h"
 
-#include "layout/memory.h"
-#include "layout/squares.h"
+#include "base/memory.h"
+#include "layout/shuffles.h"
 #include "layout/transpose.h"
 
 /* The run of K along which a grid is constant; 0 for a whole row. */

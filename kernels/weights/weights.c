@@ -1,5 +1,5 @@
 /* The life of a weights handle, and reading it back. */
-#include "kernels/weights.h"
+#include "kernels/weights/weights.h"
 
 #include "layout/transpose.h"
 

@@ -3,7 +3,7 @@
  *   xW + b, b + xW  ->  (W, b)        xW - b  ->  (W, -b)        b - xW  ->  (-W, b)
  *
  * With the constant on the left of the matmul, b would run along the wrong axis. */
-#include "fold/pass.h"
+#include "fold/passes/pass.h"
 
 static nbf_status visit(pass *p, const bias_use *use) {
     const node *matmul = use->product;

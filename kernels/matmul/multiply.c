@@ -1,5 +1,5 @@
 /* The second stage: a task takes one band of rows through a share of the features, tile by tile. */
-#include "kernels/job.h"
+#include "kernels/matmul/job.h"
 
 /* The sums of `rows` rows by `count` features, at most NBF_PIECE. */
 typedef struct result {

@@ -1,5 +1,5 @@
 /* Rewriting constants: shape ops folded into them, and their negation. */
-#include "fold/pass.h"
+#include "fold/passes/pass.h"
 
 #include <stdlib.h>
 

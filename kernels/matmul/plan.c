@@ -1,5 +1,5 @@
 /* Checks a matmul's arguments, chooses its kernels and cuts it into tasks. */
-#include "kernels/job.h"
+#include "kernels/matmul/job.h"
 
 const char *nbf_precision_name(nbf_precision precision) {
     static const char *const names[] = {[NBF_PRECISION_F32] = "f32",
@@ -72,7 +72,7 @@ static bool suits_vectors(const nbf_weights *w) {
 static bool multiplies(const nbf_kernels *k, const nbf_job *job) {
     if (!job->weights->interleaved) return !k->base || (k->direct && suits_vectors(job->weights));
     if (!job->terms) return k->floating != NULL;
-    return k->integer && job->args.m * job->terms >= k->least_lines;
+    return k->integer && job->args.m * job->terms >= k->least_slots;
 }
 
 static void choose_kernels(nbf_job *job, const nbf_kernels *kernels) {

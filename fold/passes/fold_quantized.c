@@ -1,6 +1,6 @@
 /* Shape ops of a quantized constant are merged into its codes, scale and offset, so that it ends in
  * the layout that its dense twin gets. A weight is never duplicated to that end. */
-#include "fold/pass.h"
+#include "fold/passes/pass.h"
 
 static nbf_status visit(pass *p, node *n) {
     const node *source = nbf_operand(p->graph, n, 0);

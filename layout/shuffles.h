@@ -1,8 +1,8 @@
 /* Transposes of small squares in registers. */
-#ifndef NBF_SQUARES_H
-#define NBF_SQUARES_H
+#ifndef NBF_SHUFFLES_H
+#define NBF_SHUFFLES_H
 
-#include "layout/support.h"
+#include "base/errors.h"
 
 /* 16-byte vectors, which every target has without extra flags. */
 typedef uint8_t u8x16 __attribute__((vector_size(16)));

@@ -1,5 +1,5 @@
 /* Removes what no output needs. Inputs stay, since callers count on their order. */
-#include "fold/pass.h"
+#include "fold/passes/pass.h"
 
 /* Users go before their operands, so the graph is whole at every step. */
 nbf_status nbf_dead_code(pass *p) {

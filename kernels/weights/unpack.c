@@ -1,5 +1,5 @@
 /* From weights back to a tensor. */
-#include "kernels/weights.h"
+#include "kernels/weights/weights.h"
 
 static void unpack_codes(const nbf_weights *w, void *codes) {
     const nbf_type type = w->tensor.type;

@@ -1,8 +1,7 @@
 /* Runs tasks on the caller's pool, on OpenMP or on the calling thread. */
-#include "kernels/job.h"
+#include "kernels/matmul/job.h"
 
 #include <stdatomic.h>
-#include <unistd.h>
 
 /* More cannot help, and OpenMP ends the process if it fails to start a thread. */
 enum { MOST_THREADS = 1024 };
@@ -42,15 +41,9 @@ static void run_own(int threads, nbf_task_fn *task, void *job, size_t count) {
 }
 #endif
 
-static int cpu_count(void) {
-    static atomic_int cache;
-    if (!atomic_load(&cache)) atomic_store(&cache, (int)nbf_max(1, sysconf(_SC_NPROCESSORS_ONLN)));
-    return atomic_load(&cache);
-}
-
 int nbf_thread_count(const nbf_matmul_args *args) {
     if (args->threads) return (int)nbf_min(args->threads, MOST_THREADS);
-    return args->parallel_for ? cpu_count() : default_threads();
+    return args->parallel_for ? nbf_cpu_count() : default_threads();
 }
 
 int nbf_usable_threads(const nbf_matmul_args *args) {

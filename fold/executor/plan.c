@@ -1,7 +1,7 @@
 /* Makes an executor: its steps, weights and buffers. */
-#include "fold/executor.h"
+#include "fold/executor/executor.h"
 
-#include "layout/memory.h"
+#include "base/memory.h"
 
 typedef struct planner {
     nbf_executor *e;

@@ -6,11 +6,11 @@
 
 #include <stdlib.h>
 
-/* Where field (n, i) lies. A line is a run of neighbouring fields, along i or down n. */
+/* Where field (n, i) lies. A run is a run of neighbouring fields, along i or down n. */
 typedef struct packing {
     bool down_n;
-    int64_t line_bits;
-    bool lines_interleaved; /* word w of line l is word w * lines + l of the buffer */
+    int64_t run_bits;
+    bool runs_interleaved; /* word w of run l is word w * runs + l of the buffer */
     bool awq_order;
 } packing;
 
@@ -40,15 +40,15 @@ static void lay_out(source *s) {
     const bool awq = f->scheme == NBF_SCHEME_AWQ,
                gptq = f->scheme == NBF_SCHEME_GPTQ || f->scheme == NBF_SCHEME_GPTQ_V2;
     s->mirrored_scales = awq || gptq;
-    s->codes = (packing){.line_bits = k_words, .lines_interleaved = gptq};
+    s->codes = (packing){.run_bits = k_words, .runs_interleaved = gptq};
     s->zeros = (packing){.down_n = true,
-                         .line_bits = n_words,
-                         .lines_interleaved = !s->mirrored_scales,
+                         .run_bits = n_words,
+                         .runs_interleaved = !s->mirrored_scales,
                          .awq_order = awq};
     if (awq) s->codes = s->zeros;
     if (f->scheme != NBF_SCHEME_MATMULNBITS) return;
-    s->codes.line_bits = s->groups * f->block * f->bits;
-    s->zeros = (packing){.line_bits = nbf_round_up(s->groups * f->bits, 8)};
+    s->codes.run_bits = s->groups * f->block * f->bits;
+    s->zeros = (packing){.run_bits = nbf_round_up(s->groups * f->bits, 8)};
 }
 
 static nbf_status check_buffer(const nbf_buffer *b, const char *name, int64_t bytes,
@@ -61,7 +61,7 @@ static nbf_status check_buffer(const nbf_buffer *b, const char *name, int64_t by
 static nbf_status check_fields(const source *s, const nbf_buffer *b, const char *name, packing p,
                                int64_t length, nbf_error *error) {
     int64_t bytes = 0;
-    if (!nbf_multiply_sizes(p.down_n ? length : s->f.n, p.line_bits / 8, &bytes))
+    if (!nbf_multiply_sizes(p.down_n ? length : s->f.n, p.run_bits / 8, &bytes))
         return NBF_FAIL(error, NBF_INVALID, "the size of %s overflows", name);
     return check_buffer(b, name, bytes, error);
 }
@@ -117,16 +117,16 @@ static nbf_status check_source(source *s, nbf_error *error) {
     return check_buffers(s, error);
 }
 
-static uint32_t field_at(const source *s, const uint8_t *data, packing p, int64_t lines, int64_t n,
+static uint32_t field_at(const source *s, const uint8_t *data, packing p, int64_t runs, int64_t n,
                          int64_t i) {
     const int bits = s->f.bits;
-    const int64_t line = p.down_n ? i : n;
+    const int64_t run = p.down_n ? i : n;
     int64_t place = p.down_n ? n : i;
     if (p.awq_order) place = place / 8 * 8 + place % 8 / 2 + place % 2 * 4;
     uint32_t window = 0; /* a field touches at most two bytes */
     for (int64_t first = place * bits / 8, at = first; at <= (place * bits + bits - 1) / 8; at++) {
-        const int64_t byte = p.lines_interleaved ? (at / 4 * lines + line) * 4 + at % 4
-                                                 : line * (p.line_bits / 8) + at;
+        const int64_t byte =
+            p.runs_interleaved ? (at / 4 * runs + run) * 4 + at % 4 : run * (p.run_bits / 8) + at;
         window |= (uint32_t)data[byte] << 8 * (at - first);
     }
     return window >> place * bits % 8 & ((1u << bits) - 1);
@@ -151,22 +151,22 @@ static nbf_status read_codes(const source *s, nbf_tensor *t, nbf_error *error) {
     const nbf_foreign *f = &s->f;
     const packing p = s->codes;
     const int bits = nbf_bits(t->type);
-    const bool same = bits == f->bits && !t->order, unpadded = p.line_bits == f->k * bits;
+    const bool same = bits == f->bits && !t->order, unpadded = p.run_bits == f->k * bits;
     t->data = f->codes.data;
-    if (same && unpadded && !p.down_n && !p.lines_interleaved) return NBF_OK;
+    if (same && unpadded && !p.down_n && !p.runs_interleaved) return NBF_OK;
     void *codes = NULL;
     NBF_TRY(nbf_tensor_allocate(t, t->bytes, &codes, error));
     t->data = codes;
     if (same && p.awq_order && f->n % 8 == 0 && f->k % 2 == 0)
         return transpose_awq(s, codes, error);
-    if (same && unpadded && p.lines_interleaved) {
-        nbf_transpose(codes, f->codes.data, &(nbf_move){{2, {p.line_bits / 32, f->n}}, {1, 0}}, 32);
+    if (same && unpadded && p.runs_interleaved) {
+        nbf_transpose(codes, f->codes.data, &(nbf_move){{2, {p.run_bits / 32, f->n}}, {1, 0}}, 32);
         return NBF_OK;
     }
-    const bool rows_whole = same && !p.down_n && !p.lines_interleaved;
+    const bool rows_whole = same && !p.down_n && !p.runs_interleaved;
     for (int64_t n = 0; n < f->n; n++) {
         if (rows_whole)
-            nbf_copy_elements(codes, n * f->k, f->codes.data, n * p.line_bits / bits, f->k, bits);
+            nbf_copy_elements(codes, n * f->k, f->codes.data, n * p.run_bits / bits, f->k, bits);
         for (int64_t k = 0; !rows_whole && k < f->k; k++)
             nbf_set_bits(codes, n * f->k + k, bits,
                          field_at(s, f->codes.data, p, p.down_n ? f->k : f->n, n,

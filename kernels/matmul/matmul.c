@@ -1,5 +1,5 @@
 /* The entry points that run a matmul, whole or a task at a time. */
-#include "kernels/job.h"
+#include "kernels/matmul/job.h"
 
 static nbf_status check_buffers(const nbf_job *job, nbf_error *error) {
     const nbf_matmul_args *a = &job->args;

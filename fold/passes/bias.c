@@ -1,5 +1,5 @@
 /* What the two bias passes share: finding an add or sub of a constant, and making it a linear. */
-#include "fold/pass.h"
+#include "fold/passes/pass.h"
 
 bool nbf_next_bias_use(const nbf_graph *g, nbf_node_kind kind, bias_use *use) {
     for (node *n = use->sum ? use->sum->next : g->first; n; n = n->next) {

@@ -1,0 +1,19 @@
+/* What this machine can run. */
+#ifndef NBF_CPU_H
+#define NBF_CPU_H
+
+enum {
+    NBF_CPU_AVX2 = 1 << 0, /* with FMA and F16C */
+    NBF_CPU_AVX_VNNI = 1 << 1,
+    NBF_CPU_AVX512 = 1 << 2, /* F, BW, DQ, VL and VNNI */
+    NBF_CPU_NEON = 1 << 3,
+    NBF_CPU_DOTPROD = 1 << 4,
+    NBF_CPU_I8MM = 1 << 5
+};
+
+unsigned nbf_cpu_features(void);
+
+/* The CPUs that are online. */
+int nbf_cpu_count(void);
+
+#endif

@@ -1,0 +1,37 @@
+/* Arithmetic on sizes. */
+#ifndef NBF_SIZES_H
+#define NBF_SIZES_H
+
+#include "base/compiler.h"
+
+#include <stdbool.h>
+
+#define NBF_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Elements in a tensor, and bytes in any buffer, stay below this, so sums and bit counts of a few
+ * of them cannot overflow. */
+#define NBF_SIZE_LIMIT ((int64_t)1 << 56)
+
+NBF_INLINE int64_t nbf_min(int64_t a, int64_t b) { return a < b ? a : b; }
+NBF_INLINE int64_t nbf_max(int64_t a, int64_t b) { return a > b ? a : b; }
+NBF_INLINE int64_t nbf_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+NBF_INLINE int64_t nbf_round_up(int64_t a, int64_t b) { return nbf_ceil_div(a, b) * b; }
+
+/* False if the product of two non-negative sizes reaches NBF_SIZE_LIMIT. */
+NBF_INLINE bool nbf_multiply_sizes(int64_t a, int64_t b, int64_t *product) {
+    return !__builtin_mul_overflow(a, b, product) && *product < NBF_SIZE_LIMIT;
+}
+
+/* Mixes one more value into a hash. Not for hostile input. */
+NBF_INLINE uint64_t nbf_hash(uint64_t hash, uint64_t value) {
+    hash = (hash + value + 1) * 0x9e3779b97f4a7c15u;
+    return hash ^ hash >> 29;
+}
+
+NBF_INLINE int64_t nbf_product(const int64_t *values, int count) {
+    int64_t product = 1;
+    for (int i = 0; i < count; i++) product *= values[i];
+    return product;
+}
+
+#endif
