@@ -81,16 +81,39 @@ typedef struct nbf_direct_tile {
     int64_t stride;
 } nbf_direct_tile;
 
-/* What one instruction set offers. A function that is NULL comes from `base`. */
+/* How x lies in the workspace. The tiles above say what each looks like. */
+typedef enum nbf_x_layout {
+    NBF_X_ROWS,   /* floats, row by row */
+    NBF_X_FIELDS, /* the same, in the order in which the fields of words are decoded */
+    NBF_X_STEPS,  /* floats, a step of every row at a time */
+    NBF_X_PAIRS   /* nbf_pair */
+} nbf_x_layout;
+
+/* Sets of precisions. */
+enum {
+    NBF_IN_F32 = 1 << NBF_PRECISION_F32,
+    NBF_IN_INT8 = 1 << NBF_PRECISION_INT8,
+    NBF_IN_INTEGERS = NBF_IN_INT8 | 1 << NBF_PRECISION_INT16
+};
+
+/* A kernel, and the products that it takes. */
+typedef struct nbf_kernel {
+    unsigned weights; /* a set of nbf_weights_class; 0 ends a list */
+    unsigned precisions;
+    nbf_x_layout layout;
+    void (*tile)(const nbf_tile *tile);          /* for interleaved weights */
+    void (*direct)(const nbf_direct_tile *tile); /* for the others */
+    int least_slots; /* with fewer slots of activations, a later kernel is faster */
+} nbf_kernel;
+
+/* What one instruction set offers. The first kernel that takes a product runs it; if there is
+ * none, the search goes on in `base`, and so does that for a function that is NULL. */
 typedef struct nbf_kernels {
     nbf_isa isa;
     unsigned needs;
     const struct nbf_kernels *base;
-    int least_slots; /* with fewer slots of activations, `base` has the faster integer kernel */
     void (*quantize)(const nbf_row_piece *piece);
-    void (*integer)(const nbf_tile *tile);
-    void (*floating)(const nbf_tile *tile);
-    void (*direct)(const nbf_direct_tile *tile);
+    const nbf_kernel *list;
 } nbf_kernels;
 
 extern const nbf_kernels nbf_kernels_scalar, nbf_kernels_portable;

@@ -156,8 +156,11 @@ static void direct(const nbf_direct_tile *t) {
         direct_mirrored(t);
 }
 
-const nbf_kernels nbf_kernels_scalar = {.isa = NBF_ISA_SCALAR,
-                                        .quantize = quantize,
-                                        .integer = integer,
-                                        .floating = floating,
-                                        .direct = direct};
+static const nbf_kernel list[] = {
+    {NBF_CLASS_CODES, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer},
+    {NBF_CLASS_INTERLEAVED, NBF_IN_F32, NBF_X_STEPS, .tile = floating},
+    {NBF_CLASS_WORDS | NBF_CLASS_REGULAR | NBF_CLASS_IRREGULAR, NBF_IN_F32, NBF_X_ROWS,
+     .direct = direct},
+    {0}};
+
+const nbf_kernels nbf_kernels_scalar = {.isa = NBF_ISA_SCALAR, .quantize = quantize, .list = list};

@@ -1,12 +1,7 @@
 /* Conversions between element types. They have no branches, so that the loops vectorize. */
 #include "layout/elements.h"
 
-const char *nbf_type_name(nbf_type type) {
-    static const char *const names[] = {
-        [NBF_F32] = "f32", [NBF_F16] = "f16", [NBF_BF16] = "bf16", [NBF_I8] = "i8",
-        [NBF_U8] = "u8",   [NBF_I4] = "i4",   [NBF_U4] = "u4"};
-    return (size_t)type < NBF_COUNT(names) ? names[type] : NULL;
-}
+const char *nbf_type_name(nbf_type type) { return nbf_traits_of(type)->name; }
 
 int nbf_type_bits(nbf_type type) { return nbf_bits(type); }
 

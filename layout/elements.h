@@ -1,39 +1,8 @@
-/* Element types, and unaligned access to streams of them. An index counts elements. */
+/* Unaligned access to streams of elements. An index counts elements. */
 #ifndef NBF_ELEMENTS_H
 #define NBF_ELEMENTS_H
 
-#include <nibfold/tensor.h>
-
-#include "base/tags.h"
-
-NBF_INLINE bool nbf_is_float(nbf_type type) {
-    return type == NBF_F32 || type == NBF_F16 || type == NBF_BF16;
-}
-
-NBF_INLINE bool nbf_is_signed(nbf_type type) { return type == NBF_I4 || type == NBF_I8; }
-
-/* 0 if `type` is not a type. */
-NBF_INLINE int nbf_bits(nbf_type type) {
-    switch (type) {
-    case NBF_F32: return 32;
-    case NBF_F16:
-    case NBF_BF16: return 16;
-    case NBF_I8:
-    case NBF_U8: return 8;
-    case NBF_I4:
-    case NBF_U4: return 4;
-    default: return 0;
-    }
-}
-
-/* The middle of an integer type's range: subtracting it gives the signed type's range. */
-NBF_INLINE int nbf_midpoint(nbf_type type) { return type == NBF_U4 ? 8 : type == NBF_U8 ? 128 : 0; }
-
-NBF_INLINE int nbf_code_count(nbf_type type) { return nbf_bits(type) == 4 ? 16 : 256; }
-
-NBF_INLINE size_t nbf_stream_bytes(nbf_type type, int64_t count) {
-    return (size_t)(count * nbf_bits(type) + 7) / 8;
-}
+#include "layout/types.h"
 
 NBF_INLINE uint32_t nbf_float_bits(float value) {
     uint32_t bits;

@@ -85,10 +85,12 @@ static nbf_status follow_order(nbf_tensor *t, const nbf_dims *start, const route
     return NBF_OK;
 }
 
-/* Replaces `*data` by a buffer that `t` owns, unless the route is empty. */
-static nbf_status travel(nbf_tensor *t, const void **data, size_t bytes, nbf_type type,
-                         const route *r, nbf_error *error) {
+/* Replaces a part by a buffer that `t` owns, unless the route is empty. */
+static nbf_status travel(nbf_tensor *t, nbf_part part, const route *r, nbf_error *error) {
     if (r->count == 0) return NBF_OK;
+    const void **data = nbf_edit_data(t, part);
+    const size_t bytes = nbf_part_bytes(t, part);
+    const nbf_type type = nbf_part_type(t, part);
     void *result = NULL;
     NBF_TRY(nbf_tensor_allocate(t, bytes, &result, error));
     uint8_t *spare = r->count > 1 ? nbf_allocate(bytes) : NULL;
@@ -102,31 +104,34 @@ static nbf_status travel(nbf_tensor *t, const void **data, size_t bytes, nbf_typ
     return NBF_OK;
 }
 
-/* `room` holds three routes of `count` moves. */
+/* `room` holds a route of `count` moves for each part. */
 static nbf_status fold(nbf_tensor *t, const nbf_shape_op *ops, size_t count, nbf_move *room,
                        bool move, nbf_error *error) {
-    route codes = {room, 0}, scales = {room + count, 0}, offsets = {room + 2 * count, 0};
+    route routes[NBF_PARTS];
+    for (nbf_part part = 0; part < NBF_PARTS; part++)
+        routes[part] = (route){room + part * count, 0};
+    const route *all = &routes[NBF_CODES];
     const nbf_dims start = nbf_dims_of(t);
     nbf_dims end = start;
-    NBF_TRY(plan(ops, count, &end, &codes, error));
+    NBF_TRY(plan(ops, count, &end, &routes[NBF_CODES], error));
     if (end.rank == 0 && nbf_is_quantized(t))
         return NBF_FAIL(error, NBF_DECLINED, "the result is a scalar, which has no quantized form");
-    NBF_TRY(follow_order(t, &start, &codes, &end, &scales, error));
-    NBF_TRY_IN(follow_grid(&t->scale, &start, &codes, &end, &scales, error), error, "scale");
-    NBF_TRY_IN(follow_grid(&t->offset, &start, &codes, &end, &offsets, error), error, "offset");
+    NBF_TRY(follow_order(t, &start, all, &end, &routes[NBF_ORDER], error));
+    for (nbf_part part = NBF_SCALES; part < NBF_ORDER; part++)
+        NBF_TRY_IN(follow_grid(nbf_edit_grid(t, part), &start, all, &end, &routes[part], error),
+                   error, "%s", nbf_parts[part].name);
 
     t->rank = end.rank;
     memcpy(t->shape, end.shape, sizeof t->shape);
-    if (!move) return NBF_OK;
-    NBF_TRY(travel(t, &t->data, t->bytes, t->type, &codes, error));
-    NBF_TRY(travel(t, &t->scale.data, t->scale.bytes, t->scale.type, &scales, error));
-    return travel(t, &t->offset.data, t->offset.bytes, t->offset.type, &offsets, error);
+    for (nbf_part part = 0; move && part < NBF_ORDER; part++)
+        NBF_TRY(travel(t, part, &routes[part], error));
+    return NBF_OK;
 }
 
 static nbf_status fold_with_room(nbf_tensor *t, const nbf_shape_op *ops, size_t count, bool move,
                                  nbf_error *error) {
-    nbf_move *room = calloc(count ? count : 1, 3 * sizeof *room);
-    if (!room) return nbf_no_memory(count * 3 * sizeof *room, error);
+    nbf_move *room = calloc(count ? count : 1, NBF_PARTS * sizeof *room);
+    if (!room) return nbf_no_memory(count * NBF_PARTS * sizeof *room, error);
     const nbf_status status = fold(t, ops, count, room, move, error);
     free(room);
     return status;

@@ -159,15 +159,17 @@ static void encode(const nbf_tensor *dense, const nbf_tensor *t, bool symmetric,
 
 NBF_NOINLINE static nbf_status quantize(const nbf_tensor *dense, nbf_tensor *t, bool symmetric,
                                         nbf_error *error) {
-    void *data = NULL, *scales = NULL, *offsets = NULL;
-    NBF_TRY(nbf_tensor_allocate_all(t, &data, &scales, &offsets, error));
+    void *parts[NBF_PARTS];
+    NBF_TRY(nbf_tensor_allocate_all(t, parts, error));
 
     const size_t blocks = (size_t)nbf_grid_count(&t->scale, t);
     range *ranges = calloc(blocks, sizeof *ranges);
     if (!ranges) return nbf_no_memory(blocks * sizeof *ranges, error);
     nbf_status status = find_ranges(dense, &t->scale, ranges, error);
-    if (status == NBF_OK) status = choose_parameters(t, symmetric, ranges, scales, offsets, error);
-    if (status == NBF_OK) encode(dense, t, symmetric, data);
+    if (status == NBF_OK)
+        status =
+            choose_parameters(t, symmetric, ranges, parts[NBF_SCALES], parts[NBF_OFFSETS], error);
+    if (status == NBF_OK) encode(dense, t, symmetric, parts[NBF_CODES]);
     free(ranges);
     return status;
 }
@@ -181,7 +183,7 @@ static nbf_status describe(const nbf_tensor *dense, const nbf_quantize_options *
                         nbf_type_name(dense->type));
     if (dense->rank == 0) return NBF_FAIL(error, NBF_INVALID, "a scalar has no quantized form");
     if (dense->order) return NBF_FAIL(error, NBF_UNSUPPORTED, "the tensor is stored out of order");
-    if (!nbf_bits(o->type) || nbf_is_float(o->type))
+    if (!nbf_is_integer(o->type))
         return NBF_FAIL(error, NBF_INVALID, "code type %d is not i4, u4, i8 or u8", (int)o->type);
     if (o->scale_type && !nbf_is_float(o->scale_type))
         return NBF_FAIL(error, NBF_INVALID, "scale type %d is not f32, f16 or bf16",

@@ -4,6 +4,7 @@
 #define NBF_TENSOR_H
 
 #include "layout/elements.h"
+#include "layout/parts.h"
 
 /* Checks a caller's tensor and copies its description to `out`. */
 nbf_status nbf_tensor_accept(const nbf_tensor *tensor, nbf_tensor *out, nbf_error *error);
@@ -35,9 +36,8 @@ nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_ten
  * padding that a stream of nibbles has. */
 nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, nbf_error *error);
 
-/* Gives `t` new buffers of the sizes that it states. Those of absent grids are left NULL. */
-nbf_status nbf_tensor_allocate_all(nbf_tensor *t, void **data, void **scales, void **offsets,
-                                   nbf_error *error);
+/* Gives `t` a new buffer for each part, of the size that it states; NULL for an absent part. */
+nbf_status nbf_tensor_allocate_all(nbf_tensor *t, void *buffers[NBF_PARTS], nbf_error *error);
 
 NBF_INLINE int64_t nbf_tensor_count(const nbf_tensor *t) { return nbf_product(t->shape, t->rank); }
 

@@ -142,7 +142,7 @@ static void nothing_needs_alignment(UNUSED_STATE) {
         moved.order = shifted(t.order, sizeof(int32_t) * K, shift);
         nbf_weights *aligned = (shift % 3 ? pack : borrow)(&t, NBF_NK), *w = NULL;
         if (shift % 3) {
-            const size_t bytes = (size_t)aligned->plane_start[NBF_PLANES];
+            const size_t bytes = (size_t)aligned->plane_start[NBF_PARTS];
             void *packed = shifted(scratch(bytes), bytes, shift);
             OK(nbf_weights_pack_into(&moved, NULL, packed, bytes, &error));
             OK(nbf_weights_open(packed, bytes, &w, &error));

@@ -45,7 +45,7 @@ static void results_match_the_stored_ones(UNUSED_STATE) {
             args_for(random_stream(NBF_F32, c->m * K, 3), c->m, NBF_PRECISION_INT8);
         args.activation_block = c->group;
         const size_t bytes = (size_t)c->m * N * sizeof(float);
-        const uint64_t packed = hash_of(w->packed, (size_t)w->plane_start[NBF_PLANES]);
+        const uint64_t packed = hash_of(w->packed, (size_t)w->plane_start[NBF_PARTS]);
         const uint64_t int8 = hash_of(check_all_kernels(&t, w, args), bytes);
         args.precision = NBF_PRECISION_INT16;
         const uint64_t int16 = hash_of(check_all_kernels(&t, w, args), bytes);

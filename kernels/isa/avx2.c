@@ -92,10 +92,10 @@ NBF_INLINE void store_codes(int8_t *to, ints codes) {
     memcpy(to, &narrow, LANES);
 }
 
+static const nbf_kernel list[] = {INTEGER_KERNELS, FLOAT_KERNELS, DIRECT_KERNELS, {0}};
+
 const nbf_kernels nbf_kernels_avx2 = {.isa = NBF_ISA_AVX2,
                                       .needs = NBF_CPU_AVX2,
                                       .base = &nbf_kernels_scalar,
                                       .quantize = quantize,
-                                      .integer = integer,
-                                      .floating = floating,
-                                      .direct = direct};
+                                      .list = list};

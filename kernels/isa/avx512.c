@@ -64,10 +64,10 @@ NBF_INLINE void store_codes(int8_t *to, ints codes) {
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)codes));
 }
 
+static const nbf_kernel list[] = {INTEGER_KERNELS, FLOAT_KERNELS, DIRECT_KERNELS, {0}};
+
 const nbf_kernels nbf_kernels_avx512 = {.isa = NBF_ISA_AVX512,
                                         .needs = NBF_CPU_AVX2 | NBF_CPU_AVX512,
                                         .base = &nbf_kernels_avx2,
                                         .quantize = quantize,
-                                        .integer = integer,
-                                        .floating = floating,
-                                        .direct = direct};
+                                        .list = list};

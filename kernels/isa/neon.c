@@ -1,10 +1,10 @@
 /* Plain NEON, as on Cortex-A53 and A72. Later Arm CPUs take all but the dot products from here. */
 #include "kernels/isa/neon.h"
 
+static const nbf_kernel list[] = {INTEGER_KERNELS, FLOAT_KERNELS, DIRECT_KERNELS, {0}};
+
 const nbf_kernels nbf_kernels_neon = {.isa = NBF_ISA_NEON,
                                       .needs = NBF_CPU_NEON,
                                       .base = &nbf_kernels_scalar,
                                       .quantize = quantize,
-                                      .integer = integer,
-                                      .floating = floating,
-                                      .direct = direct};
+                                      .list = list};

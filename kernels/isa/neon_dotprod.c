@@ -35,7 +35,9 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
     }
 }
 
+static const nbf_kernel list[] = {INTEGER_KERNELS, {0}};
+
 const nbf_kernels nbf_kernels_neon_dotprod = {.isa = NBF_ISA_NEON_DOTPROD,
                                               .needs = NBF_CPU_NEON | NBF_CPU_DOTPROD,
                                               .base = &nbf_kernels_neon,
-                                              .integer = integer};
+                                              .list = list};

@@ -38,8 +38,10 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
     }
 }
 
+static const nbf_kernel list[] = {
+    {NBF_CLASS_CODES, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer, .least_slots = 2}, {0}};
+
 const nbf_kernels nbf_kernels_neon_i8mm = {.isa = NBF_ISA_NEON_I8MM,
                                            .needs = NBF_CPU_NEON | NBF_CPU_DOTPROD | NBF_CPU_I8MM,
                                            .base = &nbf_kernels_neon_dotprod,
-                                           .least_slots = 2,
-                                           .integer = integer};
+                                           .list = list};

@@ -3,9 +3,7 @@
 #define NBF_THROUGH_SIMDE
 #include "kernels/isa/neon.h"
 
-const nbf_kernels nbf_kernels_portable = {.isa = NBF_ISA_PORTABLE,
-                                          .base = &nbf_kernels_scalar,
-                                          .quantize = quantize,
-                                          .integer = integer,
-                                          .floating = floating,
-                                          .direct = direct};
+static const nbf_kernel list[] = {INTEGER_KERNELS, FLOAT_KERNELS, DIRECT_KERNELS, {0}};
+
+const nbf_kernels nbf_kernels_portable = {
+    .isa = NBF_ISA_PORTABLE, .base = &nbf_kernels_scalar, .quantize = quantize, .list = list};

@@ -314,4 +314,9 @@ static void direct(const nbf_direct_tile *t) {
     (t->weights->k_axis == 1 ? direct_rows : direct_mirrored)(t);
 }
 
+#define DIRECT_KERNELS \
+    {NBF_CLASS_WORDS, NBF_IN_F32, NBF_X_FIELDS, .direct = direct}, { \
+        NBF_CLASS_REGULAR, NBF_IN_F32, NBF_X_ROWS, .direct = direct \
+    }
+
 #endif

@@ -126,4 +126,6 @@ NBF_NOINLINE static void f32_rows(const nbf_tile *t) {
 
 static void floating(const nbf_tile *t) { (t->rows == 1 ? f32_one_row : f32_rows)(t); }
 
+#define FLOAT_KERNELS {NBF_CLASS_DENSE | NBF_CLASS_CODES, NBF_IN_F32, NBF_X_STEPS, .tile = floating}
+
 #endif

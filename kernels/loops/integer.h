@@ -199,4 +199,6 @@ static void integer(const nbf_tile *t) {
         (t->terms == 1 ? q8_int8 : q8_int16)(t);
 }
 
+#define INTEGER_KERNELS {NBF_CLASS_CODES, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer}
+
 #endif

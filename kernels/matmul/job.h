@@ -11,10 +11,12 @@ enum { NBF_KEY_BYTES = 64 };
 typedef struct nbf_job {
     const nbf_weights *weights;
     nbf_matmul_args args; /* with defaults filled in */
-    const nbf_kernels *quantizer, *multiplier;
-    int terms;  /* slots of codes for each row; 0 in f32 */
-    int group;  /* 0 in f32 */
-    int fields; /* codes in a word, if x is to be transposed for a direct kernel; or 0 */
+    const nbf_kernels *quantizer;
+    const nbf_kernel *kernel;
+    nbf_isa isa; /* the kernel's */
+    int terms;   /* slots of codes for each row; 0 in f32 */
+    int group;   /* 0 in f32 */
+    int fields;  /* codes in a word, if x is to be transposed for a direct kernel; or 0 */
     uint64_t key;
 
     int64_t row_bytes; /* of prepared activations */

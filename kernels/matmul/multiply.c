@@ -59,7 +59,7 @@ NBF_NOINLINE static void multiply_panels(const nbf_job *job, int64_t band, int64
         const int panels = (int)nbf_ceil_div(stop - panel, tiles);
         for (int i = 0; i < NBF_TILE_PANELS; i++) t.panel[i] = panel + (i < panels ? i * tiles : 0);
         memset(sums, 0, (size_t)t.rows * sizeof sums[0]);
-        (job->terms ? job->multiplier->integer : job->multiplier->floating)(&t);
+        job->kernel->tile(&t);
         for (int64_t i = 0; i < panels; i++)
             store(job, (result){.sums = &sums[0][i * NBF_PANEL],
                                 .stride = NBF_TILE_COLUMNS,
@@ -83,7 +83,7 @@ NBF_NOINLINE static void multiply_direct(const nbf_job *job, int64_t band, int64
         t.features = nbf_min(widest, end - t.first);
         t.stride = nbf_round_up(t.features, NBF_DIRECT_UNIT);
         memset(sums, 0, (size_t)(t.rows * t.stride) * sizeof *sums);
-        job->multiplier->direct(&t);
+        job->kernel->direct(&t);
         store(job, (result){.sums = sums,
                             .stride = t.stride,
                             .top = band * job->band_rows,

@@ -42,7 +42,7 @@ static nbf_status settle_args(nbf_matmul_args *a, const nbf_weights *w, nbf_erro
     if (block < NBF_MIN_BLOCK || block > NBF_MAX_GROUP || block & (block - 1))
         return NBF_FAIL(error, NBF_INVALID, "activation_block %d is not 16, 32, 64, 128 or 256",
                         block);
-    if (!w->interleaved || !nbf_is_quantized(&w->tensor)) a->precision = NBF_PRECISION_F32;
+    if (w->class != NBF_CLASS_CODES) a->precision = NBF_PRECISION_F32;
     a->threads = nbf_thread_count(a);
     return NBF_OK;
 }
@@ -57,47 +57,43 @@ static nbf_status find_kernels(nbf_isa isa, const nbf_kernels **kernels, nbf_err
                     nbf_isa_name(nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features())->isa));
 }
 
-static bool fills_words(const nbf_grid *grid, const nbf_weights *w) {
-    const int64_t block = grid->block[1];
-    return !grid->type || block == w->k ||
-           (!(block & (block - 1)) && block * nbf_bits(w->tensor.type) >= 32);
+static bool takes(const nbf_kernel *kernel, const nbf_job *job) {
+    return kernel->weights & job->weights->class && kernel->precisions >> job->args.precision & 1 &&
+           nbf_min(job->args.m, NBF_TILE_ROWS) * job->terms >= kernel->least_slots;
 }
 
-static bool suits_vectors(const nbf_weights *w) {
-    const nbf_tensor *t = &w->tensor;
-    if (t->shape[1] * nbf_bits(t->type) % 8) return false;
-    return w->k_axis == 0 || (fills_words(&t->scale, w) && fills_words(&t->offset, w));
-}
-
-static bool multiplies(const nbf_kernels *k, const nbf_job *job) {
-    if (!job->weights->interleaved) return !k->base || (k->direct && suits_vectors(job->weights));
-    if (!job->terms) return k->floating != NULL;
-    return k->integer && job->args.m * job->terms >= k->least_slots;
-}
-
-static void choose_kernels(nbf_job *job, const nbf_kernels *kernels) {
-    job->quantizer = job->multiplier = kernels;
+/* The scalar kernels end every search, and take everything. */
+static void choose_kernel(nbf_job *job, const nbf_kernels *kernels) {
+    job->quantizer = kernels;
     while (!job->quantizer->quantize) job->quantizer = job->quantizer->base;
-    while (!multiplies(job->multiplier, job)) job->multiplier = job->multiplier->base;
+    for (;; kernels = kernels->base) {
+        job->isa = kernels->isa;
+        for (job->kernel = kernels->list; job->kernel->weights; job->kernel++)
+            if (takes(job->kernel, job)) return;
+    }
+}
 
-    const nbf_weights *w = job->weights;
-    if (!w->interleaved && w->k_axis == 1 && nbf_is_quantized(&w->tensor) && job->multiplier->base)
-        job->fields = nbf_bits(w->tensor.type) == 4 ? 8 : 4;
+/* The activations that share a scale must share the weight's too. */
+static int group_for(const nbf_weights *w, int most) {
+    const int64_t block = w->tensor.scale.block[1];
+    while (block != w->k && block % most) most /= 2;
+    return most;
 }
 
 static nbf_status lay_out_activations(nbf_job *job, nbf_error *error) {
     const nbf_weights *w = job->weights;
     const nbf_matmul_args *a = &job->args;
-    if (a->precision == NBF_PRECISION_F32) {
-        job->row_bytes = nbf_round_up(w->k, w->interleaved ? NBF_CHUNK : NBF_DIRECT_UNIT) * 4;
-    } else {
-        const int64_t block = w->tensor.scale.block[1];
-        job->terms = a->precision == NBF_PRECISION_INT16 ? 2 : 1;
-        for (job->group = a->activation_block; block != w->k && block % job->group;)
-            job->group /= 2;
+    switch (job->kernel->layout) {
+    case NBF_X_FIELDS:
+    case NBF_X_ROWS: job->row_bytes = nbf_round_up(w->k, NBF_DIRECT_UNIT) * 4; break;
+    case NBF_X_STEPS: job->row_bytes = nbf_round_up(w->k, NBF_CHUNK) * 4; break;
+    case NBF_X_PAIRS:
+        job->group = group_for(w, a->activation_block);
         job->row_bytes = nbf_ceil_div(w->k, nbf_chunk_of(job->group)) * job->terms *
                          (int64_t)sizeof(nbf_pair) / 2;
+        break;
     }
+    if (job->kernel->layout == NBF_X_FIELDS) job->fields = nbf_bits(w->tensor.type) == 4 ? 8 : 4;
     int64_t bytes = 0;
     if (!nbf_multiply_sizes(nbf_round_up(a->m, 2), job->row_bytes, &bytes))
         return NBF_FAIL(error, NBF_INVALID,
@@ -109,7 +105,7 @@ static nbf_status lay_out_activations(nbf_job *job, nbf_error *error) {
 /* Everything that the prepared activations depend on, but for x itself. */
 static uint64_t activation_key(const nbf_job *job) {
     const nbf_weights *w = job->weights;
-    const int64_t facts[] = {job->args.m, w->k,       w->interleaved,
+    const int64_t facts[] = {job->args.m, w->k,       job->kernel->layout,
                              job->terms,  job->group, job->fields};
     uint64_t key = w->order_hash;
     for (size_t i = 0; i < NBF_COUNT(facts); i++) key = nbf_hash(key, (uint64_t)facts[i]);
@@ -165,8 +161,11 @@ nbf_status nbf_plan_job(const nbf_weights *weights, const nbf_matmul_args *args,
     NBF_TRY(NBF_READ_TAGGED(&job->args, args, "args", error));
     NBF_TRY(settle_args(&job->args, weights, error));
     if (!kernels) NBF_TRY(find_kernels(job->args.isa, &kernels, error));
+    job->terms = job->args.precision == NBF_PRECISION_INT16  ? 2
+                 : job->args.precision == NBF_PRECISION_INT8 ? 1
+                                                             : 0;
+    choose_kernel(job, kernels);
     NBF_TRY(lay_out_activations(job, error));
-    choose_kernels(job, kernels);
     job->key = activation_key(job);
     schedule(job);
     return NBF_OK;
@@ -182,7 +181,7 @@ static void name_kernel(const nbf_job *job, char *name, size_t room) {
              nbf_is_float(type)    ? nbf_type_name(type)
              : nbf_bits(type) == 4 ? "q4"
                                    : "q8",
-             nbf_precision_name(job->args.precision), nbf_isa_name(job->multiplier->isa));
+             nbf_precision_name(job->args.precision), nbf_isa_name(job->isa));
 }
 
 nbf_status nbf_matmul_query(const nbf_weights *weights, const nbf_matmul_args *args,
@@ -193,7 +192,7 @@ nbf_status nbf_matmul_query(const nbf_weights *weights, const nbf_matmul_args *a
     const int64_t tasks = job.bands * job.shares;
     nbf_matmul_plan ours = {
         .workspace_bytes = job.workspace_bytes,
-        .isa = job.multiplier->isa,
+        .isa = job.isa,
         .precision = job.args.precision,
         .activation_block = job.group,
         .threads = (int)nbf_max(1, nbf_min(nbf_usable_threads(&job.args), tasks)),

@@ -58,7 +58,7 @@ static void store_floats(const nbf_job *job, place at, int64_t first, const floa
                     *out++ = values[run + word * job->fields + field];
         return;
     }
-    if (!job->weights->interleaved) {
+    if (job->kernel->layout == NBF_X_ROWS) {
         memcpy(band + at.row * length + first, values, (size_t)count * sizeof *values);
         return;
     }

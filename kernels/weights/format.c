@@ -32,7 +32,7 @@ static header make_header(const nbf_weights *w) {
         .offset_type = (uint8_t)t->offset.type,
         .offset_kind = (uint8_t)t->offset_kind,
         .ordered_axis = (uint8_t)(t->order ? 1 + t->order_axis : 0),
-        .bytes = w->plane_start[NBF_PLANES],
+        .bytes = w->plane_start[NBF_PARTS],
         .shape = {t->shape[0], t->shape[1]},
         .scale_block = {t->scale.block[0], t->scale.block[1]},
         .offset_block = {t->offset.block[0], t->offset.block[1]},
@@ -50,9 +50,9 @@ nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error) {
     const nbf_tensor *t = &w->tensor;
     w->k = t->shape[w->k_axis];
     w->n = t->shape[1 - w->k_axis];
-    int64_t bytes[NBF_PLANES] = {(int64_t)t->bytes, (int64_t)t->scale.bytes,
-                                 (int64_t)t->offset.bytes,
-                                 t->order ? 4 * t->shape[t->order_axis] : 0};
+    int64_t bytes[NBF_PARTS] = {(int64_t)t->bytes, (int64_t)t->scale.bytes,
+                                (int64_t)t->offset.bytes,
+                                t->order ? 4 * t->shape[t->order_axis] : 0};
     if (w->interleaved) {
         const int64_t blocks = t->scale.type ? nbf_grid_length(&t->scale, t, 1) : 0;
         const int64_t bytes_per_bit = NBF_PANEL / 8;
@@ -68,7 +68,7 @@ nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error) {
                                 NBF_SHAPE_TEXT(t));
     }
     w->plane_start[0] = sizeof(header);
-    for (int plane = 0; plane < NBF_PLANES; plane++)
+    for (int plane = 0; plane < NBF_PARTS; plane++)
         w->plane_start[plane + 1] =
             w->plane_start[plane] + nbf_round_up(bytes[plane], NBF_ALIGNMENT);
     return NBF_OK;

@@ -253,8 +253,8 @@ static void pack_grid(const nbf_weights *source, const nbf_grid *grid, const nbf
 
 static void write_packed(const nbf_weights *source, const nbf_weights *w, uint8_t *packed) {
     const nbf_tensor *t = &source->tensor;
-    uint8_t *planes[NBF_PLANES];
-    for (int i = 0; i < NBF_PLANES; i++) {
+    uint8_t *planes[NBF_PARTS];
+    for (int i = 0; i < NBF_PARTS; i++) {
         planes[i] = packed + w->plane_start[i];
         if (w->plane_start[i + 1] > w->plane_start[i])
             memset(packed + w->plane_start[i + 1] - NBF_ALIGNMENT, 0, NBF_ALIGNMENT);
@@ -287,7 +287,7 @@ nbf_status nbf_weights_packed_size(const nbf_tensor *tensor, const nbf_weights_o
     nbf_weights source, w;
     NBF_TRY(nbf_require(bytes, "bytes", error));
     NBF_TRY(plan(tensor, options, &source, &w, error));
-    *bytes = (size_t)w.plane_start[NBF_PLANES];
+    *bytes = (size_t)w.plane_start[NBF_PARTS];
     return NBF_OK;
 }
 
@@ -296,9 +296,9 @@ nbf_status nbf_weights_pack_into(const nbf_tensor *tensor, const nbf_weights_opt
     nbf_weights source, w;
     NBF_TRY(nbf_require(packed, "packed", error));
     NBF_TRY(plan(tensor, options, &source, &w, error));
-    if (bytes < (size_t)w.plane_start[NBF_PLANES])
+    if (bytes < (size_t)w.plane_start[NBF_PARTS])
         return NBF_FAIL(error, NBF_INVALID, "the buffer has %zu bytes, but packing needs %" PRId64,
-                        bytes, w.plane_start[NBF_PLANES]);
+                        bytes, w.plane_start[NBF_PARTS]);
     write_packed(&source, &w, packed);
     return NBF_OK;
 }
@@ -309,7 +309,7 @@ nbf_status nbf_weights_pack(const nbf_tensor *tensor, const nbf_weights_options 
     NBF_TRY(nbf_require(out, "out", error));
     *out = NULL;
     NBF_TRY(plan(tensor, options, &source, &w, error));
-    const size_t bytes = (size_t)w.plane_start[NBF_PLANES];
+    const size_t bytes = (size_t)w.plane_start[NBF_PARTS];
     uint8_t *packed = nbf_allocate(bytes);
     if (!packed) return nbf_no_memory(bytes, error);
     write_packed(&source, &w, packed);

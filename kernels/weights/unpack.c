@@ -14,8 +14,7 @@ static void unpack_codes(const nbf_weights *w, void *codes) {
     }
 }
 
-static void unpack_grid(const nbf_weights *w, nbf_plane plane, const nbf_grid *grid,
-                        void *entries) {
+static void unpack_grid(const nbf_weights *w, nbf_part plane, const nbf_grid *grid, void *entries) {
     const int64_t blocks = nbf_grid_length(grid, &w->tensor, 1);
     const int bits = nbf_bits(grid->type);
     for (int64_t n = 0; n < w->n; n++)
@@ -26,15 +25,12 @@ static void unpack_grid(const nbf_weights *w, nbf_plane plane, const nbf_grid *g
 }
 
 static nbf_status unpack(const nbf_weights *w, nbf_tensor *t, nbf_error *error) {
-    void *codes = NULL, *scales = NULL, *offsets = NULL, *order = NULL;
-    NBF_TRY(nbf_tensor_allocate_all(t, &codes, &scales, &offsets, error));
-    unpack_codes(w, codes);
-    if (scales) unpack_grid(w, NBF_SCALES, &t->scale, scales);
-    if (offsets) unpack_grid(w, NBF_OFFSETS, &t->offset, offsets);
-    if (!t->order) return NBF_OK;
-    const size_t bytes = 4 * (size_t)t->shape[t->order_axis];
-    NBF_TRY(nbf_tensor_allocate(t, bytes, &order, error));
-    t->order = memcpy(order, t->order, bytes);
+    void *parts[NBF_PARTS];
+    NBF_TRY(nbf_tensor_allocate_all(t, parts, error));
+    unpack_codes(w, parts[NBF_CODES]);
+    for (nbf_part part = NBF_SCALES; part < NBF_ORDER; part++)
+        if (parts[part]) unpack_grid(w, part, nbf_grid_of(t, part), parts[part]);
+    if (t->order) memcpy(parts[NBF_ORDER], w->tensor.order, nbf_part_bytes(t, NBF_ORDER));
     return NBF_OK;
 }
 

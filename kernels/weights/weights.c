@@ -19,7 +19,23 @@ nbf_status nbf_weights_accept(const nbf_tensor *tensor, const nbf_weights_option
     return nbf_weights_measure(w, error);
 }
 
+static bool fills_words(const nbf_grid *grid, const nbf_weights *w) {
+    const int64_t block = grid->block[1];
+    return !grid->type || block == w->k ||
+           (!(block & (block - 1)) && block * nbf_bits(w->tensor.type) >= 32);
+}
+
+static nbf_weights_class class_of(const nbf_weights *w) {
+    const nbf_tensor *t = &w->tensor;
+    if (w->interleaved) return nbf_is_quantized(t) ? NBF_CLASS_CODES : NBF_CLASS_DENSE;
+    if (t->shape[1] * nbf_bits(t->type) % 8) return NBF_CLASS_IRREGULAR;
+    if (w->k_axis == 0 || !nbf_is_quantized(t)) return NBF_CLASS_REGULAR;
+    return fills_words(&t->scale, w) && fills_words(&t->offset, w) ? NBF_CLASS_WORDS
+                                                                   : NBF_CLASS_IRREGULAR;
+}
+
 static nbf_status make_handle(nbf_weights *w, nbf_weights **out, nbf_error *error) {
+    w->class = class_of(w);
     const void *order = nbf_k_order(w);
     for (int64_t k = 0; order && k < w->k; k++)
         w->order_hash = nbf_hash(w->order_hash, (uint64_t)nbf_order_at(order, k));
@@ -68,7 +84,7 @@ nbf_status nbf_weights_describe(const nbf_weights *weights, nbf_weights_info *in
         .block_k = t->scale.block[weights->k_axis],
         .interleaved = weights->interleaved,
         .packed = weights->packed,
-        .bytes = weights->packed ? (size_t)weights->plane_start[NBF_PLANES]
+        .bytes = weights->packed ? (size_t)weights->plane_start[NBF_PARTS]
                                  : t->bytes + t->scale.bytes + t->offset.bytes,
     };
     NBF_WRITE_TAGGED(info, &ours);

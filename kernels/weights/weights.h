@@ -26,20 +26,29 @@ enum {
     NBF_CHUNK = 32      /* K is padded to this */
 };
 
-/* Indexes the parts of packed weights, in the order in which they are stored. */
-typedef enum nbf_plane { NBF_CODES, NBF_SCALES, NBF_OFFSETS, NBF_ORDER, NBF_PLANES } nbf_plane;
+/* What a kernel must be able to do with weights. Each is a bit, and weights are in one class. */
+typedef enum nbf_weights_class {
+    NBF_CLASS_DENSE = 1 << 0, /* interleaved floats */
+    NBF_CLASS_CODES = 1 << 1, /* interleaved codes of 4 or 8 bits, with float scales */
+    /* The rest lie as the tensor did. */
+    NBF_CLASS_WORDS = 1 << 2,   /* such codes in [N, K], in blocks of whole 32-bit words */
+    NBF_CLASS_REGULAR = 1 << 3, /* floats, or such codes in [K, N]; rows start on a byte */
+    NBF_CLASS_IRREGULAR = 1 << 4,
+    NBF_CLASS_INTERLEAVED = NBF_CLASS_WORDS - 1
+} nbf_weights_class;
 
 struct nbf_weights {
     /* A checked tensor as it lies. If `interleaved`, it is [N, K], its scale and offset both have
      * the blocks {1, block}, and its pointers are to the planes. */
     nbf_tensor tensor;
     bool interleaved;
+    nbf_weights_class class;
     int k_axis; /* of `tensor` */
     int64_t n, k;
-    int64_t panel_bytes[NBF_ORDER];      /* from panel to panel in each plane; 0 if it is absent */
-    int64_t plane_start[NBF_PLANES + 1]; /* in the packed bytes; the last entry is their end */
-    uint64_t order_hash;                 /* of K's order; 0 if it has none */
-    const uint8_t *packed;               /* NULL if the tensor is borrowed */
+    int64_t panel_bytes[NBF_ORDER];     /* from panel to panel in each plane; 0 if it is absent */
+    int64_t plane_start[NBF_PARTS + 1]; /* in the packed bytes; the last entry is their end */
+    uint64_t order_hash;                /* of K's order; 0 if it has none */
+    const uint8_t *packed;              /* NULL if the tensor is borrowed */
     void *owned;
 };
 
@@ -69,7 +78,7 @@ NBF_INLINE const void *nbf_n_order(const nbf_weights *w) {
 
 /* The rest is for interleaved weights. */
 
-NBF_INLINE const uint8_t *nbf_panel_start(const nbf_weights *w, nbf_plane plane, int64_t panel) {
+NBF_INLINE const uint8_t *nbf_panel_start(const nbf_weights *w, nbf_part plane, int64_t panel) {
     return w->packed + w->plane_start[plane] + panel * w->panel_bytes[plane];
 }
 
@@ -80,7 +89,7 @@ NBF_INLINE int nbf_signed_code(const nbf_weights *w, int64_t n, int64_t k) {
 }
 
 /* The scale or offset of weight (n, k); 0 if the plane is absent. */
-NBF_INLINE float nbf_parameter(const nbf_weights *w, nbf_plane plane, int64_t n, int64_t k) {
+NBF_INLINE float nbf_parameter(const nbf_weights *w, nbf_part plane, int64_t n, int64_t k) {
     const nbf_grid *grid = plane == NBF_SCALES ? &w->tensor.scale : &w->tensor.offset;
     if (!grid->type) return 0;
     return nbf_get(grid->type, nbf_panel_start(w, plane, n / NBF_PANEL),

@@ -187,8 +187,9 @@ static void store_codes(uint8_t *restrict out, const int8_t *restrict codes, int
 
 NBF_NOINLINE static nbf_status decode(const struct ggml_type *g, const uint8_t *data, nbf_tensor *t,
                                       nbf_error *error) {
-    void *codes = NULL, *scales = NULL, *offsets = NULL;
-    NBF_TRY(nbf_tensor_allocate_all(t, &codes, &scales, &offsets, error));
+    void *parts[NBF_PARTS];
+    NBF_TRY(nbf_tensor_allocate_all(t, parts, error));
+    void *codes = parts[NBF_CODES], *scales = parts[NBF_SCALES], *offsets = parts[NBF_OFFSETS];
     const int64_t blocks = nbf_tensor_count(t) / g->values, ours = g->values / g->block;
     const int bits = nbf_bits(g->type);
     for (int64_t i = 0; i < blocks; i++) {
