@@ -1,7 +1,7 @@
 /* Real weights: read, quantize, fold, pack. */
 #include "bench/workload.h"
 
-#include "cli/entries.h"
+#include "console/entries.h"
 
 #include <stdlib.h>
 

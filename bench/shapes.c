@@ -16,7 +16,7 @@ static void list_transformer(workload *w, const struct shape *s) {
     const int64_t d = s->hidden, kv = s->key_value, ff = s->feed_forward;
     const int64_t block[][2] = {{d, d}, {kv, d}, {kv, d}, {d, d}, {ff, d}, {ff, d}, {d, ff}};
     for (int64_t b = 0; b < (w->options->layers ? w->options->layers : s->blocks); b++)
-        for (size_t i = 0; i < NBF_COUNT(block); i++)
+        for (size_t i = 0; i < COUNT(block); i++)
             add_layer(w, (layer){.n = block[i][0], .k = block[i][1]});
     if (!w->options->layers) add_layer(w, (layer){.n = s->vocabulary, .k = d});
 }
@@ -34,7 +34,7 @@ static void list_matrix(workload *w, const char *text) {
 
 workload list_shape(const options *o, FILE *out) {
     workload w = {.options = o, .copies = 1};
-    for (size_t i = 0; i < NBF_COUNT(shapes); i++)
+    for (size_t i = 0; i < COUNT(shapes); i++)
         if (strcmp(o->shape, shapes[i].name) == 0) list_transformer(&w, &shapes[i]);
     if (w.count) {
         fprintf(out, "Made-up weights in the shape of %s.\n", o->shape);

@@ -81,7 +81,7 @@ static void sweep_forms(options o, nbf_type type) {
     printf("\n%s against block 32 on 2048x2048: cost per byte at M=1, per operation at M=64\n"
            "  %-14s %16s %16s %16s\n",
            weights_name(type), "", "int8", "int16", "f32");
-    for (size_t i = 0; i < NBF_COUNT(forms); i++) {
+    for (size_t i = 0; i < COUNT(forms); i++) {
         workload other = matrices(&o, forms[i], type, copies);
         workload base_part = base, other_part = other;
         base_part.count = other_part.count = 2;

@@ -2,7 +2,8 @@
 #ifndef NBF_BENCH_UTIL_H
 #define NBF_BENCH_UTIL_H
 
-#include "cli/console.h"
+#include "base/sizes.h"
+#include "console/console.h"
 
 double seconds_now(void);
 

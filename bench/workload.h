@@ -3,7 +3,7 @@
 #define NBF_BENCH_WORKLOAD_H
 
 #include "bench/options.h"
-#include "cli/squares.h"
+#include "console/relative_error.h"
 
 typedef struct layer {
     int64_t n, k;

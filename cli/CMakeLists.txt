@@ -1,6 +1,6 @@
-nibfold_executable(nibfold_cli console.c convert.c inspect.c main.c)
+nibfold_executable(nibfold_cli convert.c inspect.c main.c)
 set_target_properties(nibfold_cli PROPERTIES OUTPUT_NAME nibfold)
-target_link_libraries(nibfold_cli PRIVATE nibfold_io_static nibfold_jansson)
+target_link_libraries(nibfold_cli PRIVATE nibfold_console nibfold_io_static nibfold_jansson)
 if(NIBFOLD_INSTALL)
     install(TARGETS nibfold_cli)
 endif()

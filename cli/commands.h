@@ -2,8 +2,9 @@
 #ifndef NBF_CLI_COMMANDS_H
 #define NBF_CLI_COMMANDS_H
 
-#include "cli/console.h"
-#include "cli/entries.h"
+#include "console/console.h"
+#include "console/entries.h"
+#include "console/text.h"
 
 enum { EXIT_USAGE = 2, EXIT_INCOMPLETE = 3 };
 
@@ -20,20 +21,20 @@ int inspect(const request *r);
 int pack(const request *r);
 int dequantize(const request *r);
 
-NBF_INLINE nbf_model_entry entry_of(const request *r, size_t index) {
+static inline nbf_model_entry entry_of(const request *r, size_t index) {
     nbf_model_entry entry = NBF_INIT(nbf_model_entry);
     check(nbf_model_describe(r->model, index, &entry, &failure));
     return entry;
 }
 
-NBF_INLINE int64_t elements_of(const nbf_model_entry *e) {
+static inline int64_t elements_of(const nbf_model_entry *e) {
     int64_t count = 1;
     for (int axis = 0; axis < e->rank; axis++) count *= e->shape[axis];
     return count;
 }
 
 /* Whether the user must hear of its problem: it is not merely a table of integers or flags. */
-NBF_INLINE bool is_unread_weight(const nbf_model_entry *e) {
+static inline bool is_unread_weight(const nbf_model_entry *e) {
     const char *dot = strrchr(e->name, '.');
     return e->problem && (!e->array || (e->rank >= 2 && dot && strcmp(dot, ".weight") == 0));
 }

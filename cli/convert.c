@@ -1,6 +1,6 @@
 /* pack and dequantize: both write a model again, a tensor at a time. */
 #include "cli/commands.h"
-#include "cli/squares.h"
+#include "console/relative_error.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -39,7 +39,7 @@ static size_t begin(const request *r) {
         die(EXIT_FAILURE, "the model has no tensor that nibfold reads");
     atexit(discard);
     const int signals[] = {SIGINT, SIGTERM, SIGHUP};
-    for (size_t i = 0; i < NBF_COUNT(signals); i++)
+    for (size_t i = 0; i < COUNT(signals); i++)
         if (signal(signals[i], note_signal) == SIG_IGN) signal(signals[i], SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     check(nbf_writer_create(r->output, &writer, &failure));
@@ -86,7 +86,7 @@ typedef struct tally {
     double weights, bytes;
     squares loss;
     double worst;
-    char worst_name[256];
+    const char *worst_name;
     const char *why_mirrored;
 } tally;
 
@@ -101,9 +101,9 @@ static nbf_weights *quantize(const request *r, size_t index, const nbf_model_ent
     nbf_weights *weights = NULL;
     how.block[e->orientation == NBF_NK] = r->block;
     check(nbf_model_tensor(r->model, index, &dense, &failure));
-    const nbf_status status = nbf_quantize(&dense, &how, &codes, &failure);
-    nbf_add_context(&failure, status, "%s: tensor %s", e->file, e->name);
-    check(status);
+    if (nbf_quantize(&dense, &how, &codes, &failure) != NBF_OK)
+        die(EXIT_FAILURE, "%s: tensor %s: %s", printable(e->file).text, printable(e->name).text,
+            failure.message);
     const squares loss = measure_loss(&dense, &codes);
     nbf_tensor_release(&dense);
     nbf_model_evict(r->model);
@@ -113,7 +113,7 @@ static nbf_weights *quantize(const request *r, size_t index, const nbf_model_ent
     t->loss = (squares){t->loss.error + loss.error, t->loss.size + loss.size};
     if (relative_error(loss) >= t->worst) {
         t->worst = relative_error(loss);
-        nbf_escape(t->worst_name, sizeof t->worst_name, e->name);
+        t->worst_name = e->name;
     }
     return weights;
 }
@@ -142,7 +142,7 @@ static void print_tally(const request *r, const tally *t) {
     if (t->quantized)
         printf("  %zu tensors quantized to %d bits: relative L2 error %.3g, at worst %.3g in %s\n",
                t->quantized, nbf_type_bits(r->type), relative_error(t->loss), t->worst,
-               t->worst_name);
+               printable(t->worst_name).text);
     if (t->imported)
         printf("  %zu tensors were quantized already and are kept exactly: error 0\n", t->imported);
     if (t->mirrored) printf("  %zu tensors folded from [K,N]: %s\n", t->mirrored, t->why_mirrored);
@@ -152,7 +152,7 @@ static void print_tally(const request *r, const tally *t) {
 /* Weights go first: their sizes are multiples of their alignment, so nothing needs padding. */
 int pack(const request *r) {
     const size_t unreadable = begin(r);
-    tally t = {0};
+    tally t = {.worst_name = ""};
     for (int copying = 0; copying < 2; copying++) {
         for (size_t i = 0; i < nbf_model_count(r->model); i++) {
             const nbf_model_entry e = entry_of(r, i);

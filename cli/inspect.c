@@ -5,7 +5,6 @@
 
 typedef struct row {
     nbf_model_entry entry;
-    char name[1024];
     const char *role, *orientation;
     double bits;
     nbf_matmul_plan plan; /* the kernel is "" if it is not multiplied */
@@ -27,7 +26,6 @@ static row row_of(const request *r, size_t index) {
     static const char *const roles[] = {"other", "linear", "embedding", "tied embedding"};
     row out = {.entry = entry_of(r, index), .plan = NBF_INIT(nbf_matmul_plan)};
     const nbf_model_entry *e = &out.entry;
-    nbf_escape(out.name, sizeof out.name, e->name);
     out.role = roles[e->role];
     out.orientation = !e->role ? NULL : e->orientation == NBF_KN ? "[K,N]" : "[N,K]";
     out.bits = elements_of(e) ? 8 * (double)e->bytes / (double)elements_of(e) : 0;
@@ -77,14 +75,20 @@ static void print_json(const request *r) {
     json_decref(all);
 }
 
+/* A column grows to hold its texts, up to a limit. */
+static int widened(int width, const char *text) {
+    const int length = (int)strnlen(text, 72);
+    return length > width ? length : width;
+}
+
 static void print_table(const request *r) {
     const size_t count = nbf_model_count(r->model);
     int name_width = 4, format_width = 6;
     double elements = 0, bytes = 0;
     for (size_t i = 0; i < count; i++) {
         const nbf_model_entry e = entry_of(r, i);
-        name_width = (int)nbf_max(name_width, nbf_min(72, (int64_t)strlen(e.name)));
-        format_width = (int)nbf_max(format_width, (int64_t)strlen(e.format));
+        name_width = widened(name_width, e.name);
+        format_width = widened(format_width, e.format);
         elements += (double)elements_of(&e);
         bytes += (double)e.bytes;
     }
@@ -95,8 +99,9 @@ static void print_table(const request *r) {
         const nbf_model_entry *e = &t.entry;
         char block[24] = "-";
         if (e->block) snprintf(block, sizeof block, "%" PRId64, e->block);
-        printf("%-*s  %-16s %-*s %6s %6.2f  %-6s %s\n", name_width, t.name, NBF_SHAPE_TEXT(e),
-               format_width, e->format, block, t.bits, t.orientation ? t.orientation : "-",
+        printf("%-*s  %-16s %-*s %6s %6.2f  %-6s %s\n", name_width, printable(e->name).text,
+               shape_text(e->rank, e->shape).text, format_width, e->format, block, t.bits,
+               t.orientation ? t.orientation : "-",
                *t.plan.kernel        ? t.plan.kernel
                : is_unread_weight(e) ? "unreadable"
                                      : "-");

@@ -1,10 +1,15 @@
 /* Messages, progress and arguments for our programs, which end when anything fails. */
-#ifndef NBF_CLI_CONSOLE_H
-#define NBF_CLI_CONSOLE_H
+#ifndef NBF_CONSOLE_CONSOLE_H
+#define NBF_CONSOLE_CONSOLE_H
 
 #include <nibfold/nibfold.h>
 
-#include "base/errors.h"
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define LIKE_PRINTF(string, first) __attribute__((format(printf, string, first)))
 
 extern const char *program;
 
@@ -12,7 +17,7 @@ extern const char *program;
 extern nbf_error failure;
 
 void check(nbf_status status);
-NBF_PRINTF(2, 3) _Noreturn void die(int code, const char *format, ...);
+LIKE_PRINTF(2, 3) _Noreturn void die(int code, const char *format, ...);
 
 /* Zeroed, and never NULL. */
 void *allocate(size_t count, size_t size);
@@ -20,7 +25,7 @@ void *allocate(size_t count, size_t size);
 extern bool show_progress;
 
 /* A line on stderr. On a terminal the next one replaces it, and an empty one clears it. */
-NBF_PRINTF(1, 2) void progress(const char *format, ...);
+LIKE_PRINTF(1, 2) void progress(const char *format, ...);
 void progress_step(const char *what, size_t done, size_t total);
 
 int64_t parse_number(const char *flag, const char *text, int64_t least);

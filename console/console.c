@@ -1,6 +1,7 @@
-#include "cli/console.h"
+#include "console/console.h"
 
 #include <errno.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
-/* Relative L2 errors. */
-#ifndef NBF_CLI_SQUARES_H
-#define NBF_CLI_SQUARES_H
+/* The relative L2 error of many values against their references. */
+#ifndef NBF_CONSOLE_RELATIVE_ERROR_H
+#define NBF_CONSOLE_RELATIVE_ERROR_H
 
 #include <math.h>
 

@@ -1,0 +1,17 @@
+/* Names and shapes as text. Each comes by value, so that it can stand among printf's arguments. */
+#ifndef NBF_CONSOLE_TEXT_H
+#define NBF_CONSOLE_TEXT_H
+
+#include <stdint.h>
+
+typedef struct phrase {
+    char text[1024];
+} phrase;
+
+/* A name from a file, made safe for a terminal: C0 and C1 controls become \xNN. */
+phrase printable(const char *name);
+
+/* "[2, 3]" */
+phrase shape_text(int rank, const int64_t *shape);
+
+#endif
