@@ -1,7 +1,7 @@
 /* nibfold-bench: one token through the linear layers of a model. */
 #include "bench/experiments.h"
+#include "bench/forward.h"
 #include "bench/gbench.h"
-#include "bench/pass.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -20,7 +20,7 @@ static struct {
     bool loaded;
     nbf_type weights;
     const trial *trial;
-    pass pass;
+    forward forward;
     reader reader;
     errors errors;
 } current;
@@ -28,7 +28,7 @@ static struct {
 static void set_up(const trial *t) {
     workload *w = &current.workload;
     if (current.trial == t) return;
-    destroy_pass(&current.pass);
+    destroy_forward(&current.forward);
     if (!current.loaded || current.weights != t->weights) {
         drop_weights(w);
         (w->model ? load_weights : make_up_weights)(w, t->weights);
@@ -37,9 +37,9 @@ static void set_up(const trial *t) {
     current.loaded = true;
     current.weights = t->weights;
     current.trial = t;
-    current.pass = make_pass(w, t->m, t->threads, t->precision);
-    current.errors = check_pass(&current.pass);
-    current.reader = fastest_reader(current.pass.spans, w->count, current.pass.plan.threads);
+    current.forward = make_forward(w, t->m, t->threads, t->precision);
+    current.errors = check_forward(&current.forward);
+    current.reader = fastest_reader(current.forward.spans, w->count, current.forward.plan.threads);
 }
 
 /* Speeds drift, so each pass is paired with a plain read of the same bytes. */
@@ -50,7 +50,7 @@ static void run_trial(gbench_state *state, void *context) {
     double seconds[KEPT], shares[KEPT];
     size_t count = 0;
     for (; gbench_keep_running(state); count++) {
-        const double limit = time_read(&current.reader), taken = time_pass(&current.pass);
+        const double limit = time_read(&current.reader), taken = time_forward(&current.forward);
         gbench_set_time(state, taken);
         seconds[count % KEPT] = taken;
         shares[count % KEPT] = limit / taken;
@@ -60,12 +60,12 @@ static void run_trial(gbench_state *state, void *context) {
                  tokens = (double)t->m * (double)current.workload.copies;
     gbench_set_counter(state, "ms_per_token", 1e3 * typical / tokens);
     gbench_set_counter(state, "tokens_per_s", tokens / typical);
-    gbench_set_counter(state, "GB_per_s", 1e-9 * current.pass.bytes / typical);
+    gbench_set_counter(state, "GB_per_s", 1e-9 * current.forward.bytes / typical);
     gbench_set_counter(state, "read_limit_share", median(shares, count));
-    gbench_set_counter(state, "threads_used", current.pass.plan.threads);
+    gbench_set_counter(state, "threads_used", current.forward.plan.threads);
     gbench_set_counter(state, "error", current.errors.expected);
     if (current.workload.model) gbench_set_counter(state, "error_vs_file", current.errors.original);
-    gbench_set_label(state, current.pass.plan.kernel);
+    gbench_set_label(state, current.forward.plan.kernel);
 }
 
 /* Rows wait here, so that progress does not break up the table. */
@@ -172,7 +172,7 @@ int main(int argc, char **argv) {
                o.model ? "vs file: the same over the file's weights, so with the loss from "
                          "quantizing them.\n"
                        : "");
-    destroy_pass(&current.pass);
+    destroy_forward(&current.forward);
     destroy_workload(&current.workload);
     free(trials);
     free(text);

@@ -1,7 +1,7 @@
 #include "bench/experiments.h"
 
 #include "base/memory.h"
-#include "bench/pass.h"
+#include "bench/forward.h"
 
 #include <math.h>
 
@@ -19,7 +19,7 @@ static double paired(timer *a, const void *of_a, timer *b, const void *of_b, int
     return median(ratios, (size_t)rounds);
 }
 
-static double timed_pass(const void *p) { return time_pass(p); }
+static double timed_forward(const void *p) { return time_forward(p); }
 
 static void report(const char *what, double ratio, double most) {
     printf("  %-58s %5.2f  %s %.4g\n", what, ratio, ratio <= most ? "within" : "MISSES", most);
@@ -53,15 +53,15 @@ typedef struct run {
 
 /* One row is judged per byte, and more rows per operation. */
 static double cost_ratio(run a, run b, nbf_precision precision, int rounds) {
-    pass first = make_pass(a.workload, a.m, a.threads, precision);
-    pass second = make_pass(b.workload, b.m, b.threads, precision);
+    forward first = make_forward(a.workload, a.m, a.threads, precision);
+    forward second = make_forward(b.workload, b.m, b.threads, precision);
     const layer *la = a.workload->layers, *lb = b.workload->layers;
     const double work = b.m == 1 ? second.bytes / first.bytes
                                  : (double)(b.m * lb->n * lb->k) / (double)(a.m * la->n * la->k);
-    const double ratio = paired(timed_pass, &first, timed_pass, &second, rounds) / work;
-    check_pass(&second);
-    destroy_pass(&first);
-    destroy_pass(&second);
+    const double ratio = paired(timed_forward, &first, timed_forward, &second, rounds) / work;
+    check_forward(&second);
+    destroy_forward(&first);
+    destroy_forward(&second);
     return ratio;
 }
 
@@ -142,10 +142,10 @@ static void sweep_sizes(options o) {
         char what[80];
         snprintf(what, sizeof what, "576x576 from %s: time on 2 threads over 1",
                  copies > 4 ? "memory" : "cache");
-        pass one = make_pass(&w, 1, 1, NBF_PRECISION_INT8), two = one;
+        forward one = make_forward(&w, 1, 1, NBF_PRECISION_INT8), two = one;
         two.args.threads = 2;
-        report(what, paired(timed_pass, &one, timed_pass, &two, 101), 1.02);
-        destroy_pass(&one);
+        report(what, paired(timed_forward, &one, timed_forward, &two, 101), 1.02);
+        destroy_forward(&one);
         destroy_workload(&w);
     }
     workload base = matrices(&o, plain, NBF_I4, 100);

@@ -1,23 +1,23 @@
-/* One pass of activations through a workload's weights. */
-#ifndef NBF_BENCH_PASS_H
-#define NBF_BENCH_PASS_H
+/* One forward pass of activations through a workload's weights. */
+#ifndef NBF_BENCH_FORWARD_H
+#define NBF_BENCH_FORWARD_H
 
 #include "bench/read_limit.h"
 #include "bench/workload.h"
 
-typedef struct pass {
+typedef struct forward {
     const workload *workload;
     nbf_matmul_args args;
     nbf_matmul_plan plan; /* of the largest layer */
     span *spans;          /* each layer's bytes */
     double bytes;
-} pass;
+} forward;
 
-pass make_pass(const workload *w, int64_t m, int threads, nbf_precision precision);
-void destroy_pass(pass *p);
+forward make_forward(const workload *w, int64_t m, int threads, nbf_precision precision);
+void destroy_forward(forward *p);
 
 /* Seconds for all layers. Each quantizes its own activations. */
-double time_pass(const pass *p);
+double time_forward(const forward *p);
 
 /* Relative L2 errors over all layers; `original` is 0 without a model. Ends the program if
  * `expected` is more than the precision allows. */
@@ -25,6 +25,6 @@ typedef struct errors {
     double expected, original;
 } errors;
 
-errors check_pass(const pass *p);
+errors check_forward(const forward *p);
 
 #endif

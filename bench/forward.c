@@ -1,20 +1,20 @@
-#include "bench/pass.h"
+#include "bench/forward.h"
 
 #include <stdlib.h>
 
-pass make_pass(const workload *w, int64_t m, int threads, nbf_precision precision) {
+forward make_forward(const workload *w, int64_t m, int threads, nbf_precision precision) {
     float *x = allocate((size_t)m, (size_t)w->most_k * sizeof *x);
     probe(x, m * w->most_k);
-    pass p = {.workload = w,
-              .args = {.size = sizeof p.args,
-                       .m = m,
-                       .x = x,
-                       .y = allocate((size_t)m, (size_t)w->most_n * sizeof *x),
-                       .precision = precision,
-                       .activation_block = w->options->activation_block,
-                       .isa = w->options->isa,
-                       .threads = threads},
-              .spans = allocate(w->count, sizeof *p.spans)};
+    forward p = {.workload = w,
+                 .args = {.size = sizeof p.args,
+                          .m = m,
+                          .x = x,
+                          .y = allocate((size_t)m, (size_t)w->most_n * sizeof *x),
+                          .precision = precision,
+                          .activation_block = w->options->activation_block,
+                          .isa = w->options->isa,
+                          .threads = threads},
+                 .spans = allocate(w->count, sizeof *p.spans)};
     size_t largest = 0;
     for (size_t i = 0; i < w->count; i++) {
         nbf_weights_info info = NBF_INIT(nbf_weights_info);
@@ -33,22 +33,22 @@ pass make_pass(const workload *w, int64_t m, int threads, nbf_precision precisio
     return p;
 }
 
-void destroy_pass(pass *p) {
+void destroy_forward(forward *p) {
     free((void *)p->args.x);
     free(p->args.y);
     free(p->args.workspace);
     free(p->spans);
-    *p = (pass){0};
+    *p = (forward){0};
 }
 
-double time_pass(const pass *p) {
+double time_forward(const forward *p) {
     const double start = seconds_now();
     for (size_t i = 0; i < p->workload->count; i++)
         check(nbf_matmul(p->workload->layers[i].weights, &p->args, &failure));
     return seconds_now() - start;
 }
 
-errors check_pass(const pass *p) {
+errors check_forward(const forward *p) {
     static const double allowed[] = {
         [NBF_PRECISION_F32] = 1e-4, [NBF_PRECISION_INT16] = 1e-3, [NBF_PRECISION_INT8] = 1e-1};
     squares expected = {0}, original = {0};
