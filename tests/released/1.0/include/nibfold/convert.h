@@ -1,0 +1,78 @@
+/* Other projects' formats, from buffer to tensor and back. Every conversion is exact or declined.
+ * docs/formats.md describes each layout. nibfold.h states the conventions. */
+#ifndef NIBFOLD_CONVERT_H
+#define NIBFOLD_CONVERT_H
+
+#include <nibfold/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* `ggml_type` is ggml's own number, such as 2 for Q4_0. Shapes have their slowest axis first, the
+ * reverse of ggml's. This gives the type's name, or NULL if it is unknown. */
+NBF_API const char *nbf_gguf_type_name(int ggml_type);
+
+/* The bytes of a tensor of any known type. */
+NBF_API nbf_status nbf_gguf_size(int ggml_type, int rank, const int64_t *shape, size_t *bytes,
+                                 nbf_error *error);
+
+/* What nbf_import_gguf would give, but with no buffers. */
+NBF_API nbf_status nbf_describe_gguf(int ggml_type, int rank, const int64_t *shape, nbf_tensor *out,
+                                     nbf_error *error);
+
+/* F32, F16 and BF16, which are borrowed; Q4_0, Q4_1 and Q8_0; and Q4_K, Q5_0, Q5_K, Q6_K, IQ4_NL
+ * and MXFP4, which are widened. Any other type gives NBF_UNSUPPORTED. */
+NBF_API nbf_status nbf_import_gguf(int ggml_type, int rank, const int64_t *shape, const void *data,
+                                   size_t bytes, nbf_tensor *out, nbf_error *error);
+
+/* Writes Q4_0 or Q8_0 blocks, or returns NBF_DECLINED if they cannot hold the values exactly. */
+NBF_API nbf_status nbf_export_gguf(const nbf_tensor *tensor, int ggml_type, void *out, size_t bytes,
+                                   nbf_error *error);
+
+/* The formats that keep codes, scales and zero points apart, with the names of those buffers. */
+typedef enum nbf_scheme {
+    NBF_SCHEME_MATMULNBITS = 1, /* B, scales, zero_points, g_idx; 2, 4 or 8 bits */
+    NBF_SCHEME_MLX = 2,         /* weight, scales, biases; 2, 3, 4, 5, 6 or 8 bits */
+    NBF_SCHEME_GPTQ = 3,        /* qweight, scales, qzeros, g_idx; 2, 3, 4 or 8 bits */
+    NBF_SCHEME_GPTQ_V2 = 4,     /* the same, but its zero points are not stored less one */
+    NBF_SCHEME_AWQ = 5,         /* qweight, scales, qzeros in the GEMM layout; 4 bits */
+    /* weight_packed, weight_scale, weight_zero_point, weight_g_idx; 2, 4 or 8 bits */
+    NBF_SCHEME_COMPRESSED_TENSORS = 6
+} nbf_scheme;
+
+typedef struct nbf_buffer {
+    nbf_type type;    /* 0 for packed fields and for int32 */
+    const void *data; /* NULL if the buffer is absent */
+    size_t bytes;
+} nbf_buffer;
+
+/* A weight of N output features by K input features in one of those formats. */
+typedef struct nbf_foreign {
+    size_t size;
+    nbf_scheme scheme;
+    int bits;
+    int64_t n, k;
+    int64_t block; /* the group size; 0 for whole rows */
+    nbf_buffer codes, scales, offsets, groups;
+    void *storage; /* set by nbf_export_matmulnbits */
+} nbf_foreign;
+
+/* Checks the fields and the buffers' sizes as nbf_import does, without reading the buffers. */
+NBF_API nbf_status nbf_foreign_check(const nbf_foreign *weight, nbf_error *error);
+
+/* Gives an [N, K] tensor, which may borrow the buffers. Other widths become 4 or 8 bits. A shuffled
+ * g_idx becomes the tensor's `order`; one with uneven groups gives each weight its own scale. */
+NBF_API nbf_status nbf_import(const nbf_foreign *weight, nbf_tensor *out, nbf_error *error);
+
+/* Makes the operator's inputs, with f32 scales, from an [N, K] tensor, or returns NBF_DECLINED.
+ * Pass the result to nbf_foreign_release. */
+NBF_API nbf_status nbf_export_matmulnbits(const nbf_tensor *tensor, nbf_foreign *out,
+                                          nbf_error *error);
+
+NBF_API void nbf_foreign_release(nbf_foreign *weight); /* NULL is allowed */
+
+#ifdef __cplusplus
+}
+#endif
+#endif

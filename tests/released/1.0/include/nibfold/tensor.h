@@ -1,0 +1,149 @@
+/* Describe, quantize, dequantize and fold tensors. nibfold.h states the conventions. */
+#ifndef NIBFOLD_TENSOR_H
+#define NIBFOLD_TENSOR_H
+
+#include <nibfold/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define NBF_MAX_RANK 8
+
+typedef enum nbf_type {
+    NBF_TYPE_DEFAULT = 0, /* the field's comment says what this means; otherwise it is invalid */
+    NBF_F32 = 1,
+    NBF_F16 = 2,
+    NBF_BF16 = 3,
+    NBF_I8 = 4,
+    NBF_U8 = 5,
+    NBF_I4 = 6, /* two's complement */
+    NBF_U4 = 7
+} nbf_type;
+
+/* The value of a code q. Operands are widened to f32, and each operation rounds to f32. */
+typedef enum nbf_offset_kind {
+    NBF_OFFSET_NONE = 0,       /* scale * q */
+    NBF_OFFSET_SUBTRACTED = 1, /* scale * (q - offset) */
+    NBF_OFFSET_ADDED = 2       /* scale * q + offset */
+} nbf_offset_kind;
+
+/* One value for each block of a tensor, in row-major order of the blocks.
+ *
+ * `block` is the block's length along each axis, and 0 means the whole axis. The last block of
+ * an axis may be short. For an [N, K] weight, {0, 0} is per-tensor, {1, 0} is per-channel and
+ * {1, 32} is blockwise, with N * ceil(K / 32) values. */
+typedef struct nbf_grid {
+    nbf_type type;
+    int64_t block[NBF_MAX_RANK];
+    const void *data;
+    size_t bytes; /* of `data`; if set, it must be what the description needs */
+} nbf_grid;
+
+/* A dense tensor (a float type and no scale) or a quantized one (integer codes and a scale). */
+typedef struct nbf_tensor {
+    size_t size;
+    nbf_type type;
+    int rank;                    /* 0 only for a dense scalar */
+    int64_t shape[NBF_MAX_RANK]; /* each at least 1 */
+    const void *data;
+    size_t bytes;    /* of `data`; if set, it must be what the description needs */
+    nbf_grid scale;  /* f32, f16 or bf16 */
+    nbf_grid offset; /* any type; its blocks need not be the scale's */
+    nbf_offset_kind offset_kind;
+    /* One axis may be stored out of order, as in GPTQ's act-order: position i of `order_axis`
+     * then holds index order[i]. Blocks run over positions. NULL means in order. */
+    int order_axis;
+    const void *order; /* int32 values */
+    /* NULL in a tensor that you describe, which only borrows its buffers. A function that
+     * produces a tensor sets this, and every `bytes`; pass the result to nbf_tensor_release.
+     * Its `out` may be its input, which then keeps the buffers that it needs and frees the rest. */
+    void *storage;
+} nbf_tensor;
+
+/* "f32", "i4" and so on; NULL if `type` is not a type. */
+NBF_API const char *nbf_type_name(nbf_type type);
+
+/* The bits of one element; 0 if `type` is not a type. */
+NBF_API int nbf_type_bits(nbf_type type);
+
+/* Checks a description as every other call does. Of the buffers, only `order` is read. */
+NBF_API nbf_status nbf_tensor_check(const nbf_tensor *tensor, nbf_error *error);
+
+/* Copies a tensor and all of its buffers, so that the result borrows nothing. */
+NBF_API nbf_status nbf_tensor_copy(const nbf_tensor *tensor, nbf_tensor *out, nbf_error *error);
+
+/* Frees whatever the tensor owns and resets it to NBF_INIT. NULL is allowed. */
+NBF_API void nbf_tensor_release(nbf_tensor *tensor);
+
+/* Core ML's constexpr_blockwise_shift_scale and constexpr_affine_dequantize. Each argument is
+ * the op's input as a plain array: type, rank, shape and data. The result borrows them all.
+ * `offset` and `zero_point` may be NULL. */
+NBF_API nbf_status nbf_from_coreml_blockwise(const nbf_tensor *data, const nbf_tensor *scale,
+                                             const nbf_tensor *offset, nbf_tensor *out,
+                                             nbf_error *error);
+NBF_API nbf_status nbf_from_coreml_affine(const nbf_tensor *data, const nbf_tensor *scale,
+                                          const nbf_tensor *zero_point, int axis, nbf_tensor *out,
+                                          nbf_error *error);
+
+typedef struct nbf_quantize_options {
+    size_t size;
+    nbf_type type;       /* of the codes */
+    nbf_type scale_type; /* default f32 */
+    /* NONE is symmetric; unsigned codes then get their midpoint as one offset for the tensor.
+     * SUBTRACTED gives each block an integer zero point, and ADDED an offset in `scale_type`. */
+    nbf_offset_kind offset_kind;
+    int64_t block[NBF_MAX_RANK]; /* as in nbf_grid */
+} nbf_quantize_options;
+
+/* Rounds a dense, finite tensor to the nearest codes, ties to even. Scales are chosen so that
+ * nothing is clipped: every value ends within half a scale of its original. */
+NBF_API nbf_status nbf_quantize(const nbf_tensor *dense, const nbf_quantize_options *options,
+                                nbf_tensor *out, nbf_error *error);
+
+/* Writes every value of any tensor to `out`, which has room for `bytes`. `type` is f32, or f16
+ * or bf16 for the f32 values rounded once more. */
+NBF_API nbf_status nbf_dequantize(const nbf_tensor *tensor, nbf_type type, void *out, size_t bytes,
+                                  nbf_error *error);
+
+/* What each op takes in `args`. Negative axes count from the end. */
+typedef enum nbf_shape_op_kind {
+    NBF_TRANSPOSE = 1,   /* for each output axis, the input axis */
+    NBF_EXPAND_DIMS = 2, /* the places of the new axes in the output */
+    NBF_SQUEEZE = 3,     /* the axes to remove; an empty list removes none */
+    NBF_SQUEEZE_ALL = 4, /* nothing: every axis of length 1 goes */
+    NBF_RESHAPE = 5      /* the new shape, with at most one -1 */
+} nbf_shape_op_kind;
+
+typedef enum nbf_dialect {
+    NBF_DIALECT_NUMPY = 0, /* squeezing a longer axis and a 0 in a reshape are errors */
+    /* From iOS 17. Squeeze keeps a longer axis; a 0 copies a length, lined up from the right. */
+    NBF_DIALECT_COREML = 1,
+    NBF_DIALECT_COREML_IOS16 = 2, /* the same, but a 0 needs equal ranks */
+    NBF_DIALECT_ONNX = 3          /* a 0 copies a length, lined up from the left */
+} nbf_dialect;
+
+typedef struct nbf_shape_op {
+    size_t size;
+    nbf_shape_op_kind kind;
+    nbf_dialect dialect;
+    size_t count;
+    int64_t args[NBF_MAX_RANK];
+} nbf_shape_op;
+
+/* Applies `count` ops to the codes, scale and offset of `tensor`. The result dequantizes, bit for
+ * bit, to what the ops make of the dequantized tensor, and keeps every type. Its buffers are in
+ * Core ML's and ONNX's packing.
+ *
+ * Only a transpose moves data, and consecutive ones move it once. The result borrows each buffer
+ * that did not move, so `tensor`'s buffers must outlive it; nbf_tensor_copy cuts that tie.
+ *
+ * Returns NBF_DECLINED if the blocks of the final shape would not be rectangular, if a ragged or
+ * out-of-order axis would be split or merged, or if a quantized tensor would become a scalar. */
+NBF_API nbf_status nbf_fold(const nbf_tensor *tensor, const nbf_shape_op *ops, size_t count,
+                            nbf_tensor *out, nbf_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,82 @@
+/* Turn a rank-2 tensor into weights for nbf_matmul. nibfold.h states the conventions. */
+#ifndef NIBFOLD_WEIGHTS_H
+#define NIBFOLD_WEIGHTS_H
+
+#include <nibfold/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Packed bytes work at any address, and are fastest at a multiple of this. */
+#define NBF_ALIGNMENT 64
+
+/* N output features by K input features. Immutable, so threads may share it. */
+typedef struct nbf_weights nbf_weights;
+
+typedef enum nbf_orientation {
+    NBF_NK = 0, /* the tensor is [N, K], as in torch.nn.Linear */
+    NBF_KN = 1  /* it is mirrored, [K, N], as in x @ W */
+} nbf_orientation;
+
+typedef struct nbf_weights_options {
+    size_t size;
+    nbf_orientation orientation;
+} nbf_weights_options;
+
+/* Packs any valid rank-2 tensor, exactly. The tensor may be freed afterwards.
+ *
+ * The fast, interleaved layout needs scales and offsets that are constant along whole rows or
+ * runs of K that are a multiple of 16. Any other tensor is copied as it lies and runs on the
+ * direct kernels. `options` may be NULL, here and below. */
+NBF_API nbf_status nbf_weights_pack(const nbf_tensor *tensor, const nbf_weights_options *options,
+                                    nbf_weights **out, nbf_error *error);
+
+/* The same in your own memory: ask for the size, pack, then open. The bytes hold no pointers and
+ * are the same on every CPU, so they may be saved, and every later release opens them. */
+NBF_API nbf_status nbf_weights_packed_size(const nbf_tensor *tensor,
+                                           const nbf_weights_options *options, size_t *bytes,
+                                           nbf_error *error);
+NBF_API nbf_status nbf_weights_pack_into(const nbf_tensor *tensor,
+                                         const nbf_weights_options *options, void *packed,
+                                         size_t bytes, nbf_error *error);
+
+/* Checks the header and uses `packed` in place. It is never written, and must outlive `*out`. */
+NBF_API nbf_status nbf_weights_open(const void *packed, size_t bytes, nbf_weights **out,
+                                    nbf_error *error);
+
+/* Uses a tensor as it lies, on the direct kernels. Its buffers must outlive `*out`.
+ * Between calls you may change what they hold, except for `order`. */
+NBF_API nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_options *options,
+                                      nbf_weights **out, nbf_error *error);
+
+typedef struct nbf_weights_info {
+    size_t size;
+    int64_t n, k;
+    nbf_type type, scale_type, offset_type; /* 0 where there is none */
+    nbf_offset_kind offset_kind;
+    int64_t block_n, block_k; /* the weights that share a scale */
+    bool interleaved;         /* false if the direct kernels run */
+    const void *packed;       /* what nbf_weights_open takes; NULL if a tensor is borrowed */
+    size_t bytes;             /* of `packed`, or of the borrowed buffers */
+} nbf_weights_info;
+
+NBF_API nbf_status nbf_weights_describe(const nbf_weights *weights, nbf_weights_info *info,
+                                        nbf_error *error);
+
+/* Writes rows `first` to `first + count - 1` of the [N, K] weight as nbf_dequantize would. With
+ * this, one copy of a tied embedding serves both the lookup and the output layer. */
+NBF_API nbf_status nbf_weights_read_rows(const nbf_weights *weights, int64_t first, int64_t count,
+                                         nbf_type type, void *out, size_t bytes, nbf_error *error);
+
+/* Gives the weights back as a tensor that lies as `orientation` says and borrows nothing. It has
+ * the values of the tensor that was packed, though its grids may be finer. */
+NBF_API nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orientation,
+                                      nbf_tensor *out, nbf_error *error);
+
+NBF_API void nbf_weights_destroy(nbf_weights *weights); /* NULL is allowed */
+
+#ifdef __cplusplus
+}
+#endif
+#endif
