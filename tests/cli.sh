@@ -50,6 +50,6 @@ cmp packed before
 cp "$golden/q5_k.gguf" mixed.gguf
 chmod u+w mixed.gguf
 at=$(LC_ALL=C grep -abo 'q5_k.matrix' mixed.gguf | LC_ALL=C cut -d: -f1)
-printf '\x0a' | dd of=mixed.gguf bs=1 seek=$((at + 31)) conv=notrunc 2>/dev/null
-expect 3 'tensor q5_k.matrix: nibfold does not read GGUF type Q2_K' "$nibfold" pack mixed.gguf -o rest
+printf '\x10' | dd of=mixed.gguf bs=1 seek=$((at + 31)) conv=notrunc 2>/dev/null
+expect 3 'tensor q5_k.matrix: nibfold does not read GGUF type IQ2_XXS' "$nibfold" pack mixed.gguf -o rest
 expect 0 'q5_k.experts +\[2, 3, 256\]' "$nibfold" inspect rest

@@ -86,6 +86,72 @@ static void activations_are_reused_only_when_they_fit(UNUSED_STATE) {
     nbf_weights_destroy(first);
 }
 
+typedef struct product {
+    nbf_weights *weights;
+    nbf_matmul_args args;
+} product;
+
+/* Whether `second` takes the activations of `first`. If so, they must give the right result. */
+static bool reuses(product first, product second) {
+    const float *expected = multiply(NULL, second.weights, second.args);
+    const bool same_key = add_workspace(first.weights, &first.args).activation_key ==
+                          add_workspace(second.weights, &second.args).activation_key;
+    first.args.workspace_bytes = second.args.workspace_bytes = 1 << 15;
+    first.args.workspace = second.args.workspace = scratch(first.args.workspace_bytes);
+    second.args.y = multiply(NULL, first.weights, first.args);
+    second.args.reuse_activations = true;
+    if (same_key)
+        assert_same_floats(multiply(NULL, second.weights, second.args), expected,
+                           second.args.m * N);
+    else
+        REFUSED(nbf_matmul(second.weights, &second.args, &error), NBF_INVALID,
+                "no activations that fit");
+    return same_key;
+}
+
+/* Any two of these differ in the rows, the precision or the order in which a kernel reads x. */
+static void equal_keys_mean_equal_activations(UNUSED_STATE) {
+    enum { WHOLE_K = 256 };
+    const nbf_tensor narrow = random_weight(NBF_I4, N, WHOLE_K, 32),
+                     wide = random_weight(NBF_I8, N, WHOLE_K, 32),
+                     dense = random_weight(NBF_F16, N, WHOLE_K, 0);
+    const float *x = random_stream(NBF_F32, (int64_t)2 * M * WHOLE_K, 1);
+    const product products[] = {
+        {pack(&narrow, NBF_NK), args_for(x, M, NBF_PRECISION_INT8)},
+        {pack(&narrow, NBF_NK), args_for(x, (int64_t)2 * M, NBF_PRECISION_INT8)},
+        {pack(&narrow, NBF_NK), args_for(x, M, NBF_PRECISION_INT16)},
+        {pack(&narrow, NBF_NK), args_for(x, M, NBF_PRECISION_F32)},
+        {borrow(&narrow, NBF_NK), args_for(x, M, NBF_PRECISION_F32)},
+        {borrow(&wide, NBF_NK), args_for(x, M, NBF_PRECISION_F32)},
+        {borrow(&dense, NBF_NK), args_for(x, M, NBF_PRECISION_F32)}};
+    for (size_t i = 0; i < NBF_COUNT(products); i++) {
+        for (size_t j = 0; j < NBF_COUNT(products); j++) {
+            in_case("product %zu after product %zu", j, i);
+            const bool reused = reuses(products[i], products[j]);
+            CHECK(reused || i != j, "it refuses its own activations");
+        }
+    }
+    for (size_t i = 0; i < NBF_COUNT(products); i++) nbf_weights_destroy(products[i].weights);
+}
+
+static void ordinary_direct_weights_get_vector_kernels(UNUSED_STATE) {
+    const nbf_type types[] = {NBF_I4, NBF_U4, NBF_I8, NBF_U8, NBF_F32, NBF_F16, NBF_BF16};
+    for (size_t i = 0; i < 2 * NBF_COUNT(types); i++) {
+        const nbf_type type = types[i / 2];
+        const nbf_tensor t = random_weight(type, 64, 256, nbf_type_bits(type) <= 8 ? 32 : 0),
+                         turned = mirrored(&t);
+        nbf_weights *w = i % 2 ? borrow(&turned, NBF_KN) : borrow(&t, NBF_NK);
+        nbf_matmul_args args = args_for(NULL, M, NBF_PRECISION_F32);
+        for (args.isa = NBF_ISA_SCALAR; nbf_isa_name(args.isa); args.isa++) {
+            if (!nbf_isa_available(args.isa)) continue;
+            const nbf_matmul_plan plan = add_workspace(w, &args);
+            CHECK((plan.isa == NBF_ISA_SCALAR) == (args.isa == NBF_ISA_SCALAR), "%s runs on %s",
+                  nbf_isa_name(args.isa), plan.kernel);
+        }
+        nbf_weights_destroy(w);
+    }
+}
+
 static void the_plan_tells_what_runs(UNUSED_STATE) {
     const nbf_tensor t = random_weight(NBF_I8, N, K, 192);
     nbf_weights *w = pack(&t, NBF_NK), *direct = borrow(&t, NBF_KN);
@@ -141,9 +207,10 @@ static void bad_arguments_are_named_and_write_nothing(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(types_strides_bias_and_accumulation), TEST(y_may_be_x),
-                                       TEST(activations_are_reused_only_when_they_fit),
-                                       TEST(the_plan_tells_what_runs),
-                                       TEST(bad_arguments_are_named_and_write_nothing)};
+    const struct CMUnitTest tests[] = {
+        TEST(types_strides_bias_and_accumulation),        TEST(y_may_be_x),
+        TEST(activations_are_reused_only_when_they_fit),  TEST(equal_keys_mean_equal_activations),
+        TEST(ordinary_direct_weights_get_vector_kernels), TEST(the_plan_tells_what_runs),
+        TEST(bad_arguments_are_named_and_write_nothing)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

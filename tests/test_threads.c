@@ -57,6 +57,30 @@ static void any_number_of_workers(UNUSED_STATE) {
     assert_true(pooled > 200);
 }
 
+/* The threads that the plan names, out of a pool's `offered`. With one, the pool must stay idle. */
+static int threads_taken(int64_t m, int64_t n, int64_t k, int offered) {
+    const nbf_tensor t = random_weight(NBF_I4, n, k, 32);
+    nbf_weights *w = pack(&t, NBF_NK);
+    size_t pooled = 0;
+    nbf_matmul_args args = args_for(random_stream(NBF_F32, m * k, 1), m, NBF_PRECISION_INT8);
+    args.threads = offered;
+    args.parallel_for = shuffled_pool;
+    args.pool = &pooled;
+    const int threads = add_workspace(w, &args).threads;
+    multiply(NULL, w, args);
+    CHECK(threads == 1 ? pooled == 0 : pooled >= (size_t)threads, "%zu tasks for %d threads",
+          pooled, threads);
+    nbf_weights_destroy(w);
+    return threads;
+}
+
+static void threads_grow_with_the_work(UNUSED_STATE) {
+    assert_int_equal(threads_taken(1, 512, 64, 8), 1);
+    assert_int_equal(threads_taken(8, 256, 32, 8), 1);
+    assert_in_range(threads_taken(1, 2048, 512, 32), 2, 16);
+    assert_int_equal(threads_taken(32, 2048, 512, 8), 8);
+}
+
 typedef struct caller {
     pthread_t thread;
     const nbf_weights *weights;
@@ -94,6 +118,7 @@ static void real_threads_share_weights(UNUSED_STATE) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(any_number_of_workers),
+                                       TEST(threads_grow_with_the_work),
                                        TEST(real_threads_share_weights)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
