@@ -3,7 +3,6 @@ cmake_minimum_required(VERSION 3.21)
 project(compare C)
 
 set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
-set(NIBFOLD_LIBRARY "" CACHE FILEPATH "The shared libnibfold to time")
 set(GGML_PREFIX "" CACHE PATH "A folder with ggml's include/ and lib/")
 include(${root}/cmake/homebrew-openmp.cmake)
 find_package(OpenMP REQUIRED)
@@ -16,7 +15,7 @@ function(add_contender name)
 endfunction()
 
 add_contender(nibfold ${root}/bench/read_limit.c ${root}/bench/util.c ${root}/console/console.c)
-target_link_libraries(contender_nibfold ${NIBFOLD_LIBRARY} OpenMP::OpenMP_C m)
+target_link_libraries(contender_nibfold ${CMAKE_DL_LIBS} OpenMP::OpenMP_C m)
 
 find_path(ggml_include ggml-cpu.h PATHS ${GGML_PREFIX}/include NO_DEFAULT_PATH NO_CACHE)
 foreach(part base cpu)

@@ -3,45 +3,77 @@
 import csv
 import sys
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import matplotlib.pyplot as plt
+from cases import SECTIONS
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
-BARS = {
-    "nibfold": ("nibfold", "#1f6feb"),
-    "ggml": ("ggml", "#e3a008"),
-    "onnxruntime": ("ONNX Runtime", "#8b949e"),
-}
+OURS = "#1f6feb"
+PEERS = {"ggml": ("ggml", "#e3a008"), "onnxruntime": ("ONNX Runtime", "#8b949e")}
+Ratios = dict[tuple[str, int, str], float]  # by case, threads and contender
+
+
+def draw_panel(panel: Any, cases: list[str], threads: int, ratios: Ratios) -> None:  # noqa: ANN401
+    """A bar for each peer, against a line for nibfold."""
+    for row, case in enumerate(cases):
+        peers = [peer for peer in PEERS if (case, threads, peer) in ratios]
+        for place, peer in enumerate(peers):
+            ratio, height = ratios[case, threads, peer], 0.8 / len(peers)
+            bar = panel.barh(
+                row - 0.4 + height * (place + 0.5), ratio, height, color=PEERS[peer][1]
+            )
+            panel.bar_label(bar, [f"{ratio:.2f}x"], padding=2, fontsize=8)
+    panel.axvline(1, color=OURS)
+    panel.set_yticks(range(len(cases)), cases)
+    panel.set_ylim(len(cases) - 0.4, -0.6)
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.margins(x=0.12)
+    panel.set_visible(any((case, threads, "nibfold") in ratios for case in cases))
 
 
 def draw(results: Path, chart: Path) -> None:
     with results.open() as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))
-    cases = sorted({row["case"] for row in rows}, key=lambda name: (name[0] != "d", name))
-    threads = sorted({int(row["threads"]) for row in rows})
+        ratios = {
+            (row["case"], int(row["threads"]), row["contender"]): float(row["ratio"])
+            for row in csv.DictReader(file, delimiter="\t")
+        }
+    measured = {case for case, _, _ in ratios}
+    threads = sorted({count for _, count, _ in ratios})
+    sections = {
+        title: names
+        for title, cases in SECTIONS.items()
+        if (names := [case.name for case in cases if case.name in measured])
+    }
+    inches = [
+        len(cases) * (0.32 if any((c, threads[0], "onnxruntime") in ratios for c in cases) else 0.2)
+        for cases in sections.values()
+    ]
     matplotlib.rcParams.update({"svg.hashsalt": "", "svg.fonttype": "none", "font.size": 9})
     figure, panels = plt.subplots(
-        1, len(threads), figsize=(9, 4.8), sharex=True, sharey=True, squeeze=False
+        len(sections),
+        len(threads),
+        figsize=(9, sum(inches) + 0.35 * len(sections) + 0.8),
+        height_ratios=inches,
+        sharex=True,
+        sharey="row",
+        squeeze=False,
+        layout="constrained",
     )
-    for panel, count in zip(panels[0], threads, strict=True):
-        for place, (contender, (label, colour)) in enumerate(BARS.items()):
-            own = [r for r in rows if r["contender"] == contender and int(r["threads"]) == count]
-            heights = [cases.index(row["case"]) + 0.27 * (place - 1) for row in own]
-            bars = panel.barh(
-                heights, [float(r["ratio"]) for r in own], 0.27, color=colour, label=label
-            )
-            texts = [
-                f"{float(r['ratio']):.2f}x" if place else f"{float(r['ms']):.0f} ms" for r in own
-            ]
-            panel.bar_label(bars, texts, padding=2, fontsize=8)
-        panel.set_title(f"{count} thread{'s' * (count > 1)}")
-        panel.set_xlabel("time over nibfold's (shorter is faster)")
-        panel.spines[["top", "right"]].set_visible(False)
-        panel.margins(x=0.12)
-    panels[0][0].set_yticks(range(len(cases)), cases)
-    panels[0][0].invert_yaxis()
-    panels[0][-1].legend(frameon=False, loc="upper right")
-    figure.tight_layout()
+    for row, (title, cases) in zip(panels, sections.items(), strict=True):
+        for panel, count in zip(row, threads, strict=True):
+            draw_panel(panel, cases, count, ratios)
+            panel.set_title(f"{title}, {count} thread{'s' * (count > 1)}", loc="left", fontsize=10)
+    keys = [Patch(color=colour, label=label) for label, colour in PEERS.values()]
+    figure.legend(
+        handles=[Line2D([], [], color=OURS, label="nibfold"), *keys],
+        frameon=False,
+        loc="outside upper center",
+        ncols=3,
+    )
+    figure.supxlabel("time over nibfold's (shorter is faster)", fontsize=9)
     figure.savefig(chart, facecolor="white", metadata={"Date": None})
 
 

@@ -2,21 +2,36 @@
 #ifndef NBF_COMPARE_CONTENDER_H
 #define NBF_COMPARE_CONTENDER_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #pragma GCC visibility push(default)
 
 typedef struct contender contender;
 
-/* A version, or NULL if this build is not vectorized. */
-const char *contender_version(void);
+/* An [n, k] weight as a GGUF file holds it. */
+typedef struct gguf_weight {
+    int type;
+    int64_t n, k;
+    const void *blocks;
+    size_t bytes;
+} gguf_weight;
 
-/* For `count` layers of 4- or 8-bit weights in blocks of 32. */
-contender *contender_create(int bits, int count);
+/* For `count` layers. nibfold takes the path of a shared library, and an instruction set's name as
+ * `variant`. ggml takes no path, and "repacked" or "plain". */
+contender *contender_create(int count, const char *library, const char *variant);
 void contender_destroy(contender *c);
 
-/* `data` is in the contender's own format. Returns the name of the layout that it chose. */
-const char *contender_load(contender *c, int layer, int64_t n, int64_t k, const void *data);
+/* A version, or NULL if this build is not vectorized. */
+const char *contender_version(const contender *c);
+
+/* Returns the name of the layout that it chose. */
+const char *contender_load(contender *c, int layer, const gguf_weight *weight);
+
+/* Frees every layer's weights. Load them all and plan again before the next run. */
+void contender_unload(contender *c);
+
+void contender_dequantize(const contender *c, const gguf_weight *weight, float *values);
 
 /* Every layer will multiply the first m * k values of `x`, which must stay valid. */
 void contender_plan(contender *c, const float *x, int64_t m, int precision, int threads);
@@ -24,8 +39,9 @@ void contender_plan(contender *c, const float *x, int64_t m, int precision, int 
 void contender_run(contender *c);
 const float *contender_output(const contender *c, int layer);
 
-/* Only nibfold's module has this: a plain read of its packed weights. */
+/* Only nibfold's module has these: a plain read of its packed weights, and their size. */
 void contender_read(contender *c);
+size_t contender_bytes(const contender *c);
 
 #pragma GCC visibility pop
 

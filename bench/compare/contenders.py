@@ -1,12 +1,13 @@
 """The contenders, behind one interface."""
 
 import ctypes
+import os
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from weights import BLOCK, Floats, Layer
+from weights import FORMATS, Bytes, Floats, Layer
 
 PRECISIONS = {"f32": 0, "int16": 1, "int8": 2}
 
@@ -18,6 +19,7 @@ class Unavailable(Exception):
 class Contender(Protocol):
     name: str
     about: str
+    precisions: tuple[str, ...]
 
     def plan(self, x: Floats, m: int, precision: str, threads: int) -> None: ...
     def run(self) -> None: ...
@@ -25,37 +27,64 @@ class Contender(Protocol):
     def close(self) -> None: ...
 
 
+class GgufWeight(ctypes.Structure):
+    _fields_ = (
+        ("type", ctypes.c_int),
+        ("n", ctypes.c_int64),
+        ("k", ctypes.c_int64),
+        ("blocks", ctypes.c_void_p),
+        ("bytes", ctypes.c_size_t),
+    )
+
+
+def gguf_weight(layer: Layer, rows: Bytes) -> GgufWeight:
+    return GgufWeight(layer.format.number, len(rows), layer.k, rows.ctypes.data, rows.nbytes)
+
+
 class Native:
     """A module that implements contender.h."""
 
-    name = ""
+    name: str
+    precisions: tuple[str, ...]
 
-    def __init__(self, folder: Path, layers: list[Layer]) -> None:
+    def __init__(self, module: Path, layers: list[Layer], library: bytes, variant: str) -> None:
         try:
-            self.module = ctypes.CDLL(str(folder / f"contender_{self.name}.so"))
+            self.module = ctypes.CDLL(str(module))
         except OSError as error:
             raise Unavailable(str(error)) from error
         self.module.contender_version.restype = ctypes.c_char_p
         self.module.contender_load.restype = ctypes.c_char_p
         self.module.contender_create.restype = ctypes.c_void_p
         self.module.contender_output.restype = ctypes.POINTER(ctypes.c_float)
-        version = self.module.contender_version()
+        self.handle = ctypes.c_void_p(
+            self.module.contender_create(len(layers), library, variant.encode())
+        )
+        version = self.module.contender_version(self.handle)
         if not version:
+            self.close()
             raise Unavailable("this build has neither AVX2 nor NEON")
-        self.handle = ctypes.c_void_p(self.module.contender_create(layers[0].bits, len(layers)))
         self.layers, self.m = layers, 0
-        layouts = set()
-        for index, layer in enumerate(layers):
-            data = self.encode(layer)
-            n, k = ctypes.c_int64(layer.n), ctypes.c_int64(layer.k)
-            layouts.add(self.module.contender_load(self.handle, index, n, k, data.ctypes).decode())
-        self.about = f"{version.decode()} ({', '.join(sorted(layouts))})"
+        self.layouts: set[str] = set()
+        self.load()
+        self.about = f"{version.decode()} ({', '.join(sorted(self.layouts))})"
 
-    def encode(self, layer: Layer) -> NDArray[np.uint8]:
-        raise NotImplementedError
+    def load(self) -> None:
+        for index, layer in enumerate(self.layers):
+            weight = ctypes.byref(gguf_weight(layer, layer.blocks))
+            self.layouts.add(self.module.contender_load(self.handle, index, weight).decode())
+
+    def unload(self) -> None:
+        self.module.contender_unload(self.handle)
+
+    def dequantize(self, layer: Layer, features: slice) -> Floats:
+        rows = np.ascontiguousarray(layer.blocks[features])
+        values = np.empty((len(rows), layer.k), np.float32)
+        weight = ctypes.byref(gguf_weight(layer, rows))
+        self.module.contender_dequantize(self.handle, weight, values.ctypes)
+        return values
 
     def plan(self, x: Floats, m: int, precision: str, threads: int) -> None:
-        self.m = m
+        self.x, self.m = x, m  # the module keeps only a pointer to x
         self.module.contender_plan(
             self.handle, x.ctypes, ctypes.c_int64(m), PRECISIONS[precision], threads
         )
@@ -72,36 +101,46 @@ class Native:
 
 
 class Nibfold(Native):
-    name = "nibfold"
+    precisions: tuple[str, ...] = ("f32", "int16", "int8")
 
-    def encode(self, layer: Layer) -> NDArray[np.uint8]:
-        return np.concatenate([layer.codes.ravel(), layer.scales.view(np.uint8).ravel()])
+    def __init__(
+        self, name: str, folder: Path, layers: list[Layer], library: Path, isa: str
+    ) -> None:
+        super().__init__(folder / "contender_nibfold.so", layers, os.fsencode(library), isa)
+        self.name = name
+        self.module.contender_bytes.restype = ctypes.c_size_t
+        packed = self.module.contender_bytes(self.handle)
+        self.growth: float = packed / sum(layer.blocks.nbytes for layer in layers)
+        self.about += f" in {self.growth:.1%} of the bytes"
 
     def read(self) -> None:
         self.module.contender_read(self.handle)
 
 
 class Ggml(Native):
-    name = "ggml"
+    precisions: tuple[str, ...] = ("int8",)
 
-    def encode(self, layer: Layer) -> NDArray[np.uint8]:
-        blocks = np.empty((*layer.scales.shape, 2 + layer.codes.shape[-1]), np.uint8)
-        blocks[..., :2] = layer.scales[..., None].view(np.uint8)
-        if layer.bits == 8:
-            blocks[..., 2:] = layer.codes ^ 0x80
-        else:  # byte j holds codes j and j + 16
-            first, second = layer.codes[..., :8], layer.codes[..., 8:]
-            blocks[..., 2::2] = first & 15 | second << 4
-            blocks[..., 3::2] = first >> 4 | second & 0xF0
-        return blocks
+    def __init__(self, folder: Path, layers: list[Layer], buffer: str) -> None:
+        super().__init__(folder / "contender_ggml.so", layers, b"", buffer)
+        self.name = f"ggml-{buffer}"
+
+
+def unsigned_codes(layer: Layer) -> Bytes:
+    """Of Q4_0 or Q8_0, in order and low nibble first."""
+    codes = layer.blocks[..., 2:]
+    if layer.format == FORMATS["q8_0"]:
+        return codes ^ np.uint8(0x80)
+    even, odd = codes[..., 0::2], codes[..., 1::2]  # byte j holds codes j and j + 16
+    return np.concatenate([even & 15 | odd << 4, even >> 4 | odd & 0xF0], -1, dtype=np.uint8)
 
 
 class OnnxRuntime:
     """One session of MatMulNBits nodes, with its inputs and outputs bound in advance."""
 
     name = "onnxruntime"
+    precisions: tuple[str, ...] = ("f32", "int8")
 
-    def __init__(self, _: Path, layers: list[Layer]) -> None:
+    def __init__(self, layers: list[Layer]) -> None:
         try:
             import onnx
             import onnxruntime
@@ -125,8 +164,8 @@ class OnnxRuntime:
             graph.input.append(helper.make_tensor_value_info(f"x{k}", f32, ["m", k]))
         for i, layer in enumerate(self.layers):
             constants: dict[str, NDArray[Any]] = {
-                f"codes{i}": layer.codes,
-                f"scales{i}": layer.scales.astype(np.float32),
+                f"codes{i}": unsigned_codes(layer),
+                f"scales{i}": layer.blocks[..., :2].view(np.float16)[..., 0].astype(np.float32),
             }
             graph.initializer.extend(
                 self.onnx.numpy_helper.from_array(a, n) for n, a in constants.items()
@@ -140,8 +179,8 @@ class OnnxRuntime:
                     domain="com.microsoft",
                     K=layer.k,
                     N=layer.n,
-                    bits=layer.bits,
-                    block_size=BLOCK,
+                    bits=8 if layer.format == FORMATS["q8_0"] else 4,
+                    block_size=layer.format.values,
                     accuracy_level=accuracy_level,
                 )
             )

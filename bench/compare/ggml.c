@@ -1,5 +1,6 @@
-/* ggml as a contender, run as llama.cpp runs it: one graph, with each weight in the first of the
- * CPU's extra buffer types (repacked, AMX) that takes it. Weights come as Q4_0 or Q8_0 blocks. */
+/* ggml as a contender, run as llama.cpp runs it: one graph. The "repacked" variant puts each weight
+ * in the first of the CPU's extra buffer types (repacked, AMX) that takes it, and "plain" leaves it
+ * as it came. */
 #include "bench/compare/contender.h"
 
 #include <ggml-alloc.h>
@@ -8,6 +9,7 @@
 #include <ggml.h>
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct layer {
     struct ggml_context *context;
@@ -16,7 +18,7 @@ typedef struct layer {
 } layer;
 
 struct contender {
-    enum ggml_type type;
+    bool repacks;
     int count;
     layer *layers;
     ggml_backend_t backend;
@@ -25,8 +27,17 @@ struct contender {
     struct ggml_cgraph *graph;
 };
 
-const char *contender_version(void) {
-    return ggml_cpu_has_avx2() || ggml_cpu_has_neon() ? ggml_version() : NULL;
+const char *contender_version(const contender *c) {
+    (void)c;
+    static char text[64];
+    const char *isa = ggml_cpu_has_avx512()     ? "avx512"
+                      : ggml_cpu_has_avx_vnni() ? "avx-vnni"
+                      : ggml_cpu_has_avx2()     ? "avx2"
+                      : ggml_cpu_has_neon()     ? "neon"
+                                                : NULL;
+    if (!isa) return NULL;
+    snprintf(text, sizeof text, "%s for %s", ggml_version(), isa);
+    return text;
 }
 
 static void only_errors(enum ggml_log_level level, const char *text, void *unused) {
@@ -34,12 +45,13 @@ static void only_errors(enum ggml_log_level level, const char *text, void *unuse
     if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
 }
 
-contender *contender_create(int bits, int count) {
+contender *contender_create(int count, const char *library, const char *variant) {
+    (void)library;
     contender *c = calloc(1, sizeof *c);
     layer *layers = calloc((size_t)count, sizeof *layers);
     if (!c || !layers) abort();
     ggml_log_set(only_errors, NULL);
-    *c = (contender){.type = bits == 4 ? GGML_TYPE_Q4_0 : GGML_TYPE_Q8_0,
+    *c = (contender){.repacks = strcmp(variant, "repacked") == 0,
                      .count = count,
                      .layers = layers,
                      .backend = ggml_backend_cpu_init()};
@@ -49,14 +61,21 @@ contender *contender_create(int bits, int count) {
 static void drop_graph(contender *c) {
     ggml_backend_buffer_free(c->buffer);
     ggml_free(c->context);
+    c->buffer = NULL;
+    c->context = NULL;
 }
 
-void contender_destroy(contender *c) {
+void contender_unload(contender *c) {
     drop_graph(c);
     for (layer *l = c->layers; l < c->layers + c->count; l++) {
         ggml_backend_buffer_free(l->buffer);
         ggml_free(l->context);
+        *l = (layer){0};
     }
+}
+
+void contender_destroy(contender *c) {
+    contender_unload(c);
     ggml_backend_free(c->backend);
     free(c->layers);
     free(c);
@@ -91,15 +110,22 @@ static ggml_backend_buffer_type_t best_buffer_type(const contender *c, struct gg
     return ggml_backend_cpu_buffer_type();
 }
 
-const char *contender_load(contender *c, int index, int64_t n, int64_t k, const void *data) {
+const char *contender_load(contender *c, int index, const gguf_weight *weight) {
     layer *l = &c->layers[index];
     l->context = new_context(1);
-    l->weight = ggml_new_tensor_2d(l->context, c->type, k, n);
-    ggml_backend_buffer_type_t type = best_buffer_type(c, l->weight);
+    l->weight = ggml_new_tensor_2d(l->context, (enum ggml_type)weight->type, weight->k, weight->n);
+    ggml_backend_buffer_type_t type =
+        c->repacks ? best_buffer_type(c, l->weight) : ggml_backend_cpu_buffer_type();
     l->buffer = ggml_backend_alloc_ctx_tensors_from_buft(l->context, type);
     ggml_backend_buffer_set_usage(l->buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-    ggml_backend_tensor_set(l->weight, data, 0, ggml_nbytes(l->weight));
+    ggml_backend_tensor_set(l->weight, weight->blocks, 0, weight->bytes);
     return ggml_backend_buft_name(type);
+}
+
+void contender_dequantize(const contender *c, const gguf_weight *weight, float *values) {
+    (void)c;
+    ggml_get_type_traits((enum ggml_type)weight->type)
+        ->to_float(weight->blocks, values, weight->n * weight->k);
 }
 
 void contender_plan(contender *c, const float *x, int64_t m, int precision, int threads) {

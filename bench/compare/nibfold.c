@@ -1,9 +1,25 @@
-/* nibfold as a contender. Weights come as unsigned codes followed by their f16 scales. */
+/* nibfold as a contender. The library is opened by its path and never linked, so that two builds
+ * with the same soname and symbols can run in one process, each on its own code. */
 #include "bench/compare/contender.h"
 #include "bench/read_limit.h"
 #include "bench/util.h"
 
 #include "base/memory.h"
+
+#include <dlfcn.h>
+
+typedef struct functions {
+    __typeof__(nbf_version) *version;
+    __typeof__(nbf_isa_name) *isa_name;
+    __typeof__(nbf_import_gguf) *import;
+    __typeof__(nbf_dequantize) *dequantize;
+    __typeof__(nbf_tensor_release) *release;
+    __typeof__(nbf_weights_pack) *pack;
+    __typeof__(nbf_weights_describe) *describe;
+    __typeof__(nbf_weights_destroy) *destroy;
+    __typeof__(nbf_matmul_query) *query;
+    __typeof__(nbf_matmul) *matmul;
+} functions;
 
 typedef struct layer {
     nbf_weights *weights;
@@ -12,66 +28,99 @@ typedef struct layer {
 } layer;
 
 struct contender {
-    int bits, count;
+    functions nbf;
+    int count;
     layer *layers;
     span *spans;
     nbf_matmul_args args;
     reader reader;
 };
 
-static nbf_isa chosen_isa(void) {
-    const char *name = getenv("NIBFOLD_COMPARE_ISA");
-    if (!name) return NBF_ISA_BEST;
-    for (nbf_isa isa = NBF_ISA_BEST; nbf_isa_name(isa); isa++)
-        if (strcmp(name, nbf_isa_name(isa)) == 0) return isa;
+static void *find(void *library, const char *name) {
+    void *function = dlsym(library, name);
+    if (!function) die(1, "%s", dlerror());
+    return function;
+}
+
+static functions open_library(const char *path) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library) die(1, "%s", dlerror());
+    void *compact = dlsym(library, "nbf_import_gguf_compact"); /* release 1.0 lacks it */
+    return (functions){.version = find(library, "nbf_version"),
+                       .isa_name = find(library, "nbf_isa_name"),
+                       .import = compact ? compact : find(library, "nbf_import_gguf"),
+                       .dequantize = find(library, "nbf_dequantize"),
+                       .release = find(library, "nbf_tensor_release"),
+                       .pack = find(library, "nbf_weights_pack"),
+                       .describe = find(library, "nbf_weights_describe"),
+                       .destroy = find(library, "nbf_weights_destroy"),
+                       .query = find(library, "nbf_matmul_query"),
+                       .matmul = find(library, "nbf_matmul")};
+}
+
+static nbf_isa isa_named(const functions *nbf, const char *name) {
+    for (nbf_isa isa = NBF_ISA_BEST; nbf->isa_name(isa); isa++)
+        if (strcmp(name, nbf->isa_name(isa)) == 0) return isa;
     die(2, "no instruction set is named %s", name);
 }
 
-const char *contender_version(void) { return nbf_version(); }
-
-contender *contender_create(int bits, int count) {
+contender *contender_create(int count, const char *library, const char *variant) {
+    const functions nbf = open_library(library);
     contender *c = allocate(1, sizeof *c);
-    *c = (contender){.bits = bits,
+    *c = (contender){.nbf = nbf,
                      .count = count,
                      .layers = allocate((size_t)count, sizeof *c->layers),
-                     .spans = allocate((size_t)count, sizeof *c->spans)};
+                     .spans = allocate((size_t)count, sizeof *c->spans),
+                     .args = {.size = sizeof c->args, .isa = isa_named(&nbf, variant)}};
     return c;
 }
 
 void contender_destroy(contender *c) {
-    for (layer *l = c->layers; l < c->layers + c->count; l++) {
-        nbf_weights_destroy(l->weights);
-        free(l->y);
-    }
+    contender_unload(c);
     free(c->args.workspace);
     free(c->spans);
     free(c->layers);
     free(c);
 }
 
-const char *contender_load(contender *c, int index, int64_t n, int64_t k, const void *data) {
-    const float midpoint = c->bits == 4 ? 8 : 128;
-    const nbf_tensor t = {.size = sizeof t,
-                          .type = c->bits == 4 ? NBF_U4 : NBF_U8,
-                          .rank = 2,
-                          .shape = {n, k},
-                          .data = data,
-                          .scale = {.type = NBF_F16,
-                                    .block = {1, 32},
-                                    .data = (const uint8_t *)data + n * k * c->bits / 8},
-                          .offset = {.type = NBF_F32, .data = &midpoint},
-                          .offset_kind = NBF_OFFSET_SUBTRACTED};
+const char *contender_version(const contender *c) { return c->nbf.version(); }
+
+static nbf_tensor import(const contender *c, const gguf_weight *w) {
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    check(c->nbf.import(w->type, 2, (int64_t[]){w->n, w->k}, w->blocks, w->bytes, &t, &failure));
+    return t;
+}
+
+const char *contender_load(contender *c, int index, const gguf_weight *weight) {
     layer *l = &c->layers[index];
+    nbf_tensor t = import(c, weight);
+    check(c->nbf.pack(&t, NULL, &l->weights, &failure));
+    c->nbf.release(&t);
+
     nbf_weights_info info = NBF_INIT(nbf_weights_info);
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
     const nbf_matmul_args args = {
-        .size = sizeof args, .m = 2, .precision = NBF_PRECISION_INT8, .isa = chosen_isa()};
-    check(nbf_weights_pack(&t, NULL, &l->weights, &failure));
-    check(nbf_weights_describe(l->weights, &info, &failure));
-    check(nbf_matmul_query(l->weights, &args, &plan, &failure));
-    l->n = n;
+        .size = sizeof args, .m = 2, .precision = NBF_PRECISION_INT8, .isa = c->args.isa};
+    check(c->nbf.describe(l->weights, &info, &failure));
+    check(c->nbf.query(l->weights, &args, &plan, &failure));
+    l->n = weight->n;
     c->spans[index] = (span){info.packed, info.bytes};
-    return nbf_isa_name(plan.isa);
+    return c->nbf.isa_name(plan.isa);
+}
+
+void contender_unload(contender *c) {
+    for (layer *l = c->layers; l < c->layers + c->count; l++) {
+        c->nbf.destroy(l->weights);
+        free(l->y);
+        *l = (layer){0};
+    }
+}
+
+void contender_dequantize(const contender *c, const gguf_weight *weight, float *values) {
+    const size_t bytes = (size_t)(weight->n * weight->k) * sizeof *values;
+    nbf_tensor t = import(c, weight);
+    check(c->nbf.dequantize(&t, NBF_F32, values, bytes, &failure));
+    c->nbf.release(&t);
 }
 
 void contender_plan(contender *c, const float *x, int64_t m, int precision, int threads) {
@@ -80,11 +129,11 @@ void contender_plan(contender *c, const float *x, int64_t m, int precision, int 
                                 .m = m,
                                 .x = x,
                                 .precision = (nbf_precision)precision,
-                                .isa = chosen_isa(),
+                                .isa = c->args.isa,
                                 .threads = threads};
     for (layer *l = c->layers; l < c->layers + c->count; l++) {
         nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
-        check(nbf_matmul_query(l->weights, &c->args, &plan, &failure));
+        check(c->nbf.query(l->weights, &c->args, &plan, &failure));
         if (plan.workspace_bytes > c->args.workspace_bytes)
             c->args.workspace_bytes = plan.workspace_bytes;
         free(l->y);
@@ -96,7 +145,7 @@ void contender_plan(contender *c, const float *x, int64_t m, int precision, int 
 void contender_run(contender *c) {
     for (const layer *l = c->layers; l < c->layers + c->count; l++) {
         c->args.y = l->y;
-        check(nbf_matmul(l->weights, &c->args, &failure));
+        check(c->nbf.matmul(l->weights, &c->args, &failure));
     }
 }
 
@@ -106,4 +155,10 @@ void contender_read(contender *c) {
     if (c->reader.threads != c->args.threads)
         c->reader = fastest_reader(c->spans, (size_t)c->count, c->args.threads);
     time_read(&c->reader);
+}
+
+size_t contender_bytes(const contender *c) {
+    size_t bytes = 0;
+    for (int i = 0; i < c->count; i++) bytes += c->spans[i].bytes;
+    return bytes;
 }

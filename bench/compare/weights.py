@@ -1,53 +1,97 @@
-"""The weights that every contender gets, and what they should make of an input."""
+"""The weights that every contender gets: random GGUF blocks in the shapes of Llama-3.2-1B."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-BLOCK = 32
+Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 
-# (N, K) of the linear layers of Llama-3.2-1B.
-DECODER_BLOCK = [
-    (2048, 2048),
-    (512, 2048),
-    (512, 2048),
-    (2048, 2048),
-    (8192, 2048),
-    (8192, 2048),
-    (2048, 8192),
-]
-WHOLE_MODEL = 16 * DECODER_BLOCK + [(128256, 2048)]
+
+@dataclass(frozen=True)
+class Format:
+    number: int  # ggml's
+    values: int  # in a block
+    size: int  # of a block, in bytes
+    scale_at: int | None  # where its f16 scale lies; without one, byte 0 is an exponent
+    mean_code: float = 0  # if an f16 for the minimums follows the scale
+
+
+FORMATS = {
+    "q4_0": Format(2, 32, 18, 0),
+    "q8_0": Format(8, 32, 34, 0),
+    "q2_k": Format(10, 256, 84, 80, 1.5),
+    "q3_k": Format(11, 256, 110, 108),
+    "q4_k": Format(12, 256, 144, 0, 7.5),
+    "q5_k": Format(13, 256, 176, 0, 15.5),
+    "q6_k": Format(14, 256, 210, 208),
+    "iq4_nl": Format(20, 32, 18, 0),
+    "iq4_xs": Format(23, 256, 136, 0),
+    "mxfp4": Format(39, 32, 17, None),
+}
+
+# (N, K) of the linear layers.
+DECODER_BLOCK = {
+    "q": (2048, 2048),
+    "k": (512, 2048),
+    "v": (512, 2048),
+    "o": (2048, 2048),
+    "gate": (8192, 2048),
+    "up": (8192, 2048),
+    "down": (2048, 8192),
+}
+OUTPUT = (128256, 2048)
+MOST_K = 8192
+DEPTH = 16
+
+# For Q4_K_M, llama-quantize puts the tied output layer in Q6_K, and "v" and "down" of these blocks.
+Q6_K_BLOCKS = {0, 1, 4, 7, 10, 13, 14, 15}
+# These stand for the whole model where it would take too long: one block of each kind.
+SAMPLE_BLOCKS = (1, 2)
 
 
 @dataclass
 class Layer:
-    """value = scale * (code - 2^(bits - 1)), with codes packed low nibble first."""
-
     n: int
     k: int
-    bits: int
-    codes: NDArray[np.uint8]  # [n, k / BLOCK, BLOCK * bits / 8]
-    scales: NDArray[np.float16]  # [n, k / BLOCK]
+    format: Format
+    blocks: Bytes  # [n, blocks in a row, format.size]
 
     def input(self, x: Floats, m: int) -> Floats:
         return x[: m * self.k].reshape(m, self.k)
 
-    def exact_product(self, x: Floats, m: int, features: slice) -> NDArray[np.float64]:
-        codes = self.codes[features]
-        if self.bits == 4:
-            codes = np.stack([codes & 15, codes >> 4], -1).reshape(len(codes), -1, BLOCK)
-        values = (codes - 2.0 ** (self.bits - 1)) * self.scales[features, :, None]
-        return self.input(x, m).astype(np.float64) @ values.reshape(-1, self.k).T
+
+@cache
+def random_blocks(form: Format) -> Bytes:
+    """Random bits, but for scales of like size and minimums that centre the weights on zero."""
+    count = 8191  # a prime, so that rows made by repeating them differ
+    rng = np.random.default_rng(form.number)
+    blocks = rng.integers(0, 256, (count, form.size), np.uint8)
+    if form.scale_at is None:
+        blocks[:, 0] = rng.integers(118, 122, count)
+        return blocks
+    scales = (0.5 + rng.random((count, 1))) / 1024
+    if form.mean_code:
+        scales = scales * [1, form.mean_code]
+    fields = scales.astype(np.float16).view(np.uint8)
+    blocks[:, form.scale_at : form.scale_at + fields.shape[1]] = fields
+    return blocks
 
 
-def random_layers(shapes: list[tuple[int, int]], bits: int) -> list[Layer]:
-    rng = np.random.default_rng(1)
+def random_layers(weights: str, whole: bool) -> list[Layer]:
+    """`weights` is a format or "q4_k_m". Gives the whole model, or two of its blocks."""
+    shapes = [
+        (shape, name in ("v", "down") and block in Q6_K_BLOCKS)
+        for block in (range(DEPTH) if whole else SAMPLE_BLOCKS)
+        for name, shape in DECODER_BLOCK.items()
+    ]
+    if whole:
+        shapes.append((OUTPUT, True))
     layers = []
-    for n, k in shapes:
-        words = rng.integers(0, 1 << 64, n * k * bits // 64, np.uint64)
-        codes = words.view(np.uint8).reshape(n, k // BLOCK, -1)
-        scales = (0.5 + rng.random((n, k // BLOCK), np.float32)) * 0.1 / (1 << bits)
-        layers.append(Layer(n, k, bits, codes, scales.astype(np.float16)))
+    for index, ((n, k), finer) in enumerate(shapes):
+        form = FORMATS[("q6_k" if finer else "q4_k") if weights == "q4_k_m" else weights]
+        pool = np.roll(random_blocks(form), index, axis=0)
+        layers.append(Layer(n, k, form, np.resize(pool, (n, k // form.values, form.size))))
     return layers

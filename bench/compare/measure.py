@@ -1,0 +1,98 @@
+"""Checks the contenders against sums in double, and times them in turn."""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from cases import Case
+from contenders import Contender, Ggml, Native, Nibfold
+from numpy.typing import NDArray
+from report import Result
+from weights import MOST_K, Floats, Layer
+
+MOST_ERROR = {"f32": 1e-5, "int16": 1e-4, "int8": 2e-2}
+Turns = dict[str, Callable[[], None]]
+
+
+def sampled(layer: Layer) -> slice:
+    """About 64 features from across the layer, with the last among them."""
+    return slice(layer.n - 1, None, -(layer.n // 64 + 1))
+
+
+def exact_product(reference: Native, layer: Layer, x: Floats, m: int) -> NDArray[np.float64]:
+    values = reference.dequantize(layer, sampled(layer))
+    return layer.input(x, m).astype(np.float64) @ values.astype(np.float64).T
+
+
+def plan_and_check(
+    case: Case, threads: int, contenders: Sequence[Contender], reference: Native
+) -> dict[str, float]:
+    """Each contender's relative L2 error, with every layer counting alike."""
+    x = np.random.default_rng(2).standard_normal(case.m * MOST_K, np.float32)
+    layers = reference.layers
+    exact = [exact_product(reference, layer, x, case.m) for layer in layers]
+    errors = {}
+    for c in contenders:
+        precision = case.precision if case.precision in c.precisions else "int8"
+        c.plan(x, case.m, precision, threads)
+        c.run()
+        squares = [
+            ((c.output(i)[:, sampled(layer)] - exact[i]) ** 2).sum() / (exact[i] ** 2).sum()
+            for i, layer in enumerate(layers)
+        ]
+        error = errors[c.name] = float(np.sqrt(np.mean(squares)))
+        if not error < MOST_ERROR[precision]:
+            sys.exit(f"{case.name}: {c.name} is off by {error:.1e}, so nothing is compared")
+    return errors
+
+
+def time_in_turn(turns: Turns, rounds: int, untimed_before: Turns) -> dict[str, list[float]]:
+    times: dict[str, list[float]] = {name: [] for name in turns}
+    names = list(turns)
+    for index in range(rounds):
+        first = index % len(names)
+        for name in names[first:] + names[:first]:
+            if name in untimed_before:
+                untimed_before[name]()
+            time.sleep(0.03)  # lets the last contender's threads stop spinning
+            start = time.perf_counter()
+            turns[name]()
+            times[name].append(1e3 * (time.perf_counter() - start))
+    return times
+
+
+def summarize(
+    case: Case, threads: int, times: dict[str, list[float]], errors: dict[str, float]
+) -> Result:
+    ms = {name: statistics.median(own) for name, own in times.items()}
+    ratio = {n: float(np.median(np.divide(own, times["nibfold"]))) for n, own in times.items()}
+    if buffers := [name for name in times if name.startswith("ggml-")]:
+        faster = min(buffers, key=lambda name: ratio[name])
+        for figures in (ms, ratio, errors):
+            figures["ggml"] = figures[faster]
+    return Result(case, threads, ms, ratio, errors)
+
+
+def measure_product(
+    case: Case, threads: int, ours: Nibfold, others: list[Contender], reference: Native, rounds: int
+) -> Result:
+    # ggml has no f32 mode for quantized weights.
+    contenders = [c for c in [ours, *others] if case.precision != "f32" or not isinstance(c, Ggml)]
+    errors = plan_and_check(case, threads, contenders, reference)
+    turns: Turns = {c.name: c.run for c in contenders}
+    if case.waits_for_memory:
+        ours.read()
+        turns["read-limit"] = ours.read
+    times = time_in_turn(turns, rounds, {})
+    if case.waits_for_memory:  # the limit is for the file's bytes, or packing loosely would pay
+        times["read-limit"] = [ms / max(1, ours.growth) for ms in times["read-limit"]]
+    return summarize(case, threads, times, errors)
+
+
+def measure_loading(case: Case, ours: Nibfold, ggml: Ggml, rounds: int) -> Result:
+    """From GGUF bytes to weights that are ready, with allocating and without freeing."""
+    both = [ours, ggml]
+    times = time_in_turn({c.name: c.load for c in both}, rounds, {c.name: c.unload for c in both})
+    return summarize(case, 1, times, plan_and_check(case, 1, both, ggml))
