@@ -41,6 +41,32 @@ void destroy_forward(forward *p) {
     *p = (forward){0};
 }
 
+typedef struct tally {
+    nbf_matmul_plan plan;
+    size_t layers;
+} tally;
+
+size_t list_kernels(const forward *p, char *text, size_t room) {
+    tally *tallies = allocate(p->workload->count + 1, sizeof *tallies);
+    size_t scalar = 0;
+    for (size_t i = 0; i < p->workload->count; i++) {
+        nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
+        check(nbf_matmul_query(p->workload->layers[i].weights, &p->args, &plan, &failure));
+        tally *t = tallies;
+        while (t->layers && strcmp(t->plan.kernel, plan.kernel) != 0) t++;
+        *t = (tally){plan, t->layers + 1};
+        scalar += plan.isa == NBF_ISA_SCALAR;
+    }
+    *text = '\0';
+    for (const tally *t = tallies; t->layers; t++) {
+        const size_t used = strlen(text);
+        snprintf(text + used, room - used, "%s%s on %zu layer%s", used ? ", " : "", t->plan.kernel,
+                 t->layers, t->layers == 1 ? "" : "s");
+    }
+    free(tallies);
+    return scalar;
+}
+
 double time_forward(const forward *p) {
     const double start = seconds_now();
     for (size_t i = 0; i < p->workload->count; i++)

@@ -16,6 +16,9 @@ typedef struct forward {
 forward make_forward(const workload *w, int64_t m, int threads, nbf_precision precision);
 void destroy_forward(forward *p);
 
+/* Writes "KERNEL on 3 layers, KERNEL on 1 layer", and returns how many of them run scalar code. */
+size_t list_kernels(const forward *p, char *text, size_t room);
+
 /* Seconds for all layers. Each quantizes its own activations. */
 double time_forward(const forward *p);
 

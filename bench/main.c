@@ -42,6 +42,14 @@ static void set_up(const trial *t) {
     current.reader = fastest_reader(current.forward.spans, w->count, current.forward.plan.threads);
 }
 
+static void report_on_model(gbench_state *state) {
+    char kernels[1024];
+    const size_t scalar = list_kernels(&current.forward, kernels, sizeof kernels);
+    gbench_set_counter(state, "error_vs_file", current.errors.original);
+    gbench_set_counter(state, "scalar_layers", (double)scalar);
+    gbench_set_label(state, kernels);
+}
+
 /* Speeds drift, so each pass is paired with a plain read of the same bytes. */
 static void run_trial(gbench_state *state, void *context) {
     enum { KEPT = 1001 };
@@ -64,8 +72,10 @@ static void run_trial(gbench_state *state, void *context) {
     gbench_set_counter(state, "read_limit_share", median(shares, count));
     gbench_set_counter(state, "threads_used", current.forward.plan.threads);
     gbench_set_counter(state, "error", current.errors.expected);
-    if (current.workload.model) gbench_set_counter(state, "error_vs_file", current.errors.original);
-    gbench_set_label(state, current.forward.plan.kernel);
+    if (current.workload.model)
+        report_on_model(state);
+    else
+        gbench_set_label(state, current.forward.plan.kernel);
 }
 
 /* Rows wait here, so that progress does not break up the table. */
@@ -87,6 +97,9 @@ static void show(const gbench_result *r) {
             100 * gbench_counter(r, "read_limit_share"), gbench_counter(r, "error"));
     if (real) fprintf(table, " %8.1e", gbench_counter(r, "error_vs_file"));
     fprintf(table, "  %s\n", gbench_label(r));
+    if (real && gbench_counter(r, "scalar_layers") > 0)
+        fprintf(table, "  Warning: scalar kernels, which are slow, ran on %.0f of %zu layers.\n",
+                gbench_counter(r, "scalar_layers"), current.workload.count);
 }
 
 static list precisions_for(const options *o, nbf_type weights) {

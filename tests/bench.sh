@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # nibfold-bench as a user runs it. Nothing here depends on speed. Usage: bench.sh PROGRAM
 set -euo pipefail
+golden=$(cd "$(dirname "$0")/golden" && pwd)
 source "$(dirname "$0")/support/expect.sh"
 bench=("$1" --benchmark_min_time=0.001)
 
@@ -24,3 +25,8 @@ header='{"h.0.attn.c_proj.weight":{"dtype":"F16","shape":[64,64],"data_offsets":
 echo '{"model_type": "gpt2"}' >config.json
 expect 0 'taken as \[K,N\] and folded: config.json' "${bench[@]}" --model model.safetensors
 expect 0 'taken as \[N,K\]' "${bench[@]}" --model model.safetensors --orientation nk
+
+# Every kernel that runs is named, and scalar code gets a warning.
+mixed=("${bench[@]}" --model "$golden/weights.gguf" --precision int8)
+expect 0 'q4-int8-[a-z0-9-]+ on [0-9] layers?, .* bf16-f32-[a-z0-9-]+ on 1 layer$' "${mixed[@]}"
+expect 0 'Warning: scalar kernels, which are slow, ran on 10 of 10 layers' "${mixed[@]}" --isa scalar
