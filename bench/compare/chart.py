@@ -3,11 +3,11 @@
 import csv
 import sys
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import matplotlib.pyplot as plt
 from cases import SECTIONS
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -16,16 +16,15 @@ PEERS = {"ggml": ("ggml", "#e3a008"), "onnxruntime": ("ONNX Runtime", "#8b949e")
 Ratios = dict[tuple[str, int, str], float]  # by case, threads and contender
 
 
-def draw_panel(panel: Any, cases: list[str], threads: int, ratios: Ratios) -> None:  # noqa: ANN401
+def draw_panel(panel: Axes, cases: list[str], threads: int, ratios: Ratios) -> None:
     """A bar for each peer, against a line for nibfold."""
     for row, case in enumerate(cases):
         peers = [peer for peer in PEERS if (case, threads, peer) in ratios]
         for place, peer in enumerate(peers):
             ratio, height = ratios[case, threads, peer], 0.8 / len(peers)
-            bar = panel.barh(
-                row - 0.4 + height * (place + 0.5), ratio, height, color=PEERS[peer][1]
-            )
-            panel.bar_label(bar, [f"{ratio:.2f}x"], padding=2, fontsize=8)
+            middle = row - 0.4 + height * (place + 0.5)
+            panel.barh(middle, ratio, height, color=PEERS[peer][1])
+            panel.text(max(ratio, 1), middle, f" {ratio:.2f}x", va="center", fontsize=8)
     panel.axvline(1, color=OURS)
     panel.set_yticks(range(len(cases)), cases)
     panel.set_ylim(len(cases) - 0.4, -0.6)
