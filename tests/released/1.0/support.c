@@ -56,7 +56,11 @@ uint8_t *noise(size_t bytes) {
 
 uint32_t digest(uint32_t so_far, const void *data, size_t bytes) {
     uint32_t hash = so_far ^ 0x811c9dc5u;
-    for (size_t i = 0; i < bytes; i++) hash = (hash ^ ((const uint8_t *)data)[i]) * 0x01000193u;
+    for (size_t i = 0; i < bytes; i++) {
+        uint8_t byte = 0;
+        memcpy(&byte, (const uint8_t *)data + i, 1);
+        hash = (hash ^ byte) * 0x01000193u;
+    }
     return hash;
 }
 
