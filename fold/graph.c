@@ -207,6 +207,5 @@ nbf_status nbf_graph_tensor(const nbf_graph *graph, nbf_value value, nbf_tensor 
                         nbf_node_label(n));
     nbf_tensor view = *n->tensor;
     view.storage = NULL;
-    NBF_WRITE_TAGGED(out, &view);
-    return NBF_OK;
+    return nbf_tensor_finish(NBF_OK, &view, out, error);
 }

@@ -34,9 +34,11 @@ static void put_name(writer *w, const char *name) {
 static void put_details(writer *w, const node *n) {
     const nbf_tensor *t = n->tensor;
     if (t) put(w, " %s", nbf_type_name(t->type));
-    if (t && nbf_is_quantized(t))
-        put(w, " blocks %s", nbf_format_list(t->scale.block, t->rank).text);
+    if (t && t->scale.type) put(w, " blocks %s", nbf_format_list(t->scale.block, t->rank).text);
     if (t && t->offset_kind) put(w, " with offsets");
+    if (t && (t->super_scale.type || t->super_offset.type)) put(w, " in two levels");
+    if (t && t->table.type) put(w, " tables %s", nbf_format_list(t->table.block, t->rank).text);
+    if (t && t->vector_length) put(w, " vectors of %d along %d", t->vector_length, t->vector_axis);
     if (n->kind == NBF_NODE_SHAPE_OP)
         put(w, " %s", nbf_format_list(n->op.args, (int)n->op.count).text);
     if (n->transpose[0]) put(w, " transpose_x");

@@ -20,19 +20,29 @@ enum {
     NBF_FLOAT_STEP = 8
 };
 
+/* Eight values of K in both slots. */
+typedef int8_t nbf_octets[2][8];
+
 /* One chunk of two slots of quantized activations.
  *
  * A group is the activations that share a scale. A chunk is 32 values of K, or 16 if the group is.
  * In int8 the slots are two rows. In int16 they are the high and low terms of one row, which is
  * scale * (256 * high + low), and only entry 0 of `scale` and `sum` is used. */
 typedef struct nbf_pair {
-    int8_t codes[4][2][8]; /* [k / 8][slot][k % 8] */
-    float scale[2];        /* this and `sum` are set in the last chunk of a group */
-    float sum[2];          /* scale * the sum of the group's codes */
+    nbf_octets codes[4]; /* [k / 8][slot][k % 8] */
+    float scale[2];      /* this and `sum` are set in the last chunk of a group */
+    float sum[2];        /* scale * the sum of the group's codes */
     /* -8 and -128 times the sum of the chunk's codes. A dot product with 4- or 8-bit weights that
      * were made unsigned starts from this. */
     int32_t start4[2], start8[2];
 } nbf_pair;
+
+/* One super-block of two rows in int8. */
+typedef struct nbf_super_pair {
+    _Alignas(64) nbf_octets codes[NBF_SUPER_BLOCK / 8];
+    int16_t sums16[2][16], sums32[2][8]; /* of the codes of each block of that length */
+    float scale[2];
+} nbf_super_pair;
 
 NBF_INLINE int nbf_chunk_of(int group) { return group < NBF_CHUNK ? group : NBF_CHUNK; }
 
@@ -49,9 +59,13 @@ typedef struct nbf_row_piece {
     int out_stride; /* from chunk to chunk */
 } nbf_row_piece;
 
+/* Quantizes one super-block of one row. */
+typedef void nbf_quantize_super_fn(const float *x, nbf_super_pair *out, int slot);
+
 /* A tile of interleaved weights. x is zero-padded, in one of these layouts:
- *   integer  nbf_pair[chunks][pairs]; a last slot that has no row is zero
- *   float    float[K / NBF_FLOAT_STEP][rows][NBF_FLOAT_STEP], K padded to NBF_CHUNK */
+ *   NBF_X_PAIRS   nbf_pair[chunks][pairs]; a last slot that has no row is zero
+ *   NBF_X_SUPER   nbf_super_pair[super-blocks][pairs], likewise
+ *   NBF_X_STEPS   float[K / NBF_FLOAT_STEP][rows][NBF_FLOAT_STEP], K padded to NBF_CHUNK */
 typedef struct nbf_tile {
     const nbf_weights *weights;
     /* Distant panels are separate streams, which memory serves faster than one. On Zen 5, two
@@ -86,20 +100,23 @@ typedef enum nbf_x_layout {
     NBF_X_ROWS,   /* floats, row by row */
     NBF_X_FIELDS, /* the same, in the order in which the fields of words are decoded */
     NBF_X_STEPS,  /* floats, a step of every row at a time */
-    NBF_X_PAIRS   /* nbf_pair */
+    NBF_X_PAIRS,
+    NBF_X_SUPER
 } nbf_x_layout;
 
-/* Sets of precisions. */
+/* The arithmetic of a product, as bits of a set. It fixes the result, so no CPU may affect it. */
 enum {
     NBF_IN_F32 = 1 << NBF_PRECISION_F32,
+    NBF_IN_INT16 = 1 << NBF_PRECISION_INT16,
     NBF_IN_INT8 = 1 << NBF_PRECISION_INT8,
-    NBF_IN_INTEGERS = NBF_IN_INT8 | 1 << NBF_PRECISION_INT16
+    NBF_IN_SUPER_BLOCKS = 1 << 3, /* int8, for weights that have an nbf_super_form */
+    NBF_IN_INTEGERS = NBF_IN_INT8 | NBF_IN_INT16
 };
 
 /* A kernel, and the products that it takes. */
 typedef struct nbf_kernel {
     unsigned weights; /* a set of nbf_weights_class; 0 ends a list */
-    unsigned precisions;
+    unsigned arithmetic;
     nbf_x_layout layout;
     void (*tile)(const nbf_tile *tile);          /* for interleaved weights */
     void (*direct)(const nbf_direct_tile *tile); /* for the others */
@@ -113,6 +130,7 @@ typedef struct nbf_kernels {
     unsigned needs;
     const struct nbf_kernels *base;
     void (*quantize)(const nbf_row_piece *piece);
+    nbf_quantize_super_fn *quantize_super; /* given with `quantize` */
     const nbf_kernel *list;
 } nbf_kernels;
 

@@ -50,11 +50,32 @@ static void quantize(const nbf_row_piece *p) {
     }
 }
 
+static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
+    const float scale = out->scale[slot] = group_scale(x, NBF_SUPER_BLOCK);
+    int sums[16] = {0};
+    for (int k = 0; k < NBF_SUPER_BLOCK; k++) {
+        const int code = to_code(scale > 0 ? x[k] / scale : 0);
+        out->codes[k / 8][slot][k % 8] = (int8_t)code;
+        sums[k / 16] += code;
+    }
+    for (int b = 0; b < 16; b++) out->sums16[slot][b] = (int16_t)sums[b];
+    for (int b = 0; b < 8; b++) out->sums32[slot][b] = (int16_t)(sums[2 * b] + sums[2 * b + 1]);
+}
+
+/* The integers that one chunk of a feature's codes stand for. */
+static void read_integers(const nbf_weights *w, int64_t n, int64_t chunk, int *integers) {
+    uint8_t codes[NBF_CHUNK];
+    nbf_read_chunk(w, n, chunk, codes);
+    for (int i = 0; i < NBF_CHUNK; i++)
+        integers[i] = w->class == NBF_CLASS_INT_TABLE ? w->int_table.values[codes[i]]
+                                                      : nbf_integer_of(w->tensor.type, codes[i]);
+}
+
 /* What a weight adds to scale * signed code. */
 static float shift_of(const nbf_weights *w, int64_t n, int64_t k) {
     const float scale = nbf_parameter(w, NBF_SCALES, n, k);
     const float offset = nbf_parameter(w, NBF_OFFSETS, n, k);
-    const float midpoint = (float)nbf_midpoint(w->tensor.type);
+    const float midpoint = (float)nbf_kernel_midpoint(&w->tensor);
     return w->tensor.offset_kind == NBF_OFFSET_ADDED ? scale * midpoint + offset
                                                      : scale * (midpoint - offset);
 }
@@ -63,20 +84,49 @@ static float shift_of(const nbf_weights *w, int64_t n, int64_t k) {
 static float integer_sum(const nbf_tile *t, int row, int64_t n) {
     const nbf_weights *w = t->weights;
     const int chunk = nbf_chunk_of(t->group), pairs = nbf_pairs_of(t->rows, t->terms);
-    const int slot = row * t->terms % 2;
+    const int slot = row * t->terms % 2, midpoint = nbf_kernel_midpoint(&w->tensor);
     const nbf_pair *x = (const nbf_pair *)t->x + row * t->terms / 2;
     float sum = 0;
     int32_t dot = 0;
+    int integers[NBF_CHUNK];
     for (int64_t k = 0; k < w->k; k += chunk, x += pairs) {
+        if (k % NBF_CHUNK == 0) read_integers(w, n, k / NBF_CHUNK, integers);
         for (int i = 0; i < chunk; i++) {
             const int first = (int)x->codes[i / 8][slot][i % 8];
             const int code = t->terms == 2 ? 256 * first + x->codes[i / 8][1][i % 8] : first;
-            dot += code * nbf_signed_code(w, n, k + i);
+            dot += code * (integers[(k + i) % NBF_CHUNK] - midpoint);
         }
         if ((k + chunk) % t->group && k + chunk < w->k) continue;
-        sum = fmaf((float)dot * nbf_parameter(w, NBF_SCALES, n, k), x->scale[slot], sum);
-        if (nbf_is_shifted(w)) sum = fmaf(shift_of(w, n, k), x->sum[slot], sum);
+        const float scale = nbf_entry_at(w, NBF_SUPER_SCALES, n, k, 1) * w->int_table.unit *
+                            nbf_entry_at(w, NBF_SCALES, n, k, 1);
+        sum = fmaf((float)dot * scale, x->scale[slot], sum);
+        if (midpoint || w->tensor.offset_kind) sum = fmaf(shift_of(w, n, k), x->sum[slot], sum);
         dot = 0;
+    }
+    return sum;
+}
+
+/* The first level of scales and offsets is in integers too, so a whole super-block is exact. */
+static float super_sum(const nbf_tile *t, int row, int64_t n) {
+    const nbf_weights *w = t->weights;
+    const nbf_super_pair *x = (const nbf_super_pair *)t->x + row / 2;
+    float sum = 0;
+    for (int64_t first = 0; first < w->k; first += NBF_SUPER_BLOCK, x += nbf_pairs_of(t->rows, 1)) {
+        int32_t scaled = 0, added = 0;
+        int integers[NBF_CHUNK];
+        for (int at = 0; at < NBF_SUPER_BLOCK; at += NBF_MIN_BLOCK) {
+            if (at % NBF_CHUNK == 0) read_integers(w, n, (first + at) / NBF_CHUNK, integers);
+            const int scale = (int)nbf_entry_at(w, NBF_SCALES, n, first + at, 1);
+            const int offset = (int)nbf_entry_at(w, NBF_OFFSETS, n, first + at, 0);
+            for (int i = at; i < at + NBF_MIN_BLOCK; i++) {
+                scaled += scale * integers[i % NBF_CHUNK] * x->codes[i / 8][row % 2][i % 8];
+                added += offset * x->codes[i / 8][row % 2][i % 8];
+            }
+        }
+        float value = (float)scaled * nbf_entry_at(w, NBF_SUPER_SCALES, n, first, 1);
+        if (w->tensor.offset_kind)
+            value = fmaf((float)added, nbf_entry_at(w, NBF_SUPER_OFFSETS, n, first, 1), value);
+        sum = fmaf(value, x->scale[row % 2], sum);
     }
     return sum;
 }
@@ -85,11 +135,14 @@ static int64_t feature_of(const nbf_tile *t, int column) {
     return t->panel[column / NBF_PANEL] * NBF_PANEL + column % NBF_PANEL;
 }
 
-static void integer(const nbf_tile *t) {
+static void fill_tile(const nbf_tile *t, float (*sum)(const nbf_tile *t, int row, int64_t n)) {
     for (int column = 0; column < NBF_TILE_COLUMNS; column++)
         for (int row = 0; row < t->rows && feature_of(t, column) < t->weights->n; row++)
-            t->sums[row][column] = integer_sum(t, row, feature_of(t, column));
+            t->sums[row][column] = sum(t, row, feature_of(t, column));
 }
+
+static void integer(const nbf_tile *t) { fill_tile(t, integer_sum); }
+static void super(const nbf_tile *t) { fill_tile(t, super_sum); }
 
 static void floating(const nbf_tile *t) {
     const nbf_weights *w = t->weights;
@@ -157,10 +210,12 @@ static void direct(const nbf_direct_tile *t) {
 }
 
 static const nbf_kernel list[] = {
-    {NBF_CLASS_CODES, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer},
+    {NBF_CLASS_INTEGERS, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer},
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super},
     {NBF_CLASS_INTERLEAVED, NBF_IN_F32, NBF_X_STEPS, .tile = floating},
     {NBF_CLASS_WORDS | NBF_CLASS_REGULAR | NBF_CLASS_IRREGULAR, NBF_IN_F32, NBF_X_ROWS,
      .direct = direct},
     {0}};
 
-const nbf_kernels nbf_kernels_scalar = {.isa = NBF_ISA_SCALAR, .quantize = quantize, .list = list};
+const nbf_kernels nbf_kernels_scalar = {
+    .isa = NBF_ISA_SCALAR, .quantize = quantize, .quantize_super = quantize_super, .list = list};

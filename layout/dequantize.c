@@ -1,4 +1,5 @@
 /* The definition of a tensor's values. */
+#include "layout/fields.h"
 #include "layout/tensor.h"
 
 typedef enum operation { SUBTRACT, MULTIPLY, ADD } operation;
@@ -24,13 +25,56 @@ NBF_INLINE void apply_grid(const operation op, const nbf_grid *grid, const nbf_t
             values[i] = apply(op, values[i], parameters[b]);
 }
 
+/* The same for the scales or the offsets, which may have a second level. */
+NBF_INLINE void apply_part(const operation op, const nbf_tensor *t, nbf_part part, int64_t row,
+                           int64_t first, int64_t count, float *values) {
+    if (!nbf_super_of(t, part)->type) {
+        apply_grid(op, nbf_grid_of(t, part), t, row, first, count, values);
+        return;
+    }
+    float parameters[NBF_PIECE];
+    for (int64_t i = 0; i < count; i++) parameters[i] = 1;
+    apply_grid(MULTIPLY, nbf_grid_of(t, part), t, row, first, count, parameters);
+    apply_grid(MULTIPLY, nbf_super_of(t, part), t, row, first, count, parameters);
+    for (int64_t i = 0; i < count; i++) values[i] = apply(op, values[i], parameters[i]);
+}
+
+static void look_up_scalars(const nbf_tensor *t, int64_t row, int64_t first, int64_t count,
+                            float *out) {
+    const int64_t block = t->table.block[t->rank - 1], codes = nbf_code_count(t->type);
+    int64_t place = nbf_grid_row_start(&t->table, t, row) + first / block;
+    uint8_t fields[NBF_PIECE];
+    nbf_unpack_fields(fields, t->data, row * nbf_row_length(t) + first, count, nbf_bits(t->type));
+    for (int64_t i = 0, end = block - first % block; i < count; end += block, place++) {
+        float table[256];
+        nbf_widen(table, t->table.type, t->table.data, place * codes, codes);
+        for (const int64_t stop = nbf_min(end, count); i < stop; i++) out[i] = table[fields[i]];
+    }
+}
+
+static void look_up_vectors(const nbf_tensor *t, int64_t row, int64_t first, int64_t count,
+                            float *out) {
+    const int64_t length = t->vector_length, block = t->table.block[t->rank - 1];
+    const int64_t stride = nbf_product(t->shape + t->vector_axis + 1, t->rank - t->vector_axis - 1);
+    const int64_t tables = nbf_grid_row_start(&t->table, t, row);
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t at = row * nbf_row_length(t) + first + i, along = at / stride;
+        const int64_t code =
+            nbf_get_bits(t->data, along / length * stride + at % stride, nbf_bits(t->type));
+        const int64_t entry = (tables + (first + i) / block) * nbf_code_count(t->type) + code;
+        out[i] = nbf_get(t->table.type, t->table.data, entry * length + along % length);
+    }
+}
+
 void nbf_read_piece(const nbf_tensor *t, int64_t row, int64_t first, int64_t count, float *out) {
-    nbf_widen(out, t->type, t->data, row * nbf_row_length(t) + first, count);
-    if (!nbf_is_quantized(t)) return;
+    if (t->table.type)
+        (t->vector_length ? look_up_vectors : look_up_scalars)(t, row, first, count, out);
+    else
+        nbf_widen(out, t->type, t->data, row * nbf_row_length(t) + first, count);
     if (t->offset_kind == NBF_OFFSET_SUBTRACTED)
-        apply_grid(SUBTRACT, &t->offset, t, row, first, count, out);
-    apply_grid(MULTIPLY, &t->scale, t, row, first, count, out);
-    if (t->offset_kind == NBF_OFFSET_ADDED) apply_grid(ADD, &t->offset, t, row, first, count, out);
+        apply_part(SUBTRACT, t, NBF_OFFSETS, row, first, count, out);
+    if (t->scale.type) apply_part(MULTIPLY, t, NBF_SCALES, row, first, count, out);
+    if (t->offset_kind == NBF_OFFSET_ADDED) apply_part(ADD, t, NBF_OFFSETS, row, first, count, out);
 }
 
 void nbf_write_piece(void *out, nbf_type type, int64_t start, const void *order, int64_t first,

@@ -16,10 +16,27 @@ NBF_INLINE float nbf_bits_float(uint32_t bits) {
     return value;
 }
 
+/* A field has at most 8 bits, so it touches at most two bytes. */
+NBF_INLINE uint32_t nbf_get_field(const void *stream, int64_t index, int bits) {
+    const uint8_t *bytes = (const uint8_t *)stream + (index * bits >> 3);
+    const int shift = (int)(index * bits & 7);
+    const uint32_t window = bytes[0] | (shift + bits > 8 ? (uint32_t)bytes[1] << 8 : 0);
+    return window >> shift & ((1u << bits) - 1);
+}
+
+NBF_INLINE void nbf_set_field(void *stream, int64_t index, int bits, uint32_t value) {
+    uint8_t *bytes = (uint8_t *)stream + (index * bits >> 3);
+    const int shift = (int)(index * bits & 7);
+    const uint32_t mask = ((1u << bits) - 1) << shift, placed = value << shift & mask;
+    bytes[0] = (uint8_t)((bytes[0] & ~mask) | placed);
+    if (shift + bits > 8) bytes[1] = (uint8_t)((bytes[1] & ~mask >> 8) | placed >> 8);
+}
+
 /* The raw bits of one element. */
 NBF_INLINE uint32_t nbf_get_bits(const void *stream, int64_t index, int bits) {
     const uint8_t *bytes = stream;
     if (bits == 4) return (uint32_t)(bytes[index >> 1] >> (index & 1) * 4) & 15;
+    if (bits < 8) return nbf_get_field(stream, index, bits);
     uint32_t value = 0;
     memcpy(&value, bytes + index * (bits / 8), (size_t)bits / 8);
     return value;
@@ -31,10 +48,15 @@ NBF_INLINE void nbf_set_bits(void *stream, int64_t index, int bits, uint32_t val
         const int shift = (int)(index & 1) * 4;
         bytes[index >> 1] =
             (uint8_t)((bytes[index >> 1] & (0xf0 >> shift)) | (value & 15) << shift);
+    } else if (bits < 8) {
+        nbf_set_field(stream, index, bits, value);
     } else {
         memcpy(bytes + index * (bits / 8), &value, (size_t)bits / 8);
     }
 }
+
+/* Elements that a function may keep on its stack to work through a row or a stream. */
+enum { NBF_PIECE = 512 };
 
 /* Converts `count` elements from index `first` on to f32, exactly. */
 void nbf_widen(float *out, nbf_type type, const void *stream, int64_t first, int64_t count);
@@ -46,7 +68,7 @@ NBF_INLINE float nbf_get(nbf_type type, const void *stream, int64_t index) {
 }
 
 /* Stores `count` values from index `first` on. Float types round to nearest even; for integer
- * types the values must be whole and in range. */
+ * types the values must be whole and in range. Minifloats cannot be stored. */
 void nbf_narrow(void *stream, nbf_type type, int64_t first, const float *values, int64_t count);
 
 /* memcpy for elements, which may start and end in the middle of a byte. */

@@ -1,6 +1,7 @@
 /* Folds a chain of shape ops: reduce it to a few moves, check that every grid can follow them,
  * and only then move the buffers. */
 #include "base/memory.h"
+#include "layout/formats/coreml.h"
 #include "layout/pattern.h"
 
 #include <stdlib.h>
@@ -85,6 +86,19 @@ static nbf_status follow_order(nbf_tensor *t, const nbf_dims *start, const route
     return NBF_OK;
 }
 
+/* Codes that stand for vectors are a grid themselves. `own` may hold the moves of `all`. */
+static nbf_status follow_vectors(nbf_tensor *t, const nbf_dims *start, route all,
+                                 const nbf_dims *end, route *own, nbf_error *error) {
+    if (!t->vector_length) return NBF_OK;
+    nbf_pattern pattern;
+    int64_t block[NBF_MAX_RANK];
+    nbf_pattern_of_vectors(&pattern, start, t->vector_axis, t->vector_length);
+    NBF_TRY(follow(&pattern, &all, end, own, block, error));
+    for (int axis = 0; axis < end->rank; axis++)
+        if (block[axis] > 1) t->vector_axis = axis;
+    return NBF_OK;
+}
+
 /* Replaces a part by a buffer that `t` owns, unless the route is empty. */
 static nbf_status travel(nbf_tensor *t, nbf_part part, const route *r, nbf_error *error) {
     if (r->count == 0) return NBF_OK;
@@ -97,7 +111,7 @@ static nbf_status travel(nbf_tensor *t, nbf_part part, const route *r, nbf_error
     if (r->count > 1 && !spare) return nbf_no_memory(bytes, error);
     for (size_t i = 0; i < r->count; i++) {
         void *to = (r->count - i) % 2 ? result : spare;
-        nbf_transpose(to, *data, &r->moves[i], nbf_bits(type));
+        nbf_transpose_entries(to, *data, &r->moves[i], nbf_bits(type), nbf_entry_length(t, part));
         *data = to;
     }
     free(spare);
@@ -120,9 +134,12 @@ static nbf_status fold(nbf_tensor *t, const nbf_shape_op *ops, size_t count, nbf
     for (nbf_part part = NBF_SCALES; part < NBF_ORDER; part++)
         NBF_TRY_IN(follow_grid(nbf_edit_grid(t, part), &start, all, &end, &routes[part], error),
                    error, "%s", nbf_parts[part].name);
+    NBF_TRY(follow_vectors(t, &start, *all, &end, &routes[NBF_CODES], error));
 
     t->rank = end.rank;
     memcpy(t->shape, end.shape, sizeof t->shape);
+    if (t->coreml_op && nbf_coreml_fits(t, t->coreml_op, NULL) != NBF_OK)
+        t->coreml_op = NBF_COREML_NONE;
     for (nbf_part part = 0; move && part < NBF_ORDER; part++)
         NBF_TRY(travel(t, part, &routes[part], error));
     return NBF_OK;
@@ -148,5 +165,5 @@ nbf_status nbf_fold(const nbf_tensor *tensor, const nbf_shape_op *ops, size_t co
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_tensor_accept(tensor, &t, error));
     if (count) NBF_TRY(NBF_CHECK_TAG(ops, "ops", error));
-    return nbf_tensor_replace(fold_with_room(&t, ops, count, true, error), &t, tensor, out);
+    return nbf_tensor_replace(fold_with_room(&t, ops, count, true, error), &t, tensor, out, error);
 }

@@ -28,6 +28,22 @@ void nbf_pattern_of_axis(nbf_pattern *pattern, const nbf_dims *dims, int axis) {
                (nbf_factor){i == axis ? NBF_FACTOR_WHOLE : NBF_FACTOR_CONSTANT, dims->shape[i], 1});
 }
 
+void nbf_pattern_of_vectors(nbf_pattern *pattern, const nbf_dims *dims, int axis, int64_t length) {
+    pattern->count = 0;
+    for (int i = 0; i < dims->rank; i++) {
+        const int64_t vector = i == axis ? length : 1;
+        append(pattern, (nbf_factor){NBF_FACTOR_VARYING, dims->shape[i] / vector, 0});
+        append(pattern, (nbf_factor){NBF_FACTOR_VECTOR, vector, 0});
+    }
+}
+
+static nbf_status keep_vector(nbf_factor factor, const nbf_dims *dims, nbf_error *error) {
+    return NBF_FAIL(error, NBF_DECLINED,
+                    "in shape %s, the %" PRId64
+                    " values of a code would not be neighbours along one axis",
+                    NBF_SHAPE_TEXT(dims), factor.length);
+}
+
 static nbf_status keep_whole(nbf_factor factor, const char *verb, const nbf_dims *dims,
                              nbf_error *error) {
     if (factor.block == 1)
@@ -51,6 +67,7 @@ static nbf_status cut(const nbf_pattern *pattern, const nbf_dims *dims, nbf_patt
             nbf_factor taken = rest;
             if (needed % rest.length) {
                 if (rest.kind == NBF_FACTOR_WHOLE) return keep_whole(rest, "split", dims, error);
+                if (rest.kind == NBF_FACTOR_VECTOR) return keep_vector(rest, dims, error);
                 if (rest.length % needed)
                     return NBF_FAIL(error, NBF_DECLINED,
                                     "blocks would not be rectangular in shape %s: axis %d needs "
@@ -100,6 +117,7 @@ nbf_status nbf_pattern_blocks(const nbf_pattern *pattern, const nbf_dims *dims, 
         for (int i = 0; i < count; i++) {
             const nbf_factor f = axes[axis].factors[i];
             if (f.kind == NBF_FACTOR_WHOLE && count > 1) return keep_whole(f, "merge", dims, error);
+            if (f.kind == NBF_FACTOR_VECTOR && i < count - 1) return keep_vector(f, dims, error);
             if (f.kind == NBF_FACTOR_CONSTANT && i < count - 1)
                 return NBF_FAIL(error, NBF_DECLINED,
                                 "blocks would not be rectangular in shape %s: along axis %d each "

@@ -12,7 +12,8 @@
 typedef enum nbf_factor_kind {
     NBF_FACTOR_VARYING,
     NBF_FACTOR_CONSTANT,
-    NBF_FACTOR_WHOLE /* an axis that must stay one axis: ragged, or stored out of order */
+    NBF_FACTOR_WHOLE, /* an axis that must stay one axis: ragged, or stored out of order */
+    NBF_FACTOR_VECTOR /* constant, and never split: the values of one code, which have an order */
 } nbf_factor_kind;
 
 typedef struct nbf_factor {
@@ -31,6 +32,9 @@ void nbf_pattern_of_grid(nbf_pattern *pattern, const nbf_dims *dims, const int64
 
 /* A pattern that only follows one axis: its grid has blocks of 1 there. */
 void nbf_pattern_of_axis(nbf_pattern *pattern, const nbf_dims *dims, int axis);
+
+/* The pattern of codes that each stand for `length` neighbours along `axis`. */
+void nbf_pattern_of_vectors(nbf_pattern *pattern, const nbf_dims *dims, int axis, int64_t length);
 
 /* Follows a move of the tensor, and gives the move that the grid's entries must make. */
 nbf_status nbf_pattern_move(nbf_pattern *pattern, const nbf_move *move, nbf_move *grid_move,

@@ -184,7 +184,7 @@ static nbf_status describe(const nbf_tensor *dense, const nbf_quantize_options *
     if (dense->rank == 0) return NBF_FAIL(error, NBF_INVALID, "a scalar has no quantized form");
     if (dense->order) return NBF_FAIL(error, NBF_UNSUPPORTED, "the tensor is stored out of order");
     if (!nbf_is_integer(o->type))
-        return NBF_FAIL(error, NBF_INVALID, "code type %d is not i4, u4, i8 or u8", (int)o->type);
+        return NBF_FAIL(error, NBF_INVALID, "code type %d is not an integer type", (int)o->type);
     if (o->scale_type && !nbf_is_float(o->scale_type))
         return NBF_FAIL(error, NBF_INVALID, "scale type %d is not f32, f16 or bf16",
                         (int)o->scale_type);
@@ -193,6 +193,7 @@ static nbf_status describe(const nbf_tensor *dense, const nbf_quantize_options *
 
     *t = *dense;
     t->type = o->type;
+    t->coreml_op = NBF_COREML_NONE;
     t->bytes = nbf_stream_bytes(t->type, nbf_tensor_count(t));
     t->scale.type = o->scale_type ? o->scale_type : NBF_F32;
     memcpy(t->scale.block, o->block, sizeof o->block);
@@ -216,5 +217,5 @@ nbf_status nbf_quantize(const nbf_tensor *dense, const nbf_quantize_options *opt
     const nbf_float_mode host = nbf_float_mode_enter();
     const nbf_status status = quantize(&source, &result, o.offset_kind == NBF_OFFSET_NONE, error);
     nbf_float_mode_leave(host);
-    return nbf_tensor_replace(status, &result, dense, out);
+    return nbf_tensor_replace(status, &result, dense, out, error);
 }

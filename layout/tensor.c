@@ -33,8 +33,8 @@ static nbf_status settle_bytes(size_t *bytes, nbf_type type, int64_t count, cons
     return NBF_OK;
 }
 
-nbf_status nbf_grid_settle(nbf_grid *grid, const nbf_tensor *tensor, const char *name,
-                           nbf_error *error) {
+static nbf_status settle_grid(nbf_grid *grid, const nbf_tensor *tensor, int64_t entry_length,
+                              const char *name, nbf_error *error) {
     NBF_TRY(check_type(grid->type, name, error));
     for (int axis = 0; axis < NBF_MAX_RANK; axis++) {
         int64_t *block = &grid->block[axis];
@@ -46,7 +46,15 @@ nbf_status nbf_grid_settle(nbf_grid *grid, const nbf_tensor *tensor, const char 
         else if (*block == 0 || *block > tensor->shape[axis])
             *block = tensor->shape[axis];
     }
-    return settle_bytes(&grid->bytes, grid->type, nbf_grid_count(grid, tensor), name, error);
+    int64_t count = 0;
+    if (!nbf_multiply_sizes(nbf_grid_count(grid, tensor), entry_length, &count))
+        return NBF_FAIL(error, NBF_INVALID, "%s overflows: the limit is 2^56 elements", name);
+    return settle_bytes(&grid->bytes, grid->type, count, name, error);
+}
+
+nbf_status nbf_grid_settle(nbf_grid *grid, const nbf_tensor *tensor, const char *name,
+                           nbf_error *error) {
+    return settle_grid(grid, tensor, 1, name, error);
 }
 
 nbf_status nbf_check_order(const void *order, int64_t count, nbf_error *error) {
@@ -67,6 +75,26 @@ nbf_status nbf_check_order(const void *order, int64_t count, nbf_error *error) {
     return status;
 }
 
+static nbf_status check_axis(int axis, const nbf_tensor *t, const char *name, nbf_error *error) {
+    if (axis >= 0 && axis < t->rank) return NBF_OK;
+    return NBF_FAIL(error, NBF_INVALID, "%s %d is not in [0, %d)", name, axis, t->rank);
+}
+
+static nbf_status accept_vectors(nbf_tensor *t, nbf_error *error) {
+    if (t->vector_length == 0 || t->vector_length == 1) {
+        t->vector_length = t->vector_axis = 0;
+        return NBF_OK;
+    }
+    NBF_TRY(check_axis(t->vector_axis, t, "vector_axis", error));
+    if (t->vector_length < 0 || t->shape[t->vector_axis] % t->vector_length)
+        return NBF_FAIL(error, NBF_INVALID,
+                        "vector_length %d does not divide the length %" PRId64 " of axis %d",
+                        t->vector_length, t->shape[t->vector_axis], t->vector_axis);
+    if (!t->table.data)
+        return NBF_FAIL(error, NBF_INVALID, "vector_length %d needs a table", t->vector_length);
+    return NBF_OK;
+}
+
 static nbf_status accept_data(const nbf_tensor *tensor, const char *name, nbf_tensor *t,
                               nbf_error *error) {
     NBF_TRY(NBF_READ_TAGGED(t, tensor, name, error));
@@ -75,11 +103,15 @@ static nbf_status accept_data(const nbf_tensor *tensor, const char *name, nbf_te
     if (!t->data) return NBF_FAIL(error, NBF_INVALID, "%s: data is NULL", name);
     for (int axis = t->rank; axis < NBF_MAX_RANK; axis++) t->shape[axis] = 0;
     t->storage = NULL;
-    return settle_bytes(&t->bytes, t->type, nbf_tensor_count(t), name, error);
+    NBF_TRY(accept_vectors(t, error));
+    return settle_bytes(&t->bytes, t->type, nbf_tensor_count(t) / nbf_vector_length(t), name,
+                        error);
 }
 
 static bool has_parameters(const nbf_tensor *t) {
-    return t->scale.data || t->offset.data || t->offset_kind != NBF_OFFSET_NONE;
+    for (nbf_part part = NBF_SCALES; part < NBF_ORDER; part++)
+        if (nbf_part_data(t, part)) return true;
+    return t->offset_kind != NBF_OFFSET_NONE;
 }
 
 nbf_status nbf_array_accept(const nbf_tensor *array, const char *name, nbf_tensor *out,
@@ -91,44 +123,76 @@ nbf_status nbf_array_accept(const nbf_tensor *array, const char *name, nbf_tenso
     return NBF_OK;
 }
 
-static nbf_status accept_parameters(nbf_tensor *t, nbf_error *error) {
+/* Checks which parts there are. */
+static nbf_status check_presence(const nbf_tensor *t, nbf_error *error) {
+    const char *name = nbf_type_name(t->type);
+    if (!nbf_is_quantized(t))
+        return has_parameters(t)
+                   ? NBF_FAIL(error, NBF_INVALID,
+                              "a dense %s tensor takes no scale, offset or table", name)
+                   : NBF_OK;
     if (t->rank == 0) return NBF_FAIL(error, NBF_INVALID, "a quantized tensor cannot have rank 0");
-    if (!t->scale.data)
-        return NBF_FAIL(error, NBF_INVALID, "%s codes need a scale", nbf_type_name(t->type));
-    NBF_TRY(nbf_grid_settle(&t->scale, t, "scale", error));
-    if (!nbf_is_float(t->scale.type))
-        return NBF_FAIL(error, NBF_INVALID, "scale is %s, not f32, f16 or bf16",
-                        nbf_type_name(t->scale.type));
+    if (t->table.data && !nbf_is_unsigned(t->type))
+        return NBF_FAIL(error, NBF_INVALID, "a table needs unsigned codes, not %s", name);
+    if (!t->scale.data && !t->table.data && nbf_is_integer(t->type))
+        return NBF_FAIL(error, NBF_INVALID, "%s codes need a scale", name);
     if ((unsigned)t->offset_kind > NBF_OFFSET_ADDED)
         return NBF_FAIL(error, NBF_INVALID, "%d is not an offset kind", (int)t->offset_kind);
-    if (t->offset_kind == NBF_OFFSET_NONE) {
-        if (t->offset.data)
-            return NBF_FAIL(error, NBF_INVALID,
-                            "offset is given, but offset_kind does not say what to do with it");
-        t->offset = (nbf_grid){0};
+    if (t->offset_kind == NBF_OFFSET_NONE && t->offset.data)
+        return NBF_FAIL(error, NBF_INVALID,
+                        "offset is given, but offset_kind does not say what to do with it");
+    if (t->offset_kind != NBF_OFFSET_NONE)
+        NBF_TRY(nbf_require(t->offset.data, "offset.data", error));
+    if (!t->scale.data && (t->offset.data || t->super_scale.data))
+        return NBF_FAIL(error, NBF_INVALID, "an offset or a super_scale needs a scale");
+    if (!t->offset.data && t->super_offset.data)
+        return NBF_FAIL(error, NBF_INVALID, "a super_offset needs an offset");
+    return NBF_OK;
+}
+
+/* NULL if a grid may have its type, and otherwise the types that it may have. */
+static const char *types_wanted(const nbf_tensor *t, nbf_part part) {
+    const nbf_type type = nbf_part_type(t, part);
+    if (nbf_is_float(type) || part == NBF_OFFSETS) return NULL;
+    if (part == NBF_TABLE)
+        return type == NBF_I8 || type == NBF_U8 ? NULL : "f32, f16, bf16, i8 or u8";
+    if (part != NBF_SCALES) return "f32, f16 or bf16";
+    return !nbf_is_integer(type) || t->super_scale.data
+               ? NULL
+               : "f32, f16 or bf16, or a minifloat, and has no super_scale";
+}
+
+static nbf_status accept_grid(nbf_tensor *t, nbf_part part, nbf_error *error) {
+    nbf_grid *grid = nbf_edit_grid(t, part);
+    const char *name = nbf_parts[part].name;
+    /* A caller who describes such a part and forgets its data would get other values. */
+    if (grid->type && !grid->data &&
+        (part > NBF_OFFSETS || (part == NBF_SCALES && nbf_is_quantized(t))))
+        return NBF_FAIL(error, NBF_INVALID, "%s.data is NULL", name);
+    if (!grid->data) {
+        *grid = (nbf_grid){0};
         return NBF_OK;
     }
-    NBF_TRY(nbf_require(t->offset.data, "offset.data", error));
-    return nbf_grid_settle(&t->offset, t, "offset", error);
+    NBF_TRY(settle_grid(grid, t, nbf_entry_length(t, part), name, error));
+    if (types_wanted(t, part))
+        return NBF_FAIL(error, NBF_INVALID, "%s is %s, not %s", name, nbf_type_name(grid->type),
+                        types_wanted(t, part));
+    if (part == NBF_TABLE && grid->block[t->vector_axis] % nbf_vector_length(t))
+        return NBF_FAIL(error, NBF_INVALID, "table: blocks of %" PRId64 " cut vectors of %d",
+                        grid->block[t->vector_axis], t->vector_length);
+    return NBF_OK;
 }
 
 nbf_status nbf_tensor_accept(const nbf_tensor *tensor, nbf_tensor *out, nbf_error *error) {
     NBF_TRY(accept_data(tensor, "tensor", out, error));
-    if (nbf_is_quantized(out)) {
-        NBF_TRY(accept_parameters(out, error));
-    } else if (has_parameters(out)) {
-        return NBF_FAIL(error, NBF_INVALID, "a dense %s tensor takes no scale or offset",
-                        nbf_type_name(out->type));
-    } else {
-        out->scale = out->offset = (nbf_grid){0};
-    }
+    NBF_TRY(check_presence(out, error));
+    for (nbf_part part = NBF_SCALES; part < NBF_ORDER; part++)
+        NBF_TRY(accept_grid(out, part, error));
     if (!out->order) {
         out->order_axis = 0;
         return NBF_OK;
     }
-    if (out->order_axis < 0 || out->order_axis >= out->rank)
-        return NBF_FAIL(error, NBF_INVALID, "order_axis %d is not in [0, %d)", out->order_axis,
-                        out->rank);
+    NBF_TRY(check_axis(out->order_axis, out, "order_axis", error));
     NBF_TRY(nbf_check_order(out->order, out->shape[out->order_axis], error));
     if (out->shape[out->order_axis] == 1) {
         out->order = NULL;

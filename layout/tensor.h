@@ -25,15 +25,16 @@ nbf_status nbf_grid_settle(nbf_grid *grid, const nbf_tensor *tensor, const char 
 
 /* Ends a function that makes a tensor: on success `*out` takes over `made`, and otherwise `made`
  * is released. Returns `status`. */
-nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *out);
+nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *out,
+                             nbf_error *error);
 
 /* The same for a tensor made from the caller's `input`. If `out` is that very struct, the result
  * takes over the buffers that it still uses, and the others are freed. */
 nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_tensor *input,
-                              nbf_tensor *out);
+                              nbf_tensor *out, nbf_error *error);
 
 /* Allocates a buffer that `tensor` will own. Only its last byte is zeroed, which is all the
- * padding that a stream of nibbles has. */
+ * padding that a stream has. */
 nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, nbf_error *error);
 
 /* Gives `t` a new buffer for each part, of the size that it states; NULL for an absent part. */
@@ -65,9 +66,6 @@ NBF_INLINE int64_t nbf_row_length(const nbf_tensor *t) {
 /* The index in `grid` of the first block that `row` crosses. */
 int64_t nbf_grid_row_start(const nbf_grid *grid, const nbf_tensor *t, int64_t row);
 
-/* Floats that a function may keep on its stack to work through a row. */
-enum { NBF_PIECE = 512 };
-
 /* Dequantizes at most NBF_PIECE values of a row, from position `first` on, as they are stored:
  * `order` is not applied. Needs the default float mode. */
 void nbf_read_piece(const nbf_tensor *t, int64_t row, int64_t first, int64_t count, float *out);
@@ -77,7 +75,8 @@ void nbf_read_piece(const nbf_tensor *t, int64_t row, int64_t first, int64_t cou
 void nbf_write_piece(void *out, nbf_type type, int64_t start, const void *order, int64_t first,
                      int64_t count, const float *values);
 
-/* nbf_dequantize without its checks. Needs the default float mode. */
+/* nbf_dequantize without its checks, to any type that nbf_narrow can store. Needs the default float
+ * mode. */
 void nbf_dequantize_checked(const nbf_tensor *t, nbf_type type, void *out);
 
 /* Checks a buffer that is to receive `count` floats of `type`. */

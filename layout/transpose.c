@@ -1,5 +1,6 @@
 #include "layout/transpose.h"
 
+#include "layout/fields.h"
 #include "layout/shuffles.h"
 
 /* A tile is gathered into a buffer and leaves through another, a strip of squares at a time. That
@@ -69,13 +70,32 @@ NBF_INLINE void transpose_window(void *to, nbf_window out, const void *from, nbf
                          nbf_get_bits(from, in.first + r * in.stride + c, bits));
 }
 
+/* Other widths travel as bytes. */
+static void transpose_fields(void *to, nbf_window out, const void *from, nbf_window in,
+                             int64_t rows, int64_t columns, int bits) {
+    enum { SIDE = TILE_BYTES };
+    uint8_t before[SIDE][SIDE], after[SIDE][SIDE];
+    for (int64_t r = 0; r < rows; r += SIDE) {
+        for (int64_t c = 0; c < columns; c += SIDE) {
+            const int64_t height = nbf_min(SIDE, rows - r), width = nbf_min(SIDE, columns - c);
+            for (int64_t i = 0; i < height; i++)
+                nbf_unpack_fields(before[i], from, in.first + (r + i) * in.stride + c, width, bits);
+            nbf_transpose_window(after, (nbf_window){0, SIDE}, before, (nbf_window){0, SIDE},
+                                 height, width, 8);
+            for (int64_t i = 0; i < width; i++)
+                nbf_pack_fields(to, out.first + (c + i) * out.stride + r, after[i], height, bits);
+        }
+    }
+}
+
 void nbf_transpose_window(void *to, nbf_window out, const void *from, nbf_window in, int64_t rows,
                           int64_t columns, int bits) {
     switch (bits) {
     case 4: transpose_window(to, out, from, in, rows, columns, 4); break;
     case 8: transpose_window(to, out, from, in, rows, columns, 8); break;
     case 16: transpose_window(to, out, from, in, rows, columns, 16); break;
-    default: transpose_window(to, out, from, in, rows, columns, 32); break;
+    case 32: transpose_window(to, out, from, in, rows, columns, 32); break;
+    default: transpose_fields(to, out, from, in, rows, columns, bits); break;
     }
 }
 
@@ -135,5 +155,24 @@ void nbf_transpose(void *to, const void *from, const nbf_move *move, int bits) {
             nbf_copy_elements(to, out.first, from, in.first, shape[last], bits);
         else
             nbf_transpose_window(to, out, from, in, shape[fastest], shape[last], bits);
+    }
+}
+
+void nbf_transpose_entries(void *to, const void *from, const nbf_move *move, int bits,
+                           int64_t length) {
+    if (length == 1) {
+        nbf_transpose(to, from, move, bits);
+        return;
+    }
+    const nbf_dims *dims = &move->from;
+    for (int64_t entry = 0, count = nbf_dims_count(dims); entry < count; entry++) {
+        int64_t source = 0, rest = entry;
+        for (int i = dims->rank - 1; i >= 0; i--) {
+            const int axis = move->perm[i];
+            source += rest % dims->shape[axis] *
+                      nbf_product(dims->shape + axis + 1, dims->rank - axis - 1);
+            rest /= dims->shape[axis];
+        }
+        nbf_copy_elements(to, entry * length, from, source * length, length, bits);
     }
 }

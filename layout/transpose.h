@@ -1,4 +1,4 @@
-/* Moving elements of 4, 8, 16 or 32 bits. */
+/* Moving elements of any type. */
 #ifndef NBF_TRANSPOSE_H
 #define NBF_TRANSPOSE_H
 
@@ -15,6 +15,10 @@ typedef struct nbf_move {
 nbf_move nbf_simplify_move(const nbf_move *move);
 
 void nbf_transpose(void *to, const void *from, const nbf_move *move, int bits);
+
+/* The same where `length` neighbouring elements travel as one. */
+void nbf_transpose_entries(void *to, const void *from, const nbf_move *move, int bits,
+                           int64_t length);
 
 /* A matrix inside a stream: the index of its first element, and from row to row. */
 typedef struct nbf_window {

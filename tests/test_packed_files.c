@@ -108,8 +108,8 @@ static void wrong_versions_and_records_are_named(UNUSED_STATE) {
     const contents file = read_file(TESTS_DIR "/data/version-1.safetensors");
     change(&file, "\"nibfold\":\"1\"", "\"nibfold\":\"7\"", 13);
     assert_model_refused("m", NBF_UNSUPPORTED, "m: packed file version 7");
-    change(&file, "nibfold\0\1", "nibfold\0\2", 9);
-    assert_first_weight_refused(NBF_UNSUPPORTED, "m: tensor w0: packed format version 2");
+    change(&file, "nibfold\0\1", "nibfold\0\3", 9);
+    assert_first_weight_refused(NBF_UNSUPPORTED, "m: tensor w0: packed format version 3");
     change(&file, "1 0 19 41", "1 0 41 19", 9);
     assert_first_weight_refused(NBF_INVALID,
                                 "shape [41, 19] does not fit weights with N 19 and K 41");

@@ -103,8 +103,8 @@ static void damaged_bytes_are_refused(UNUSED_STATE) {
     uint8_t *packed = guarded(good->packed, bytes);
     REFUSED(nbf_weights_open(packed, 100, &w, &error), NBF_INVALID, "100 bytes are too few");
     REFUSED(nbf_weights_open(packed, bytes - 1, &w, &error), NBF_INVALID, "cut short");
-    packed[8] = 2;
-    REFUSED(nbf_weights_open(packed, bytes, &w, &error), NBF_UNSUPPORTED, "version 2");
+    packed[8] = 3;
+    REFUSED(nbf_weights_open(packed, bytes, &w, &error), NBF_UNSUPPORTED, "version 3");
     packed[8] = 1;
     packed[bytes - 1] = 1;
     REFUSED(nbf_weights_open(packed, bytes, &w, &error), NBF_INVALID, "order[63]");

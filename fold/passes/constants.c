@@ -1,38 +1,47 @@
 /* Rewriting constants: shape ops folded into them, and their negation. */
 #include "fold/passes/pass.h"
 
+#include "layout/formats/coreml.h"
+
 #include <stdlib.h>
 
-/* Replaces a stream by its negation, in a buffer that `t` owns. Integers become f32, since the
- * lowest has no opposite. */
-static nbf_status negate_stream(nbf_tensor *t, nbf_type *type, const void **data, size_t *bytes,
-                                int64_t count, nbf_error *error) {
-    const nbf_type result = nbf_is_float(*type) ? *type : NBF_F32;
+/* Replaces a part by its negation, in a buffer that `t` owns. Other types than floats become f32,
+ * since their lowest value may have no opposite. */
+static nbf_status negate_part(nbf_tensor *t, nbf_part part, nbf_error *error) {
+    nbf_grid dense = {.type = t->type, .data = t->data};
+    nbf_grid *grid = part == NBF_CODES ? &dense : nbf_edit_grid(t, part);
+    const int64_t count = part == NBF_CODES ? nbf_tensor_count(t)
+                                            : nbf_grid_count(grid, t) * nbf_entry_length(t, part);
+    const nbf_type result = nbf_is_float(grid->type) ? grid->type : NBF_F32;
     void *out = NULL;
     NBF_TRY(nbf_tensor_allocate(t, nbf_stream_bytes(result, count), &out, error));
     for (int64_t first = 0; first < count; first += NBF_PIECE) {
         const int64_t length = nbf_min(NBF_PIECE, count - first);
         float values[NBF_PIECE];
-        nbf_widen(values, *type, *data, first, length);
+        nbf_widen(values, grid->type, grid->data, first, length);
         for (int64_t i = 0; i < length; i++) values[i] = -values[i];
         nbf_narrow(out, result, first, values, length);
     }
-    *type = result;
-    *data = out;
-    *bytes = nbf_stream_bytes(result, count);
+    grid->type = result;
+    grid->bytes = nbf_stream_bytes(result, count);
+    *nbf_edit_data(t, part) = out;
     return NBF_OK;
 }
 
-static nbf_status negate_grid(nbf_tensor *t, nbf_grid *grid, nbf_error *error) {
-    return negate_stream(t, &grid->type, &grid->data, &grid->bytes, nbf_grid_count(grid, t), error);
+/* Of two levels, the second is the smaller and is always a float. */
+static nbf_status negate_top_level(nbf_tensor *t, nbf_part part, nbf_error *error) {
+    return negate_part(t, nbf_super_of(t, part)->type ? nbf_super_part(part) : part, error);
 }
 
 /* Codes are never negated. */
 static nbf_status negate_tensor(nbf_tensor *t, nbf_error *error) {
-    if (!nbf_is_quantized(t))
-        return negate_stream(t, &t->type, &t->data, &t->bytes, nbf_tensor_count(t), error);
-    if (t->offset_kind == NBF_OFFSET_ADDED) NBF_TRY(negate_grid(t, &t->offset, error));
-    return negate_grid(t, &t->scale, error);
+    static const float minus_one = -1;
+    if (!nbf_is_quantized(t)) return negate_part(t, NBF_CODES, error);
+    if (t->offset_kind == NBF_OFFSET_ADDED) NBF_TRY(negate_top_level(t, NBF_OFFSETS, error));
+    if (t->scale.type) return negate_top_level(t, NBF_SCALES, error);
+    if (t->table.type) return negate_part(t, NBF_TABLE, error);
+    t->scale = (nbf_grid){.type = NBF_F32, .data = &minus_one};
+    return nbf_grid_settle(&t->scale, t, "scale", error);
 }
 
 nbf_status nbf_fold_constant(const node *n, const nbf_shape_op *ops, size_t count, bool negate,
@@ -41,7 +50,7 @@ nbf_status nbf_fold_constant(const node *n, const nbf_shape_op *ops, size_t coun
     NBF_TRY(nbf_fold(n->tensor, ops, count, &folded, error));
     nbf_status status = negate ? negate_tensor(&folded, error) : NBF_OK;
     if (status == NBF_OK && n->tensor->storage) status = nbf_tensor_copy(&folded, &folded, error);
-    return nbf_tensor_finish(status, &folded, out);
+    return nbf_tensor_finish(status, &folded, out, error);
 }
 
 static nbf_status gather(const pass *p, const node *first, nbf_list *ops) {
@@ -88,9 +97,12 @@ static nbf_status fold_ops(pass *p, node *first, const nbf_shape_op *ops, size_t
     last->tensor = folded;
     last->op = (nbf_shape_op){0};
     nbf_set_operands(p->graph, last, NULL, 0);
-    return nbf_rewrote(p, last, "folded %zu shape op%s into %s, %s to %s", count,
+    const nbf_coreml_op op = source->tensor->coreml_op;
+    const bool misfit = op && nbf_coreml_fits(folded, op, &why) == NBF_DECLINED;
+    return nbf_rewrote(p, last, "folded %zu shape op%s into %s, %s to %s%s%s", count,
                        count > 1 ? "s" : "", source->name, NBF_SHAPE_TEXT(&source->dims),
-                       NBF_SHAPE_TEXT(&last->dims));
+                       NBF_SHAPE_TEXT(&last->dims), misfit ? "; it no longer fits " : "",
+                       misfit ? why.message : "");
 }
 
 nbf_status nbf_fold_chain(pass *p, node *first) {

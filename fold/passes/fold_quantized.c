@@ -1,4 +1,4 @@
-/* Shape ops of a quantized constant are merged into its codes, scale and offset, so that it ends in
+/* Shape ops of a quantized constant are merged into its codes and grids, so that it ends in
  * the layout that its dense twin gets. A weight is never duplicated to that end. */
 #include "fold/passes/pass.h"
 

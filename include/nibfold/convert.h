@@ -17,12 +17,19 @@ NBF_API const char *nbf_gguf_type_name(int ggml_type);
 NBF_API nbf_status nbf_gguf_size(int ggml_type, int rank, const int64_t *shape, size_t *bytes,
                                  nbf_error *error);
 
-/* What nbf_import_gguf would give, but with no buffers. */
+/* What the two imports below would give, but with no buffers other than a table. */
 NBF_API nbf_status nbf_describe_gguf(int ggml_type, int rank, const int64_t *shape, nbf_tensor *out,
                                      nbf_error *error);
+NBF_API nbf_status nbf_describe_gguf_compact(int ggml_type, int rank, const int64_t *shape,
+                                             nbf_tensor *out, nbf_error *error);
 
-/* F32, F16 and BF16, which are borrowed; Q4_0, Q4_1 and Q8_0; and Q4_K, Q5_0, Q5_K, Q6_K, IQ4_NL
- * and MXFP4, which are widened. Any other type gives NBF_UNSUPPORTED. */
+/* Gives a tensor of about the size of `data`, which it borrows if that is a plain array. The
+ * lattice types (IQ1, IQ2, IQ3) and those that are not weights give NBF_UNSUPPORTED. */
+NBF_API nbf_status nbf_import_gguf_compact(int ggml_type, int rank, const int64_t *shape,
+                                           const void *data, size_t bytes, nbf_tensor *out,
+                                           nbf_error *error);
+
+/* The same, then nbf_tensor_widen. */
 NBF_API nbf_status nbf_import_gguf(int ggml_type, int rank, const int64_t *shape, const void *data,
                                    size_t bytes, nbf_tensor *out, nbf_error *error);
 

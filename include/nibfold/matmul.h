@@ -11,7 +11,9 @@
 extern "C" {
 #endif
 
-/* The lowest precision allowed for x. Dense weights and the direct kernels always use f32. */
+/* The lowest precision allowed for x. Dense and FP8 weights and the direct kernels always use f32.
+ * So do tables, but for a single one of at most 16 entries, with no offsets, that is int8 times a
+ * power of two. */
 typedef enum nbf_precision {
     NBF_PRECISION_F32 = 0,   /* x as it is: relative error about 1e-6 */
     NBF_PRECISION_INT16 = 1, /* 16 bits and a scale per block: under 1e-4 */
@@ -46,6 +48,13 @@ NBF_API bool nbf_isa_available(nbf_isa isa);
 typedef void nbf_task_fn(void *job, size_t index);
 typedef void nbf_parallel_for_fn(void *pool, nbf_task_fn *task, void *job, size_t count);
 
+typedef enum nbf_matmul_flag {
+    /* In int8, on weights in the form of GGUF's K-quants or IQ4_XS, lets the 256 activations of a
+     * super-block share one scale, as ggml does. That is faster, and about a third less accurate.
+     * All such weights can share their activations. Other products ignore it. */
+    NBF_MATMUL_SUPER_BLOCKS = 1
+} nbf_matmul_flag;
+
 typedef struct nbf_matmul_args {
     size_t size;
     int64_t m; /* may be 0 */
@@ -75,6 +84,8 @@ typedef struct nbf_matmul_args {
     /* Ignores x and uses the activations that an earlier call left in the workspace. They fit if
      * the plans of the two calls have the same `activation_key`; otherwise this call fails. */
     bool reuse_activations;
+
+    uint64_t flags; /* a set of nbf_matmul_flag */
 } nbf_matmul_args;
 
 typedef struct nbf_matmul_plan {

@@ -1,8 +1,9 @@
-/* nibfold: int4 and int8 weights on the CPU. Describe, fold, pack, multiply, destroy.
+/* nibfold: quantized weights on the CPU. Describe, fold, pack, multiply, destroy.
  *
  * Conventions for all headers:
  * - Tensors are dense in memory, row-major and little-endian. Strides count elements.
- * - 4-bit values form one stream, low nibble first. Rows are not padded.
+ * - Values of under 8 bits form one stream, low bits first, and may cross bytes. Rows are not
+ * padded.
  * - No buffer needs any alignment.
  * - A struct with a `size` field must be zeroed and have that field set before use, whether the
  *   library reads it or fills it: see NBF_INIT. A field left at zero takes its default.

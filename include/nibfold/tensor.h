@@ -18,10 +18,32 @@ typedef enum nbf_type {
     NBF_I8 = 4,
     NBF_U8 = 5,
     NBF_I4 = 6, /* two's complement */
-    NBF_U4 = 7
+    NBF_U4 = 7,
+    /* The rest are compact: see nbf_tensor_widen. */
+    NBF_I1 = 8,
+    NBF_U1 = 9,
+    NBF_I2 = 10,
+    NBF_U2 = 11,
+    NBF_I3 = 12,
+    NBF_U3 = 13,
+    NBF_I5 = 14,
+    NBF_U5 = 15,
+    NBF_I6 = 16,
+    NBF_U6 = 17,
+    NBF_I7 = 18,
+    NBF_U7 = 19,
+    /* Minifloats, as the Open Compute Project defines them. */
+    NBF_F4_E2M1 = 20,
+    NBF_F8_E4M3 = 21, /* no infinities; 0x7f and 0xff are NaN */
+    NBF_F8_E5M2 = 22,
+    NBF_F8_E8M0 = 23, /* 2^(code - 127); 255 is NaN */
+    /* The scales of GGUF's MXFP4 and NVFP4, which are half of those and have no NaN. */
+    NBF_GGUF_E8M0 = 24, /* 2^(code - 128) */
+    NBF_GGUF_E4M3 = 25  /* the sign is ignored, 0x7f is 0 and 0xff is 240 */
 } nbf_type;
 
-/* The value of a code q. Operands are widened to f32, and each operation rounds to f32. */
+/* The value of a code, where q is the code itself or its entry in the table. Operands are widened
+ * to f32, and each operation rounds to f32. */
 typedef enum nbf_offset_kind {
     NBF_OFFSET_NONE = 0,       /* scale * q */
     NBF_OFFSET_SUBTRACTED = 1, /* scale * (q - offset) */
@@ -40,7 +62,16 @@ typedef struct nbf_grid {
     size_t bytes; /* of `data`; if set, it must be what the description needs */
 } nbf_grid;
 
-/* A dense tensor (a float type and no scale) or a quantized one (integer codes and a scale). */
+/* Core ML's compressed constants. */
+typedef enum nbf_coreml_op {
+    NBF_COREML_NONE = 0,
+    NBF_COREML_AFFINE = 1,    /* constexpr_affine_dequantize */
+    NBF_COREML_BLOCKWISE = 2, /* constexpr_blockwise_shift_scale */
+    NBF_COREML_LUT = 3        /* constexpr_lut_to_dense, as of iOS 18 */
+} nbf_coreml_op;
+
+/* A dense tensor (f32, f16 or bf16, and no other part) or a quantized one. Codes need a scale,
+ * unless they are minifloats or have a table. */
 typedef struct nbf_tensor {
     size_t size;
     nbf_type type;
@@ -48,8 +79,8 @@ typedef struct nbf_tensor {
     int64_t shape[NBF_MAX_RANK]; /* each at least 1 */
     const void *data;
     size_t bytes;    /* of `data`; if set, it must be what the description needs */
-    nbf_grid scale;  /* f32, f16 or bf16 */
-    nbf_grid offset; /* any type; its blocks need not be the scale's */
+    nbf_grid scale;  /* of a float or minifloat type; with a super_scale, of any */
+    nbf_grid offset; /* any type; it needs a scale, but need not have its blocks */
     nbf_offset_kind offset_kind;
     /* One axis may be stored out of order, as in GPTQ's act-order: position i of `order_axis`
      * then holds index order[i]. Blocks run over positions. NULL means in order. */
@@ -59,6 +90,20 @@ typedef struct nbf_tensor {
      * produces a tensor sets this, and every `bytes`; pass the result to nbf_tensor_release.
      * Its `out` may be its input, which then keeps the buffers that it needs and frees the rest. */
     void *storage;
+
+    /* A second level, in f32, f16 or bf16, as in GGUF's K-quants: where it is given, the scale in
+     * the formulas above is super_scale * scale, and the offset is super_offset * offset. */
+    nbf_grid super_scale, super_offset;
+    /* A codebook for unsigned codes of b bits. Each block has 2^b values, in f32, f16, bf16, i8 or
+     * u8, so blocks of {0, 0} mean one table for the whole tensor. */
+    nbf_grid table;
+    /* With a `vector_length` V above 1, each code stands for V neighbours along `vector_axis`, and
+     * each entry of a table has V values. `shape` and all blocks still count values, so `data` has
+     * a V-th as many codes. V must divide that axis and the table's blocks along it. */
+    int vector_length, vector_axis;
+    /* The op that can hold the tensor. nbf_from_coreml_* set it, and a fold resets it to NONE if
+     * its result no longer fits that op: nbf_coreml_check then says why. It changes no value. */
+    nbf_coreml_op coreml_op;
 } nbf_tensor;
 
 /* "f32", "i4" and so on; NULL if `type` is not a type. */
@@ -73,6 +118,15 @@ NBF_API nbf_status nbf_tensor_check(const nbf_tensor *tensor, nbf_error *error);
 /* Copies a tensor and all of its buffers, so that the result borrows nothing. */
 NBF_API nbf_status nbf_tensor_copy(const nbf_tensor *tensor, nbf_tensor *out, nbf_error *error);
 
+/* A tensor is wide if all its types are among the first seven and it has no second level and no
+ * table; otherwise it is compact. Functions give a compact tensor only if they are given one or
+ * have `compact` in their name, and all of them take both.
+ *
+ * This gives a wide tensor with the same values, bit for bit. Codes become 4 or 8 bits, two levels
+ * one of f32, minifloat scales bf16, and a single table of int8 values the codes themselves. What
+ * has no such form becomes dense. The result borrows each buffer that did not change. */
+NBF_API nbf_status nbf_tensor_widen(const nbf_tensor *tensor, nbf_tensor *out, nbf_error *error);
+
 /* Frees whatever the tensor owns and resets it to NBF_INIT. NULL is allowed. */
 NBF_API void nbf_tensor_release(nbf_tensor *tensor);
 
@@ -86,9 +140,16 @@ NBF_API nbf_status nbf_from_coreml_affine(const nbf_tensor *data, const nbf_tens
                                           const nbf_tensor *zero_point, int axis, nbf_tensor *out,
                                           nbf_error *error);
 
+/* constexpr_lut_to_dense, likewise. `vector_axis` counts only if the lut's last axis is over 1. */
+NBF_API nbf_status nbf_from_coreml_lut(const nbf_tensor *indices, const nbf_tensor *lut,
+                                       int vector_axis, nbf_tensor *out, nbf_error *error);
+
+/* NBF_OK if one `op` can hold the tensor's buffers as they are, and otherwise NBF_DECLINED. */
+NBF_API nbf_status nbf_coreml_check(const nbf_tensor *tensor, nbf_coreml_op op, nbf_error *error);
+
 typedef struct nbf_quantize_options {
     size_t size;
-    nbf_type type;       /* of the codes */
+    nbf_type type;       /* of the codes: any integer type */
     nbf_type scale_type; /* default f32 */
     /* NONE is symmetric; unsigned codes then get their midpoint as one offset for the tensor.
      * SUBTRACTED gives each block an integer zero point, and ADDED an offset in `scale_type`. */
@@ -131,7 +192,7 @@ typedef struct nbf_shape_op {
     int64_t args[NBF_MAX_RANK];
 } nbf_shape_op;
 
-/* Applies `count` ops to the codes, scale and offset of `tensor`. The result dequantizes, bit for
+/* Applies `count` ops to the codes and every grid of `tensor`. The result dequantizes, bit for
  * bit, to what the ops make of the dequantized tensor, and keeps every type. Its buffers are in
  * Core ML's and ONNX's packing.
  *
@@ -139,7 +200,8 @@ typedef struct nbf_shape_op {
  * that did not move, so `tensor`'s buffers must outlive it; nbf_tensor_copy cuts that tie.
  *
  * Returns NBF_DECLINED if the blocks of the final shape would not be rectangular, if a ragged or
- * out-of-order axis would be split or merged, or if a quantized tensor would become a scalar. */
+ * out-of-order axis would be split or merged, if the vector of a code would not stay along one
+ * axis, or if a quantized tensor would become a scalar. */
 NBF_API nbf_status nbf_fold(const nbf_tensor *tensor, const nbf_shape_op *ops, size_t count,
                             nbf_tensor *out, nbf_error *error);
 

@@ -24,11 +24,12 @@ typedef struct nbf_weights_options {
     nbf_orientation orientation;
 } nbf_weights_options;
 
-/* Packs any valid rank-2 tensor, exactly. The tensor may be freed afterwards.
+/* Packs any valid rank-2 tensor, exactly, and keeps it compact. The tensor may be freed afterwards.
  *
  * The fast, interleaved layout needs scales and offsets that are constant along whole rows or
- * runs of K that are a multiple of 16. Any other tensor is copied as it lies and runs on the
- * direct kernels. `options` may be NULL, here and below. */
+ * runs of K that are a multiple of 16, and tables likewise, with one finite value for a code. Any
+ * other tensor is copied as it lies and runs on the direct kernels. `options` may be NULL, here and
+ * below. */
 NBF_API nbf_status nbf_weights_pack(const nbf_tensor *tensor, const nbf_weights_options *options,
                                     nbf_weights **out, nbf_error *error);
 
@@ -53,12 +54,16 @@ NBF_API nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weight
 typedef struct nbf_weights_info {
     size_t size;
     int64_t n, k;
-    nbf_type type, scale_type, offset_type; /* 0 where there is none */
+    /* This and the next: as nbf_weights_unpack gives them, so wide; 0 where there is none. */
+    nbf_type type, scale_type, offset_type;
     nbf_offset_kind offset_kind;
     int64_t block_n, block_k; /* the weights that share a scale */
     bool interleaved;         /* false if the direct kernels run */
     const void *packed;       /* what nbf_weights_open takes; NULL if a tensor is borrowed */
     size_t bytes;             /* of `packed`, or of the borrowed buffers */
+    nbf_type compact_type;    /* of the codes as they are stored */
+    bool has_table;
+    int64_t super_block_k; /* the weights along K that share a super_scale, or 0 */
 } nbf_weights_info;
 
 NBF_API nbf_status nbf_weights_describe(const nbf_weights *weights, nbf_weights_info *info,
@@ -69,10 +74,16 @@ NBF_API nbf_status nbf_weights_describe(const nbf_weights *weights, nbf_weights_
 NBF_API nbf_status nbf_weights_read_rows(const nbf_weights *weights, int64_t first, int64_t count,
                                          nbf_type type, void *out, size_t bytes, nbf_error *error);
 
-/* Gives the weights back as a tensor that lies as `orientation` says and borrows nothing. It has
- * the values of the tensor that was packed, though its grids may be finer. */
+/* Gives the weights back as a wide tensor that lies as `orientation` says and borrows nothing. It
+ * has the values of the tensor that was packed, though its grids may be finer. */
 NBF_API nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orientation,
                                       nbf_tensor *out, nbf_error *error);
+
+/* The same with the codes as they are stored. Grids and tables may have wider types than they had.
+ */
+NBF_API nbf_status nbf_weights_unpack_compact(const nbf_weights *weights,
+                                              nbf_orientation orientation, nbf_tensor *out,
+                                              nbf_error *error);
 
 NBF_API void nbf_weights_destroy(nbf_weights *weights); /* NULL is allowed */
 

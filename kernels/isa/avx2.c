@@ -98,4 +98,5 @@ const nbf_kernels nbf_kernels_avx2 = {.isa = NBF_ISA_AVX2,
                                       .needs = NBF_CPU_AVX2,
                                       .base = &nbf_kernels_scalar,
                                       .quantize = quantize,
+                                      .quantize_super = quantize_super,
                                       .list = list};

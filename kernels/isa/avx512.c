@@ -70,4 +70,5 @@ const nbf_kernels nbf_kernels_avx512 = {.isa = NBF_ISA_AVX512,
                                         .needs = NBF_CPU_AVX2 | NBF_CPU_AVX512,
                                         .base = &nbf_kernels_avx2,
                                         .quantize = quantize,
+                                        .quantize_super = quantize_super,
                                         .list = list};

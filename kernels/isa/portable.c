@@ -5,5 +5,8 @@
 
 static const nbf_kernel list[] = {INTEGER_KERNELS, FLOAT_KERNELS, DIRECT_KERNELS, {0}};
 
-const nbf_kernels nbf_kernels_portable = {
-    .isa = NBF_ISA_PORTABLE, .base = &nbf_kernels_scalar, .quantize = quantize, .list = list};
+const nbf_kernels nbf_kernels_portable = {.isa = NBF_ISA_PORTABLE,
+                                          .base = &nbf_kernels_scalar,
+                                          .quantize = quantize,
+                                          .quantize_super = quantize_super,
+                                          .list = list};

@@ -172,7 +172,7 @@ NBF_INLINE void integer_loop(const nbf_tile *t, const bool one_row, const dot_fo
 /* The common cases get loops of their own; the others test their flags as they go. */
 NBF_INLINE void integer_versions(const nbf_tile *t, const int bits, const int terms) {
     const dot_form full = {bits, 8, terms}, half = {bits, 4, terms};
-    const bool shifted = nbf_is_shifted(t->weights);
+    const bool shifted = t->weights->tensor.offset_kind || nbf_midpoint(t->weights->tensor.type);
     if (t->group < NBF_CHUNK && shifted)
         integer_loop(t, false, half, false, true);
     else if (t->group < NBF_CHUNK)

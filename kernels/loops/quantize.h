@@ -87,4 +87,24 @@ static void quantize(const nbf_row_piece *p) {
         quantize_versions(p, 2);
 }
 
+static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
+    const float scale = out->scale[slot] = group_scale(x, NBF_SUPER_BLOCK);
+    const floats divisor = splat(scale > 0 ? scale : 1);
+    for (int64_t block = 0; block < 16; block++, x += 16) {
+        int8_t codes[16];
+        ints sum = {0};
+        NBF_UNROLL
+        for (int k = 0; k < 16; k += LANES) {
+            const ints code = to_codes(load_floats(x + k) / divisor);
+            store_codes(&codes[k], code);
+            sum += code;
+        }
+        memcpy(out->codes[2 * block][slot], codes, 8);
+        memcpy(out->codes[2 * block + 1][slot], codes + 8, 8);
+        out->sums16[slot][block] = (int16_t)sum_of_lanes(sum);
+    }
+    for (int64_t b = 0; b < 8; b++)
+        out->sums32[slot][b] = (int16_t)(out->sums16[slot][2 * b] + out->sums16[slot][2 * b + 1]);
+}
+
 #endif

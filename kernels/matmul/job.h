@@ -14,9 +14,10 @@ typedef struct nbf_job {
     const nbf_kernels *quantizer;
     const nbf_kernel *kernel;
     nbf_isa isa; /* the kernel's */
-    int terms;   /* slots of codes for each row; 0 in f32 */
-    int group;   /* 0 in f32 */
-    int fields;  /* codes in a word, if x is to be transposed for a direct kernel; or 0 */
+    unsigned arithmetic;
+    int terms;  /* slots of codes for each row; 0 in f32 */
+    int group;  /* 0 in f32 */
+    int fields; /* codes in a word, if x is to be transposed for a direct kernel; or 0 */
     uint64_t key;
 
     int64_t row_bytes; /* of prepared activations */

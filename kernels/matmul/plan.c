@@ -42,7 +42,10 @@ static nbf_status settle_args(nbf_matmul_args *a, const nbf_weights *w, nbf_erro
     if (block < NBF_MIN_BLOCK || block > NBF_MAX_GROUP || block & (block - 1))
         return NBF_FAIL(error, NBF_INVALID, "activation_block %d is not 16, 32, 64, 128 or 256",
                         block);
-    if (w->class != NBF_CLASS_CODES) a->precision = NBF_PRECISION_F32;
+    if (a->flags & ~(uint64_t)NBF_MATMUL_SUPER_BLOCKS)
+        return NBF_FAIL(error, NBF_UNSUPPORTED, "flags %#" PRIx64 " need a newer nibfold",
+                        a->flags);
+    if (!(w->class & NBF_CLASS_INTEGERS)) a->precision = NBF_PRECISION_F32;
     a->threads = nbf_thread_count(a);
     return NBF_OK;
 }
@@ -57,8 +60,17 @@ static nbf_status find_kernels(nbf_isa isa, const nbf_kernels **kernels, nbf_err
                     nbf_isa_name(nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features())->isa));
 }
 
+static void choose_arithmetic(nbf_job *job) {
+    static const int terms[] = {[NBF_PRECISION_INT16] = 2, [NBF_PRECISION_INT8] = 1};
+    const nbf_matmul_args *a = &job->args;
+    const bool super = a->flags & NBF_MATMUL_SUPER_BLOCKS && a->precision == NBF_PRECISION_INT8 &&
+                       job->weights->super_form != NBF_NO_SUPER_FORM;
+    job->arithmetic = super ? NBF_IN_SUPER_BLOCKS : 1u << a->precision;
+    job->terms = terms[a->precision];
+}
+
 static bool takes(const nbf_kernel *kernel, const nbf_job *job) {
-    return kernel->weights & job->weights->class && kernel->precisions >> job->args.precision & 1 &&
+    return kernel->weights & job->weights->class && kernel->arithmetic & job->arithmetic &&
            nbf_min(job->args.m, NBF_TILE_ROWS) * job->terms >= kernel->least_slots;
 }
 
@@ -75,7 +87,7 @@ static void choose_kernel(nbf_job *job, const nbf_kernels *kernels) {
 
 /* The activations that share a scale must share the weight's too. */
 static int group_for(const nbf_weights *w, int most) {
-    const int64_t block = w->tensor.scale.block[1];
+    const int64_t block = w->tensor.scale.block[1]; /* 0 if there is no scale */
     while (block != w->k && block % most) most /= 2;
     return most;
 }
@@ -91,6 +103,10 @@ static nbf_status lay_out_activations(nbf_job *job, nbf_error *error) {
         job->group = group_for(w, a->activation_block);
         job->row_bytes = nbf_ceil_div(w->k, nbf_chunk_of(job->group)) * job->terms *
                          (int64_t)sizeof(nbf_pair) / 2;
+        break;
+    case NBF_X_SUPER:
+        job->group = NBF_SUPER_BLOCK;
+        job->row_bytes = w->k / NBF_SUPER_BLOCK * (int64_t)sizeof(nbf_super_pair) / 2;
         break;
     }
     if (job->kernel->layout == NBF_X_FIELDS) job->fields = nbf_bits(w->tensor.type) == 4 ? 8 : 4;
@@ -161,9 +177,7 @@ nbf_status nbf_plan_job(const nbf_weights *weights, const nbf_matmul_args *args,
     NBF_TRY(NBF_READ_TAGGED(&job->args, args, "args", error));
     NBF_TRY(settle_args(&job->args, weights, error));
     if (!kernels) NBF_TRY(find_kernels(job->args.isa, &kernels, error));
-    job->terms = job->args.precision == NBF_PRECISION_INT16  ? 2
-                 : job->args.precision == NBF_PRECISION_INT8 ? 1
-                                                             : 0;
+    choose_arithmetic(job);
     choose_kernel(job, kernels);
     NBF_TRY(lay_out_activations(job, error));
     job->key = activation_key(job);
@@ -171,16 +185,18 @@ nbf_status nbf_plan_job(const nbf_weights *weights, const nbf_matmul_args *args,
     return NBF_OK;
 }
 
+static const char *kind_of_kernel(const nbf_job *job) {
+    if (job->arithmetic == NBF_IN_SUPER_BLOCKS) return "super-";
+    if (job->weights->interleaved) return "";
+    return job->weights->k_axis == 1 ? "direct-" : "mirrored-";
+}
+
 static void name_kernel(const nbf_job *job, char *name, size_t room) {
-    const nbf_weights *w = job->weights;
-    const nbf_type type = w->tensor.type;
-    snprintf(name, room, "%s%s-%s-%s",
-             w->interleaved ? ""
-             : w->k_axis    ? "direct-"
-                            : "mirrored-",
-             nbf_is_float(type)    ? nbf_type_name(type)
-             : nbf_bits(type) == 4 ? "q4"
-                                   : "q8",
+    const nbf_tensor *t = &job->weights->tensor;
+    char codes[16];
+    snprintf(codes, sizeof codes, "%s%d", t->table.type ? "table" : "q", nbf_bits(t->type));
+    snprintf(name, room, "%s%s-%s-%s", kind_of_kernel(job),
+             nbf_is_integer(t->type) ? codes : nbf_type_name(t->type),
              nbf_precision_name(job->args.precision), nbf_isa_name(job->isa));
 }
 

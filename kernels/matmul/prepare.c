@@ -47,6 +47,16 @@ static void store_codes(const nbf_job *job, place at, int64_t first, const float
     job->quantizer->quantize(&piece);
 }
 
+static void store_super_blocks(const nbf_job *job, place at, int64_t first, const float *values) {
+    const int pairs = nbf_pairs_of(at.rows, 1), slot = at.row % 2;
+    for (int64_t i = 0; i < nbf_min(NBF_PIECE, job->weights->k - first); i += NBF_SUPER_BLOCK) {
+        nbf_super_pair *out =
+            (nbf_super_pair *)at.band + (first + i) / NBF_SUPER_BLOCK * pairs + at.row / 2;
+        if (slot == 0 && at.row == at.rows - 1) memset(out, 0, sizeof *out);
+        job->quantizer->quantize_super(values + i, out, slot);
+    }
+}
+
 static void store_floats(const nbf_job *job, place at, int64_t first, const float *values) {
     const int64_t length = job->row_bytes / 4, count = nbf_min(NBF_PIECE, length - first);
     float *band = at.band;
@@ -77,7 +87,11 @@ NBF_NOINLINE static void prepare_rows(const nbf_job *job, int64_t begin, int64_t
                 _Alignas(64) float values[NBF_PIECE];
                 at.row = (int)(row - top);
                 read_activations(job, row, first, values);
-                (job->terms ? store_codes : store_floats)(job, at, first, values);
+                switch (job->kernel->layout) {
+                case NBF_X_PAIRS: store_codes(job, at, first, values); break;
+                case NBF_X_SUPER: store_super_blocks(job, at, first, values); break;
+                default: store_floats(job, at, first, values); break;
+                }
             }
         }
     }

@@ -1,17 +1,21 @@
 /* Weights, and the packed format that docs/formats.md specifies.
  *
- * Interleaved weights are cut into panels of 16 output features. Codes, scales and offsets are
- * three planes, each holding one panel after another. Within a panel:
+ * Interleaved weights are cut into panels of 16 output features. Each part is a plane that holds
+ * one panel after another. Within a panel:
  *
- *   codes    lines of 64 bytes, with one 32-bit word for each of the 16 features
- *              8-bit  line i, byte j of a word:  k = 4i + j, as a signed code
- *              4-bit  line i, byte j of a word:  k = 8i + j in the low nibble and 8i + j + 4 in
- *                                                the high one, each as a signed code plus 8
- *   dense    for each k, the 16 features' values
- *   scales   for each block, the 16 features' values, in the source's type; offsets likewise
+ *   codes    lines of 64 bytes, with one 32-bit word for each of the 16 features. A chunk, 32
+ *            values of K, takes as many lines as a code has bits. Read down those lines, byte j
+ *            of a feature's words is a stream of eight fields, for k = j, j + 4, ... j + 28:
  *
- * The signed code is the source's code minus its type's midpoint. K is padded to a multiple of 32
- * and N to one of 16, with zero bits. */
+ *                8 bits   line i holds field i
+ *                4 bits   line i holds fields 2i (low) and 2i + 1 (high)
+ *                6 bits   line 0  11000000   line 1  22221111   line 2  33333322   and again
+ *
+ *   floats   (dense or FP8) for each k, the 16 features' values
+ *   grids    for each block, the 16 features' entries
+ *
+ * The table alone is not interleaved. K is padded to whole chunks and N to whole panels, with zero
+ * bits. */
 #ifndef NBF_WEIGHTS_H
 #define NBF_WEIGHTS_H
 
@@ -23,42 +27,80 @@ enum {
     NBF_PANEL = 16,     /* features in a panel */
     NBF_LINE = 64,      /* bytes in a line of codes */
     NBF_MIN_BLOCK = 16, /* an interleaved block is a multiple of this, or a whole row */
-    NBF_CHUNK = 32      /* K is padded to this */
+    NBF_CHUNK = 32,     /* K is padded to this */
+    NBF_SUPER_BLOCK = 256
 };
 
 /* What a kernel must be able to do with weights. Each is a bit, and weights are in one class. */
 typedef enum nbf_weights_class {
-    NBF_CLASS_DENSE = 1 << 0, /* interleaved floats */
-    NBF_CLASS_CODES = 1 << 1, /* interleaved codes of 4 or 8 bits, with float scales */
+    NBF_CLASS_DENSE = 1 << 0,     /* interleaved floats */
+    NBF_CLASS_CODES = 1 << 1,     /* interleaved codes of 4 or 8 bits, with float scales */
+    NBF_CLASS_FIELDS = 1 << 2,    /* interleaved integers of any other kind */
+    NBF_CLASS_INT_TABLE = 1 << 3, /* interleaved codes of an nbf_int_table */
+    NBF_CLASS_LOOKUP = 1 << 4,    /* interleaved codes of any other table, and FP8 */
     /* The rest lie as the tensor did. */
-    NBF_CLASS_WORDS = 1 << 2,   /* such codes in [N, K], in blocks of whole 32-bit words */
-    NBF_CLASS_REGULAR = 1 << 3, /* floats, or such codes in [K, N]; rows start on a byte */
-    NBF_CLASS_IRREGULAR = 1 << 4,
+    NBF_CLASS_WORDS = 1 << 5,   /* wide codes in [N, K], in blocks of whole 32-bit words */
+    NBF_CLASS_REGULAR = 1 << 6, /* floats, or wide codes in [K, N]; rows start on a byte */
+    NBF_CLASS_IRREGULAR = 1 << 7,
+
+    NBF_CLASS_COMPACT_INTEGERS = NBF_CLASS_FIELDS | NBF_CLASS_INT_TABLE,
+    NBF_CLASS_INTEGERS = NBF_CLASS_CODES | NBF_CLASS_COMPACT_INTEGERS,
     NBF_CLASS_INTERLEAVED = NBF_CLASS_WORDS - 1
 } nbf_weights_class;
 
+/* A single table of at most 16 entries, each `unit` times an int8. */
+typedef struct nbf_int_table {
+    int8_t values[NBF_LINE]; /* 16, repeated to fill any vector */
+    int lowest, highest;
+    float unit; /* a power of two */
+} nbf_int_table;
+
+/* The weights that have kernels for whole super-blocks. Their second level is f16, with blocks of
+ * NBF_SUPER_BLOCK that divide K, and their offsets are added. */
+typedef struct nbf_super_form {
+    nbf_type type, scale_type, offset_type;
+    int block;
+    bool table; /* an nbf_int_table whose unit is 1 */
+} nbf_super_form;
+
+enum { NBF_Q2_K, NBF_Q3_K, NBF_Q4_K, NBF_Q5_K, NBF_Q6_K, NBF_IQ4_XS, NBF_NO_SUPER_FORM };
+
+static const nbf_super_form nbf_super_forms[] = {
+    [NBF_Q2_K] = {NBF_U2, NBF_U4, NBF_U4, 16, false},
+    [NBF_Q3_K] = {NBF_I3, NBF_I8, NBF_TYPE_DEFAULT, 16, false},
+    [NBF_Q4_K] = {NBF_U4, NBF_U8, NBF_U8, 32, false},
+    [NBF_Q5_K] = {NBF_U5, NBF_U8, NBF_U8, 32, false},
+    [NBF_Q6_K] = {NBF_I6, NBF_I8, NBF_TYPE_DEFAULT, 16, false},
+    [NBF_IQ4_XS] = {NBF_U4, NBF_I8, NBF_TYPE_DEFAULT, 32, true},
+};
+
 struct nbf_weights {
-    /* A checked tensor as it lies. If `interleaved`, it is [N, K], its scale and offset both have
-     * the blocks {1, block}, and its pointers are to the planes. */
+    /* A checked tensor as it lies. If `interleaved`, it has the form that nbf_interleaved_form
+     * gives, and its pointers are to the planes. */
     nbf_tensor tensor;
     bool interleaved;
     nbf_weights_class class;
-    int k_axis; /* of `tensor` */
+    int super_form;          /* indexes nbf_super_forms */
+    nbf_int_table int_table; /* for that class; otherwise only its unit is set, to 1 */
+    int k_axis;              /* of `tensor` */
     int64_t n, k;
-    int64_t panel_bytes[NBF_ORDER];     /* from panel to panel in each plane; 0 if it is absent */
+    int64_t panel_bytes[NBF_TABLE];     /* from panel to panel in each plane; 0 if it is absent */
     int64_t plane_start[NBF_PARTS + 1]; /* in the packed bytes; the last entry is their end */
     uint64_t order_hash;                /* of K's order; 0 if it has none */
     const uint8_t *packed;              /* NULL if the tensor is borrowed */
     void *owned;
 };
 
-/* Sets everything that follows from `tensor`'s description, `interleaved` and `k_axis`. */
+/* The description that `source` gets when it is interleaved: [N, K], with blocks of one row, the
+ * same for scale and offset, and grids and a table of types that kernels read. False if it has no
+ * such form. No buffer is read. */
+bool nbf_interleaved_form(const nbf_weights *source, nbf_tensor *form);
+
+/* Sets the sizes and places that follow from `tensor`'s description, `interleaved` and `k_axis`. */
 nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error);
 
-void nbf_write_header(const nbf_weights *w, uint8_t *packed);
-
-/* Checks packed bytes and describes them in `w`. */
-nbf_status nbf_read_header(const uint8_t *packed, size_t bytes, nbf_weights *w, nbf_error *error);
+/* Sets the class, and what belongs to it. */
+void nbf_weights_classify(nbf_weights *w);
 
 /* Checks a caller's tensor and describes it as it lies. */
 nbf_status nbf_weights_accept(const nbf_tensor *tensor, const nbf_weights_options *options,
@@ -82,23 +124,44 @@ NBF_INLINE const uint8_t *nbf_panel_start(const nbf_weights *w, nbf_part plane, 
     return w->packed + w->plane_start[plane] + panel * w->panel_bytes[plane];
 }
 
-NBF_INLINE int nbf_signed_code(const nbf_weights *w, int64_t n, int64_t k) {
-    const uint8_t *words = nbf_panel_start(w, NBF_CODES, n / NBF_PANEL) + n % NBF_PANEL * 4;
-    if (nbf_bits(w->tensor.type) == 8) return (int8_t)words[k / 4 * NBF_LINE + k % 4];
-    return (words[k / 8 * NBF_LINE + k % 4] >> (k & 4) & 15) - 8;
+NBF_INLINE bool nbf_has_table(const nbf_tensor *t) {
+    return t->table.type || nbf_traits_of(t->type)->table;
 }
 
-/* The scale or offset of weight (n, k); 0 if the plane is absent. */
-NBF_INLINE float nbf_parameter(const nbf_weights *w, nbf_part plane, int64_t n, int64_t k) {
-    const nbf_grid *grid = plane == NBF_SCALES ? &w->tensor.scale : &w->tensor.offset;
-    if (!grid->type) return 0;
-    return nbf_get(grid->type, nbf_panel_start(w, plane, n / NBF_PANEL),
+/* Whether a panel holds the 16 features' values for each k, and not lines of fields. */
+NBF_INLINE bool nbf_lies_as_floats(const nbf_tensor *t) {
+    return !nbf_is_integer(t->type) && !nbf_has_table(t);
+}
+
+/* What a code's bits are XORed with to make its field. Integers of 8 bits are stored signed, and
+ * narrower ones count up from their lowest value. */
+NBF_INLINE uint8_t nbf_field_flip(const nbf_tensor *t) {
+    const bool flips = nbf_bits(t->type) == 8 ? nbf_is_unsigned(t->type) : nbf_is_signed(t->type);
+    return flips && !t->table.type ? (uint8_t)(nbf_code_count(t->type) / 2) : 0;
+}
+
+/* The raw bits of the codes of feature `n`, for one chunk, where they lie as fields. */
+void nbf_read_chunk(const nbf_weights *w, int64_t n, int64_t chunk, uint8_t codes[NBF_CHUNK]);
+
+/* The entry of a grid for weight (n, k); `absent` if there is no such grid. */
+NBF_INLINE float nbf_entry_at(const nbf_weights *w, nbf_part part, int64_t n, int64_t k,
+                              float absent) {
+    const nbf_grid *grid = nbf_grid_of(&w->tensor, part);
+    if (!grid->type) return absent;
+    return nbf_get(grid->type, nbf_panel_start(w, part, n / NBF_PANEL),
                    k / grid->block[1] * NBF_PANEL + n % NBF_PANEL);
 }
 
-/* Whether a weight is anything but scale * signed code. */
-NBF_INLINE bool nbf_is_shifted(const nbf_weights *w) {
-    return w->tensor.offset_kind != NBF_OFFSET_NONE || nbf_midpoint(w->tensor.type) != 0;
+/* The scale or the offset of weight (n, k), with its second level. */
+NBF_INLINE float nbf_parameter(const nbf_weights *w, nbf_part part, int64_t n, int64_t k) {
+    return nbf_entry_at(w, nbf_super_part(part), n, k, 1) *
+           nbf_entry_at(w, part, n, k, part == NBF_SCALES ? 1 : 0);
+}
+
+/* The integer kernels multiply by a signed code, which is an integer less this. It is that of the
+ * wide type, so that compact weights and their wide form give the same bits. */
+NBF_INLINE int nbf_kernel_midpoint(const nbf_tensor *t) {
+    return nbf_has_table(t) ? 0 : nbf_midpoint(nbf_wide_type(t->type));
 }
 
 #endif

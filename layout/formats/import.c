@@ -308,5 +308,5 @@ nbf_status nbf_import(const nbf_foreign *weight, nbf_tensor *out, nbf_error *err
     nbf_tensor t;
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(accept(weight, &s, error));
-    return nbf_tensor_finish(convert(&s, &t, error), &t, out);
+    return nbf_tensor_finish(convert(&s, &t, error), &t, out, error);
 }

@@ -99,7 +99,7 @@ static reference reference_for(const nbf_tensor *t, const nbf_weights *w, nbf_ma
     OK(nbf_matmul_query(w, &args, &plan, &error));
     /* The integer kernels add scale * signed code and the rest apart, so those set the bound. */
     nbf_tensor centred = *t;
-    const float midpoint = (float)nbf_midpoint(t->type);
+    const float midpoint = (float)nbf_kernel_midpoint(t);
     centred.offset_kind = NBF_OFFSET_SUBTRACTED;
     centred.offset = (nbf_grid){.type = NBF_F32, .data = &midpoint};
     const float *values = values_of(t),

@@ -1,0 +1,18 @@
+/* The header of packed weights. Wide weights are written in version 1, and compact ones in 2. */
+#ifndef NBF_HEADER_H
+#define NBF_HEADER_H
+
+#include "kernels/weights/weights.h"
+
+int64_t nbf_header_bytes(const nbf_tensor *t);
+
+void nbf_write_header(const nbf_weights *w, uint8_t *packed);
+
+/* Checks packed bytes and describes them in `w`. */
+nbf_status nbf_read_header(const uint8_t *packed, size_t bytes, nbf_weights *w, nbf_error *error);
+
+/* Makes the checksum of a version 2 header right for its other bytes, of which there are `bytes`.
+ */
+void nbf_seal_header(uint8_t *packed, size_t bytes);
+
+#endif

@@ -1,0 +1,84 @@
+/* The form that interleaved weights take, and the places of their planes. */
+#include "kernels/weights/header.h"
+
+/* The run of K along which a grid is constant; 0 for a whole row. */
+static int64_t run_length(const nbf_grid *grid, const nbf_weights *source) {
+    const int64_t block = grid->block[source->k_axis];
+    return block == source->k ? 0 : block;
+}
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    while (b) {
+        const int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+/* Kernels read entries of 4, 8, 16 or 32 bits, and no table of their own. */
+static nbf_type entry_type(nbf_type type) {
+    return nbf_bits(type) % 4 || nbf_traits_of(type)->table ? nbf_wide_type(type) : type;
+}
+
+static bool has_kernels(const nbf_weights *source) {
+    const nbf_tensor *t = &source->tensor;
+    /* Lanes index the tables with 32 bits. */
+    if (t->table.type)
+        return !t->vector_length && run_length(&t->table, source) % NBF_MIN_BLOCK == 0 &&
+               nbf_grid_count(&t->table, t) * nbf_code_count(t->type) <= INT32_MAX;
+    return !nbf_lies_as_floats(t) || nbf_is_float(t->type) || t->type == NBF_F8_E4M3 ||
+           t->type == NBF_F8_E5M2;
+}
+
+bool nbf_interleaved_form(const nbf_weights *source, nbf_tensor *form) {
+    const nbf_tensor *t = &source->tensor;
+    int64_t run = 0;
+    for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++)
+        run = common_divisor(run, run_length(nbf_grid_of(t, part), source));
+    if (run % NBF_MIN_BLOCK || !has_kernels(source)) return false;
+
+    *form = *t;
+    form->shape[0] = source->n;
+    form->shape[1] = source->k;
+    form->order_axis = nbf_k_order(source) ? 1 : 0;
+    for (nbf_part part = NBF_SCALES; part < NBF_ORDER; part++) {
+        const nbf_grid *from = nbf_grid_of(t, part);
+        nbf_grid *grid = nbf_edit_grid(form, part);
+        if (!grid->type) continue;
+        grid->type = part == NBF_TABLE ? NBF_F32 : entry_type(grid->type);
+        grid->block[0] = part == NBF_TABLE ? from->block[1 - source->k_axis] : 1;
+        grid->block[1] = part > NBF_OFFSETS ? from->block[source->k_axis] : run ? run : source->k;
+        grid->bytes =
+            nbf_stream_bytes(grid->type, nbf_grid_count(grid, form) * nbf_entry_length(t, part));
+    }
+    return true;
+}
+
+static int64_t panel_bytes(const nbf_weights *w, nbf_part part) {
+    const nbf_type type = nbf_part_type(&w->tensor, part);
+    if (!type) return 0;
+    const int64_t length = part == NBF_CODES
+                               ? nbf_round_up(w->k, NBF_CHUNK)
+                               : nbf_grid_length(nbf_grid_of(&w->tensor, part), &w->tensor, 1);
+    return length * (int64_t)nbf_stream_bytes(type, NBF_PANEL);
+}
+
+nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error) {
+    const nbf_tensor *t = &w->tensor;
+    w->k = t->shape[w->k_axis];
+    w->n = t->shape[1 - w->k_axis];
+    w->plane_start[0] = nbf_header_bytes(t);
+    for (nbf_part part = NBF_CODES; part < NBF_PARTS; part++) {
+        int64_t bytes = (int64_t)nbf_part_bytes(t, part);
+        if (w->interleaved && part < NBF_TABLE) {
+            w->panel_bytes[part] = panel_bytes(w, part);
+            if (!nbf_multiply_sizes(w->panel_bytes[part], nbf_ceil_div(w->n, NBF_PANEL), &bytes))
+                return NBF_FAIL(error, NBF_INVALID,
+                                "packing shape %s overflows: the limit is 2^56 bytes",
+                                NBF_SHAPE_TEXT(t));
+        }
+        w->plane_start[part + 1] = w->plane_start[part] + nbf_round_up(bytes, NBF_ALIGNMENT);
+    }
+    return NBF_OK;
+}

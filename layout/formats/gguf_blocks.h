@@ -1,0 +1,27 @@
+/* ggml's block formats, as compact tensors. */
+#ifndef NBF_FORMATS_GGUF_BLOCKS_H
+#define NBF_FORMATS_GGUF_BLOCKS_H
+
+#include "layout/tensor.h"
+
+/* Takes apart block `index` of a tensor. Its codes go to `codes`, a byte each, and its other
+ * entries to their places in `parts`. */
+typedef void nbf_block_decoder(const uint8_t *restrict block, uint8_t *restrict codes,
+                               void *const *parts, int64_t index);
+
+typedef struct nbf_gguf_type {
+    const char *name;
+    int values, bytes;         /* of one of ggml's blocks; 0 if we do not know */
+    nbf_type type;             /* 0 if we do not read it */
+    nbf_block_decoder *decode; /* NULL if the bytes are a plain array */
+    nbf_type scale_type;
+    int block;
+    nbf_type offset_type; /* added */
+    bool two_levels;      /* each of ggml's blocks has an f16 for its scales, and one for offsets */
+    const int8_t *table;
+} nbf_gguf_type;
+
+/* NULL if the number is unknown. */
+const nbf_gguf_type *nbf_find_gguf_type(int ggml_type);
+
+#endif
