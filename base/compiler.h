@@ -15,6 +15,7 @@
 #endif
 
 #define NBF_INLINE static inline __attribute__((always_inline, unused))
+#define NBF_MAYBE_UNUSED __attribute__((unused))
 #define NBF_NOINLINE __attribute__((noinline))
 #define NBF_PRINTF(string, first) __attribute__((format(printf, string, first)))
 

@@ -2,56 +2,74 @@
 #include "kernels/isa/avx2_vectors.h"
 
 enum { DOT_VECTORS = 1, FLOAT_VECTORS = 2, FLOAT_DEPTH = 4 };
+enum { LIFTS_BYTES = 0, TAKES_SIGNED = 0 };
 
-#include "kernels/loops/direct.h"
-#include "kernels/loops/floating.h"
-#include "kernels/loops/integer.h"
+#include "kernels/loops/float_kernels.h"
+#include "kernels/loops/integer_kernels.h"
 #include "kernels/loops/quantize.h"
 
-NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
+NBF_INLINE void arrange(chunk_codes *w, int quads) {
     (void)w;
-    (void)form;
+    (void)quads;
 }
 
-NBF_INLINE ints add_pairs(__m256i shorts) {
-    return (ints)_mm256_madd_epi16(shorts, _mm256_set1_epi16(1));
+/* The products of one quad, added in pairs. With whole bytes, the weight's sign moves to the
+ * activation, which is never -128. Then a pair is at most 2 * 128 * 127, and does not saturate. */
+NBF_INLINE __m256i multiply_quad(ints w, const int8_t *x, const int width) {
+    const __m256i codes = (__m256i)w, activations = (__m256i)splat_word(x);
+    if (width < 8) return _mm256_maddubs_epi16(codes, activations);
+    return _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(activations, codes));
 }
 
-/* A pair of products is at most 2 * 15 * 127 = 3810, so eight pairs add up in int16. */
-NBF_INLINE ints dot_nibbles(const ints *w, const nbf_pair *x, int slot, const int quads) {
-    __m256i shorts = _mm256_setzero_si256();
+/* `total` plus a dot product times `factors`, which are 16 bits each. Pairs add up in int16 for as
+ * long as they fit: eight of 2 * 15 * 127 do, and half as many for each further bit. */
+NBF_INLINE ints add_dot(ints total, const ints *w, const nbf_octets *x, int slot, __m256i factors,
+                        const dot_form form) {
+    const int together = (int)nbf_min(form.quads, nbf_max(1, 128 >> form.width));
     NBF_UNROLL
-    for (int q = 0; q < quads; q++)
-        shorts = _mm256_add_epi16(
-            shorts, _mm256_maddubs_epi16((__m256i)w[q], (__m256i)splat_word(quad_of(x, slot, q))));
-    return add_pairs(shorts) + splat_int(x->start4[slot]);
-}
-
-/* The weight's sign moves to the activation, which is never -128. Then a pair of products is at
- * most 2 * 128 * 127, and maddubs does not saturate. */
-NBF_INLINE ints dot_bytes(const ints *w, const nbf_pair *x, int slot, const int quads) {
-    ints dot = {0};
-    NBF_UNROLL
-    for (int q = 0; q < quads; q++) {
-        const __m256i codes =
-            _mm256_sign_epi8((__m256i)splat_word(quad_of(x, slot, q)), (__m256i)w[q]);
-        dot += add_pairs(_mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)w[q]), codes));
+    for (int first = 0; first < form.quads; first += together) {
+        __m256i shorts = _mm256_setzero_si256();
+        NBF_UNROLL
+        for (int q = first; q < first + together; q++)
+            shorts = _mm256_add_epi16(
+                shorts, multiply_quad(w[form.first + q], quad_of(x, slot, q), form.width));
+        total += (ints)_mm256_madd_epi16(shorts, factors);
     }
-    return dot;
+    return total;
 }
 
-NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int slots) {
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
+                          const int32_t *start, dot_form form, int slots) {
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++)
-        dot[slot][0] = form.bits == 4 ? dot_nibbles(w->quad[0], x, slot, form.quads)
-                                      : dot_bytes(w->quad[0], x, slot, form.quads);
+        dot[slot][0] = add_dot(splat_int(form.lifted ? start[slot] : 0), w->quad[0], x, slot,
+                               _mm256_set1_epi16(1), form);
+}
+
+/* Widening the pairs is a multiplication anyway, so the scale comes free. */
+NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
+                                const nbf_octets *x, const ints *scale, dot_form form, int slots) {
+    const __m256i factors = (__m256i)pair_up(scale[0], scale[0]);
+    NBF_UNROLL
+    for (int slot = 0; slot < slots; slot++)
+        total[slot][0] = add_dot(total[slot][0], w->quad[0], x, slot, factors, form);
 }
 
 NBF_INLINE floats madd(floats a, floats b, floats c) { return fused(a, b, c); }
 
 NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
     return mask_out_code(codes, i, type, flip);
+}
+
+NBF_INLINE floats look_up_nibbles(const uint8_t *table, words codes, int i) {
+    const ints index = (ints)(codes >> 4 * i);
+    return _mm256_blendv_ps(permute(load_floats(table), index),
+                            permute(load_floats(table + sizeof(floats)), index),
+                            (floats)(codes << (28 - 4 * i)));
+}
+
+NBF_INLINE floats gather(const uint8_t *table, ints indices) {
+    return _mm256_i32gather_ps((const void *)table, (__m256i)indices, sizeof(float));
 }
 
 NBF_INLINE floats splat_activation(const float *x, int k) { return splat(x[k]); }
@@ -92,7 +110,7 @@ NBF_INLINE void store_codes(int8_t *to, ints codes) {
     memcpy(to, &narrow, LANES);
 }
 
-static const nbf_kernel list[] = {INTEGER_KERNELS, FLOAT_KERNELS, DIRECT_KERNELS, {0}};
+static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_avx2 = {.isa = NBF_ISA_AVX2,
                                       .needs = NBF_CPU_AVX2,

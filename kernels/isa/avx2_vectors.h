@@ -9,18 +9,42 @@
 
 NBF_INLINE floats fused(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
 
-NBF_INLINE floats widen_narrow(const uint8_t *from, nbf_type type) {
-    if (nbf_bits(type) == 8) {
-        int64_t eight;
-        memcpy(&eight, from, sizeof eight);
-        const __m128i codes = _mm_cvtsi64_si128(eight);
-        return to_floats(
-            (ints)(type == NBF_I8 ? _mm256_cvtepi8_epi32(codes) : _mm256_cvtepu8_epi32(codes)));
-    }
-    __m128i halves;
-    memcpy(&halves, from, sizeof halves);
-    if (type == NBF_F16) return (floats)_mm256_cvtph_ps(halves);
-    return (floats)((words)_mm256_cvtepu16_epi32(halves) << 16);
+NBF_INLINE floats widen_halves(const uint8_t *from, nbf_type type) {
+    const __m128i v = _mm_loadu_si128((const void *)from);
+    return type == NBF_F16 ? (floats)_mm256_cvtph_ps(v)
+                           : (floats)((words)_mm256_cvtepu16_epi32(v) << 16);
+}
+
+NBF_INLINE __m128i load_eight(const uint8_t *from) {
+    int64_t eight;
+    memcpy(&eight, from, sizeof eight);
+    return _mm_cvtsi64_si128(eight);
+}
+
+NBF_INLINE ints widen_bytes(const uint8_t *from, nbf_type type) {
+    const __m128i v = load_eight(from);
+    return (ints)(type == NBF_I8 ? _mm256_cvtepi8_epi32(v) : _mm256_cvtepu8_epi32(v));
+}
+
+NBF_INLINE halves extend_bytes(const uint8_t *from) {
+    return (halves)_mm_cvtepi8_epi16(load_eight(from));
+}
+
+NBF_INLINE floats convert_halves(halves v, int64_t first) {
+    (void)first;
+    return _mm256_cvtph_ps((__m128i)v);
+}
+
+NBF_INLINE bytes shuffle_bytes(bytes table, bytes index) {
+    return (bytes)_mm256_shuffle_epi8((__m256i)table, (__m256i)index);
+}
+
+NBF_INLINE ints pair_up(ints first, ints second) {
+    return (ints)_mm256_blend_epi16((__m256i)first, (__m256i)((words)second << 16), 0xaa);
+}
+
+NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums) {
+    return total + (ints)_mm256_madd_epi16((__m256i)pair, (__m256i)splat_word(sums));
 }
 
 NBF_INLINE words spread_nibbles(const uint8_t *from) {

@@ -5,8 +5,7 @@
 enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
 
 #include "kernels/isa/vnni.h"
-#include "kernels/loops/direct.h"
-#include "kernels/loops/floating.h"
+#include "kernels/loops/float_kernels.h"
 #include "kernels/loops/quantize.h"
 
 NBF_INLINE floats fused(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -16,15 +15,36 @@ NBF_INLINE ints dpbusd(ints dot, ints unsigned_bytes, ints signed_bytes) {
     return (ints)_mm512_dpbusd_epi32((__m512i)dot, (__m512i)unsigned_bytes, (__m512i)signed_bytes);
 }
 
-NBF_INLINE floats widen_narrow(const uint8_t *from, nbf_type type) {
-    if (nbf_bits(type) == 8) {
-        const __m128i codes = _mm_loadu_si128((const void *)from);
-        return to_floats(
-            (ints)(type == NBF_I8 ? _mm512_cvtepi8_epi32(codes) : _mm512_cvtepu8_epi32(codes)));
-    }
-    const __m256i halves = _mm256_loadu_si256((const void *)from);
-    if (type == NBF_F16) return _mm512_cvtph_ps(halves);
-    return (floats)((words)_mm512_cvtepu16_epi32(halves) << 16);
+NBF_INLINE ints pair_up(ints first, ints second) {
+    return (first & 0xffff) | (ints)((words)second << 16);
+}
+
+NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums) {
+    return (ints)_mm512_dpwssd_epi32((__m512i)total, (__m512i)pair, (__m512i)splat_word(sums));
+}
+
+NBF_INLINE floats widen_halves(const uint8_t *from, nbf_type type) {
+    const __m256i v = _mm256_loadu_si256((const void *)from);
+    return type == NBF_F16 ? (floats)_mm512_cvtph_ps(v)
+                           : (floats)((words)_mm512_cvtepu16_epi32(v) << 16);
+}
+
+NBF_INLINE ints widen_bytes(const uint8_t *from, nbf_type type) {
+    const __m128i v = _mm_loadu_si128((const void *)from);
+    return (ints)(type == NBF_I8 ? _mm512_cvtepi8_epi32(v) : _mm512_cvtepu8_epi32(v));
+}
+
+NBF_INLINE halves extend_bytes(const uint8_t *from) {
+    return (halves)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+NBF_INLINE floats convert_halves(halves v, int64_t first) {
+    (void)first;
+    return _mm512_cvtph_ps((__m256i)v);
+}
+
+NBF_INLINE bytes shuffle_bytes(bytes table, bytes index) {
+    return (bytes)_mm512_shuffle_epi8((__m512i)table, (__m512i)index);
 }
 
 NBF_INLINE words spread_nibbles(const uint8_t *from) {
@@ -38,6 +58,14 @@ NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
     if (nbf_bits(type) == 8) return mask_out_code(codes, i, type, flip);
     const words fields = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return _mm512_permutexvar_ps((__m512i)(codes >> 4 * i), mask_out_code(fields, 0, type, flip));
+}
+
+NBF_INLINE floats look_up_nibbles(const uint8_t *table, words codes, int i) {
+    return permute(load_floats(table), (ints)(codes >> 4 * i));
+}
+
+NBF_INLINE floats gather(const uint8_t *table, ints indices) {
+    return _mm512_i32gather_ps((__m512i)indices, table, sizeof(float));
 }
 
 NBF_INLINE floats splat_activation(const float *x, int k) { return splat(x[k]); }
@@ -64,7 +92,7 @@ NBF_INLINE void store_codes(int8_t *to, ints codes) {
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)codes));
 }
 
-static const nbf_kernel list[] = {INTEGER_KERNELS, FLOAT_KERNELS, DIRECT_KERNELS, {0}};
+static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_avx512 = {.isa = NBF_ISA_AVX512,
                                         .needs = NBF_CPU_AVX2 | NBF_CPU_AVX512,

@@ -5,19 +5,19 @@
 #include "kernels/isa/neon_vectors.h"
 
 enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
+enum { LIFTS_BYTES = 0, TAKES_SIGNED = 1 };
 
-#include "kernels/loops/direct.h"
-#include "kernels/loops/floating.h"
-#include "kernels/loops/integer.h"
+#include "kernels/loops/float_kernels.h"
+#include "kernels/loops/integer_kernels.h"
 #include "kernels/loops/quantize.h"
 
-NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
+NBF_INLINE void arrange(chunk_codes *w, int quads) {
     (void)w;
-    (void)form;
+    (void)quads;
 }
 
 /* The products of `count` quads, added in int16: a half for each two features. */
-NBF_INLINE int16x8x2_t multiply_quads(const ints *w, const nbf_pair *x, int slot, const int first,
+NBF_INLINE int16x8x2_t multiply_quads(const ints *w, const nbf_octets *x, int slot, const int first,
                                       const int count) {
     int16x8x2_t sum = {0};
     NBF_UNROLL
@@ -30,33 +30,46 @@ NBF_INLINE int16x8x2_t multiply_quads(const ints *w, const nbf_pair *x, int slot
     return sum;
 }
 
-/* 16 products of at most 15 * 127 fit in int16. */
-NBF_INLINE ints dot_nibbles(const ints *w, const nbf_pair *x, int slot, const int quads) {
-    const int16x8x2_t sum = multiply_quads(w, x, slot, 0, quads);
-    return (ints)vpadalq_s16(vdupq_n_s32(x->start4[slot]), vpaddq_s16(sum.val[0], sum.val[1]));
-}
-
-/* Two products of at most 128 * 127 fit in int16. */
-NBF_INLINE ints dot_bytes(const ints *w, const nbf_pair *x, int slot, const int quads) {
+/* 16 products of at most 15 * 127 fit in int16, half as many for each further bit, and two of
+ * 128 * 127. */
+NBF_INLINE ints add_dot(ints start, const ints *w, const nbf_octets *x, int slot,
+                        const dot_form form) {
+    const int together = (int)nbf_min(form.quads, nbf_max(2, 256 >> form.width));
+    if (2 * form.quads <= 256 >> form.width) {
+        const int16x8x2_t sum = multiply_quads(w, x, slot, 0, form.quads);
+        return (ints)vpadalq_s16((int32x4_t)start, vpaddq_s16(sum.val[0], sum.val[1]));
+    }
     int32x4_t low = vdupq_n_s32(0), high = low;
     NBF_UNROLL
-    for (int q = 0; q < quads; q += 2) {
-        const int16x8x2_t sum = multiply_quads(w, x, slot, q, 2);
+    for (int q = 0; q < form.quads; q += together) {
+        const int16x8x2_t sum = multiply_quads(w, x, slot, q, together);
         low = vpadalq_s16(low, sum.val[0]);
         high = vpadalq_s16(high, sum.val[1]);
     }
-    return (ints)vpaddq_s32(low, high);
+    return start + (ints)vpaddq_s32(low, high);
 }
 
-NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int slots) {
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
+                          const int32_t *start, dot_form form, int slots) {
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++) {
         NBF_UNROLL
         for (int v = 0; v < DOT_VECTORS; v++)
-            dot[slot][v] = form.bits == 4 ? dot_nibbles(w->quad[v], x, slot, form.quads)
-                                          : dot_bytes(w->quad[v], x, slot, form.quads);
+            dot[slot][v] = add_dot(splat_int(form.lifted ? start[slot] : 0),
+                                   w->quad[v] + form.first, x, slot, form);
     }
+}
+
+NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
+                                const nbf_octets *x, const ints *scale, dot_form form, int slots) {
+    scale_after_dots(total, w, x, scale, form, slots);
+}
+
+NBF_INLINE floats gather(const uint8_t *table, ints indices) {
+    words found;
+    NBF_UNROLL
+    for (int lane = 0; lane < LANES; lane++) found[lane] = nbf_get_bits(table, indices[lane], 32);
+    return (floats)found;
 }
 
 NBF_INLINE floats madd(floats a, floats b, floats c) {
@@ -71,7 +84,32 @@ NBF_INLINE floats madd(floats a, floats b, floats c) {
 NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
     return mask_out_code(codes, i, type, flip);
 }
+
+NBF_INLINE floats look_up_nibbles(const uint8_t *table, words codes, int i) {
+    return gather(table, (ints)(codes >> 4 * i & 15));
+}
 #else
+/* The nibbles that share i's place in their byte. */
+NBF_INLINE uint8x16_t nibbles_like(words codes, int i) {
+    return (uint8x16_t)(i % 2 ? (bytes)codes >> 4 : (bytes)codes & 15);
+}
+
+/* From two bytes for each of those nibbles to the halves for nibble i, and for that 4 away. */
+NBF_INLINE uint16x8_t join_bytes(uint8x16_t low, uint8x16_t high, int i) {
+    return (uint16x8_t)(i / 2 % 2 ? vtrn2q_u8(low, high) : vtrn1q_u8(low, high));
+}
+
+/* A table for each byte of the floats serves 16 codes at once. */
+NBF_INLINE floats look_up_nibbles(const uint8_t *table, words codes, int i) {
+    const uint8x16x4_t tables = vld4q_u8(table);
+    const uint8x16_t fields = nibbles_like(codes, i);
+    const uint16x8_t low =
+        join_bytes(vqtbl1q_u8(tables.val[0], fields), vqtbl1q_u8(tables.val[1], fields), i);
+    const uint16x8_t high =
+        join_bytes(vqtbl1q_u8(tables.val[2], fields), vqtbl1q_u8(tables.val[3], fields), i);
+    return (floats)(i < 4 ? vtrn1q_u16(low, high) : vtrn2q_u16(low, high));
+}
+
 /* A 4-bit code is exact in bf16, so two tables give its two bytes, for 16 codes at once. */
 NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
     if (nbf_bits(type) == 8) return mask_out_code(codes, i, type, flip);
@@ -83,10 +121,10 @@ NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip) {
         low_table[field] = (uint8_t)(bits >> 16);
         high_table[field] = (uint8_t)(bits >> 24);
     }
-    const uint8x16_t fields = (uint8x16_t)(i % 2 ? (bytes)codes >> 4 : (bytes)codes & 15);
-    const uint8x16_t low = vqtbl1q_u8(low_table, fields), high = vqtbl1q_u8(high_table, fields);
-    const words halves = (words)(i / 2 % 2 ? vtrn2q_u8(low, high) : vtrn1q_u8(low, high));
-    return (floats)(i < 4 ? halves << 16 : halves & 0xffff0000);
+    const uint8x16_t fields = nibbles_like(codes, i);
+    const words both =
+        (words)join_bytes(vqtbl1q_u8(low_table, fields), vqtbl1q_u8(high_table, fields), i);
+    return (floats)(i < 4 ? both << 16 : both & 0xffff0000);
 }
 #endif
 

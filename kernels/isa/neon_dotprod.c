@@ -2,12 +2,13 @@
 #include "kernels/isa/neon_vectors.h"
 
 enum { DOT_VECTORS = 2 };
+enum { LIFTS_BYTES = 0, TAKES_SIGNED = 1 };
 
-#include "kernels/loops/integer.h"
+#include "kernels/loops/integer_kernels.h"
 
-NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
+NBF_INLINE void arrange(chunk_codes *w, int quads) {
     (void)w;
-    (void)form;
+    (void)quads;
 }
 
 NBF_INLINE ints sdot(ints dot, ints codes, int8x16_t x, const int lane) {
@@ -19,23 +20,28 @@ NBF_INLINE ints sdot(ints dot, ints codes, int8x16_t x, const int lane) {
     }
 }
 
-NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int slots) {
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
+                          const int32_t *start, dot_form form, int slots) {
     NBF_UNROLL
     for (int q = 0; q < form.quads; q++) {
-        const int8x16_t both_slots = (int8x16_t)load_ints(x->codes[q / 2]);
+        const int8x16_t both_slots = (int8x16_t)load_ints(x[q / 2]);
         NBF_UNROLL
         for (int slot = 0; slot < slots; slot++) {
-            const ints start = splat_int(form.bits == 4 ? x->start4[slot] : 0);
+            const ints first = splat_int(form.lifted ? start[slot] : 0);
             NBF_UNROLL
             for (int v = 0; v < DOT_VECTORS; v++)
-                dot[slot][v] =
-                    sdot(q ? dot[slot][v] : start, w->quad[v][q], both_slots, 2 * slot + q % 2);
+                dot[slot][v] = sdot(q ? dot[slot][v] : first, w->quad[v][form.first + q],
+                                    both_slots, 2 * slot + q % 2);
         }
     }
 }
 
-static const nbf_kernel list[] = {INTEGER_KERNELS, {0}};
+NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
+                                const nbf_octets *x, const ints *scale, dot_form form, int slots) {
+    scale_after_dots(total, w, x, scale, form, slots);
+}
+
+static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_neon_dotprod = {.isa = NBF_ISA_NEON_DOTPROD,
                                               .needs = NBF_CPU_NEON | NBF_CPU_DOTPROD,

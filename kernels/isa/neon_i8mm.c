@@ -2,15 +2,16 @@
 #include "kernels/isa/neon_vectors.h"
 
 enum { DOT_VECTORS = 2 };
+enum { LIFTS_BYTES = 0, TAKES_SIGNED = 1 };
 
-#include "kernels/loops/integer.h"
+#include "kernels/loops/integer_kernels.h"
 
 /* From four features by four values of K, twice, to two features by eight values, twice. */
-NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
+NBF_INLINE void arrange(chunk_codes *w, int quads) {
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
         NBF_UNROLL
-        for (int q = 0; q < form.quads; q += 2) {
+        for (int q = 0; q < quads; q += 2) {
             const ints first = w->quad[v][q], second = w->quad[v][q + 1];
             w->quad[v][q] = NBF_SHUFFLE(first, second, 0, 4, 1, 5);
             w->quad[v][q + 1] = NBF_SHUFFLE(first, second, 2, 6, 3, 7);
@@ -18,28 +19,33 @@ NBF_INLINE void arrange(chunk_codes *w, dot_form form) {
     }
 }
 
-NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int slots) {
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
+                          const int32_t *start, dot_form form, int slots) {
     (void)slots;
     int64_t both_starts = 0;
-    if (form.bits == 4) memcpy(&both_starts, x->start4, sizeof both_starts);
-    const int32x4_t start = (int32x4_t)vdupq_n_s64(both_starts);
+    if (form.lifted) memcpy(&both_starts, start, sizeof both_starts);
+    const int32x4_t first = (int32x4_t)vdupq_n_s64(both_starts);
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
-        int32x4_t low = start, high = start; /* each [feature][slot] */
+        int32x4_t low = first, high = first; /* each [feature][slot] */
         NBF_UNROLL
         for (int q = 0; q < form.quads; q += 2) {
-            const int8x16_t both_slots = (int8x16_t)load_ints(x->codes[q / 2]);
-            low = vmmlaq_s32(low, (int8x16_t)w->quad[v][q], both_slots);
-            high = vmmlaq_s32(high, (int8x16_t)w->quad[v][q + 1], both_slots);
+            const int8x16_t both_slots = (int8x16_t)load_ints(x[q / 2]);
+            low = vmmlaq_s32(low, (int8x16_t)w->quad[v][form.first + q], both_slots);
+            high = vmmlaq_s32(high, (int8x16_t)w->quad[v][form.first + q + 1], both_slots);
         }
         dot[0][v] = (ints)vuzp1q_s32(low, high);
         dot[1][v] = (ints)vuzp2q_s32(low, high);
     }
 }
 
-static const nbf_kernel list[] = {
-    {NBF_CLASS_CODES, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer, .least_slots = 2}, {0}};
+NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
+                                const nbf_octets *x, const ints *scale, dot_form form, int slots) {
+    scale_after_dots(total, w, x, scale, form, slots);
+}
+
+/* Half of each product would go to waste on one slot. */
+static const nbf_kernel list[] = {INTEGER_KERNELS(2), {0}};
 
 const nbf_kernels nbf_kernels_neon_i8mm = {.isa = NBF_ISA_NEON_I8MM,
                                            .needs = NBF_CPU_NEON | NBF_CPU_DOTPROD | NBF_CPU_I8MM,

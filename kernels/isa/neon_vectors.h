@@ -12,9 +12,7 @@
 #define LANES 4
 #include "kernels/loops/vectors.h"
 
-NBF_INLINE words into_high_halves(const uint8_t *from) {
-    return (words)vmovl_u16(vreinterpret_u16_u8(vld1_u8(from))) << 16;
-}
+NBF_INLINE words into_high_halves(uint16x4_t v) { return (words)vmovl_u16(v) << 16; }
 
 #ifdef NBF_THROUGH_SIMDE
 /* SIMDe's own FMA rounds twice on some targets. */
@@ -26,8 +24,8 @@ static NBF_NOINLINE floats fmaf_lanes(floats a, floats b, floats c) {
 NBF_INLINE floats fused(floats a, floats b, floats c) { return fmaf_lanes(a, b, c); }
 
 /* SIMDe converts halves one at a time, with branches. */
-NBF_INLINE floats widen_halves(const uint8_t *from) {
-    const words top = into_high_halves(from);
+NBF_INLINE floats from_f16(uint16x4_t v) {
+    const words top = into_high_halves(v);
     const words magnitude = (top & 0x7fff0000) >> 3;
     const words special = (words)((ints)magnitude >= 0x0f800000) & 0x7f800000;
     return (floats)((words)((floats)magnitude * 0x1p112f) | special | (top & 0x80000000));
@@ -37,17 +35,39 @@ NBF_INLINE floats fused(floats a, floats b, floats c) {
     return (floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
 }
 
-NBF_INLINE floats widen_halves(const uint8_t *from) {
-    return (floats)vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
-}
+NBF_INLINE floats from_f16(uint16x4_t v) { return (floats)vcvt_f32_f16(vreinterpret_f16_u16(v)); }
 #endif
 
-NBF_INLINE floats widen_narrow(const uint8_t *from, nbf_type type) {
-    if (nbf_bits(type) == 8) {
-        const words top = (words)splat_word(from) << (words){24, 16, 8, 0};
-        return to_floats(type == NBF_I8 ? (ints)top >> 24 : (ints)(top >> 24));
-    }
-    return type == NBF_F16 ? widen_halves(from) : (floats)into_high_halves(from);
+NBF_INLINE floats widen_halves(const uint8_t *from, nbf_type type) {
+    const uint16x4_t v = vreinterpret_u16_u8(vld1_u8(from));
+    return type == NBF_F16 ? from_f16(v) : (floats)into_high_halves(v);
+}
+
+NBF_INLINE ints widen_bytes(const uint8_t *from, nbf_type type) {
+    const words top = (words)splat_word(from) << (words){24, 16, 8, 0};
+    return type == NBF_I8 ? (ints)top >> 24 : (ints)(top >> 24);
+}
+
+NBF_INLINE halves extend_bytes(const uint8_t *from) {
+    return (halves)vmovl_s8(vld1_s8((const int8_t *)from));
+}
+
+NBF_INLINE floats convert_halves(halves v, int64_t first) {
+    return from_f16(first ? vget_high_u16((uint16x8_t)v) : vget_low_u16((uint16x8_t)v));
+}
+
+NBF_INLINE bytes shuffle_bytes(bytes table, bytes index) {
+    return (bytes)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)index);
+}
+
+NBF_INLINE ints pair_up(ints first, ints second) {
+    return (ints)vuzp1q_s16((int16x8_t)first, (int16x8_t)second);
+}
+
+NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums) {
+    const int16x8_t both = (int16x8_t)pair;
+    const int32x4_t first = vmlal_s16((int32x4_t)total, vget_low_s16(both), vdup_n_s16(sums[0]));
+    return (ints)vmlal_s16(first, vget_high_s16(both), vdup_n_s16(sums[1]));
 }
 
 NBF_INLINE words spread_nibbles(const uint8_t *from) {

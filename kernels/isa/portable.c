@@ -3,7 +3,7 @@
 #define NBF_THROUGH_SIMDE
 #include "kernels/isa/neon.h"
 
-static const nbf_kernel list[] = {INTEGER_KERNELS, FLOAT_KERNELS, DIRECT_KERNELS, {0}};
+static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_portable = {.isa = NBF_ISA_PORTABLE,
                                           .base = &nbf_kernels_scalar,

@@ -43,33 +43,30 @@ NBF_INLINE floats weight_at(words codes, const int i, const bool flip, floats sc
     return form.kind == NBF_OFFSET_SUBTRACTED ? q - offset : q;
 }
 
-/* Calls `loop` with the tensor's form as a constant. */
-typedef void float_loop_fn(const void *tile, float_form form);
+/* Calls `loop` with `form` as a constant. */
+typedef void float_loop_fn(const void *work, float_form form);
 
-NBF_INLINE void with_kind(float_loop_fn *loop, const void *tile, const nbf_type type,
-                          const nbf_tensor *t, const bool one_row) {
-    const bool added = t->offset_kind == NBF_OFFSET_ADDED;
-    if (added && one_row && t->scale.type != NBF_F32)
-        loop(tile, (float_form){type, NBF_OFFSET_ADDED, true});
-    else if (added)
-        loop(tile, (float_form){type, NBF_OFFSET_ADDED, false});
-    else if (t->offset_kind == NBF_OFFSET_SUBTRACTED || !nbf_is_signed(type))
-        loop(tile, (float_form){type, NBF_OFFSET_SUBTRACTED, false});
+NBF_INLINE void with_kind(float_loop_fn *loop, const void *work, const nbf_type type,
+                          const float_form form) {
+    if (form.kind == NBF_OFFSET_ADDED && form.fuse)
+        loop(work, (float_form){type, NBF_OFFSET_ADDED, true});
+    else if (form.kind == NBF_OFFSET_ADDED)
+        loop(work, (float_form){type, NBF_OFFSET_ADDED, false});
+    else if (form.kind == NBF_OFFSET_SUBTRACTED || !nbf_is_signed(type))
+        loop(work, (float_form){type, NBF_OFFSET_SUBTRACTED, false});
     else
-        loop(tile, (float_form){type, NBF_OFFSET_NONE, false});
+        loop(work, (float_form){type, NBF_OFFSET_NONE, false});
 }
 
-/* `one_row` adds the fused versions, for the loop in which decoding sets the speed. */
-NBF_INLINE void with_form(float_loop_fn *loop, const void *tile, const nbf_tensor *t,
-                          const bool one_row) {
-    switch (t->type) {
-    case NBF_I4: with_kind(loop, tile, NBF_I4, t, one_row); break;
-    case NBF_U4: with_kind(loop, tile, NBF_U4, t, one_row); break;
-    case NBF_I8: with_kind(loop, tile, NBF_I8, t, one_row); break;
-    case NBF_U8: with_kind(loop, tile, NBF_U8, t, one_row); break;
-    case NBF_F16: loop(tile, (float_form){.type = NBF_F16}); break;
-    case NBF_BF16: loop(tile, (float_form){.type = NBF_BF16}); break;
-    default: loop(tile, (float_form){.type = NBF_F32}); break;
+NBF_INLINE void with_form(float_loop_fn *loop, const void *work, const float_form form) {
+    switch (form.type) {
+    case NBF_I4: with_kind(loop, work, NBF_I4, form); break;
+    case NBF_U4: with_kind(loop, work, NBF_U4, form); break;
+    case NBF_I8: with_kind(loop, work, NBF_I8, form); break;
+    case NBF_U8: with_kind(loop, work, NBF_U8, form); break;
+    case NBF_F16: loop(work, (float_form){.type = NBF_F16}); break;
+    case NBF_BF16: loop(work, (float_form){.type = NBF_BF16}); break;
+    default: loop(work, (float_form){.type = NBF_F32}); break;
     }
 }
 

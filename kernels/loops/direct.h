@@ -131,9 +131,9 @@ NBF_INLINE float dot_piece(const uint8_t *codes, const float *x, int64_t length,
     /* Each round adds the upper half of the lanes to the lower, and spreads the result out. */
     NBF_UNROLL
     for (int lanes = LANES; lanes > 1; lanes /= 2) {
-        floats halves[2];
-        zip_floats(halves, sum, sum);
-        sum = halves[0] + halves[1];
+        floats zipped[2];
+        zip_floats(zipped, sum, sum);
+        sum = zipped[0] + zipped[1];
     }
     return sum[0];
 }
@@ -303,20 +303,19 @@ NBF_INLINE void mirrored_loop(const void *tile, const float_form form) {
     if (!nbf_is_float(form.type)) reorder(t.sums, t.rows * t.stride, fields_of(form.type), false);
 }
 
+NBF_INLINE float_form form_of(const nbf_tensor *t) {
+    return (float_form){t->type, t->offset_kind, false};
+}
+
 NBF_NOINLINE static void direct_rows(const nbf_direct_tile *t) {
-    with_form(rows_loop, t, &t->weights->tensor, false);
+    with_form(rows_loop, t, form_of(&t->weights->tensor));
 }
 NBF_NOINLINE static void direct_mirrored(const nbf_direct_tile *t) {
-    with_form(mirrored_loop, t, &t->weights->tensor, false);
+    with_form(mirrored_loop, t, form_of(&t->weights->tensor));
 }
 
 static void direct(const nbf_direct_tile *t) {
     (t->weights->k_axis == 1 ? direct_rows : direct_mirrored)(t);
 }
-
-#define DIRECT_KERNELS \
-    {NBF_CLASS_WORDS, NBF_IN_F32, NBF_X_FIELDS, .direct = direct}, { \
-        NBF_CLASS_REGULAR, NBF_IN_F32, NBF_X_ROWS, .direct = direct \
-    }
 
 #endif

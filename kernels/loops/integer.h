@@ -1,53 +1,22 @@
 /* The integer kernel. The weights stand still: a chunk of them is unpacked into registers once,
- * and all the rows of the tile pass by, with their sums in L1. So one loop serves every M.
- *
- * An instruction set defines DOT_VECTORS, how many vectors of features it holds at once. */
+ * and all the rows of the tile pass by, with their sums in L1. So one loop serves every M. */
 #ifndef NBF_LOOPS_INTEGER_H
 #define NBF_LOOPS_INTEGER_H
 
-#include "kernels/loops/panels.h"
+#include "kernels/loops/dots.h"
 
 /* The constants that a version of the loop is compiled for. */
-typedef struct dot_form {
+typedef struct integer_form {
     int bits;
     int quads; /* runs of four values of K in a chunk: 4 or 8 */
     int terms;
-} dot_form;
+} integer_form;
 
-/* Lane i of quad[v][q] holds K = 4q to 4q + 3 of one feature: as signed bytes, or as bytes of
- * 0 to 15 that are 8 too high. */
-typedef struct chunk_codes {
-    ints quad[DOT_VECTORS][8];
-} chunk_codes;
-
-/* Rearranges the codes in any way that suits dot_slots. */
-NBF_INLINE void arrange(chunk_codes *w, dot_form form);
-
-/* The exact dot products of the signed codes with the first `slots` slots of x. */
-NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                          dot_form form, int slots);
-
-NBF_INLINE const int8_t *quad_of(const nbf_pair *x, int slot, int quad) {
-    return &x->codes[quad / 2][slot][quad % 2 * 4];
-}
-
-NBF_INLINE void load_chunk(chunk_codes *w, const panels *p, unsigned vector, int64_t chunk,
-                           const dot_form form) {
-    const int lines = form.quads * form.bits / 8;
-    NBF_UNROLL
-    for (unsigned v = 0; v < DOT_VECTORS; v++) {
-        NBF_UNROLL
-        for (int i = 0; i < lines; i++) {
-            const ints codes = load_line(p, vector + v, chunk * lines + i);
-            if (form.bits == 8) {
-                w->quad[v][i] = codes;
-            } else {
-                w->quad[v][2 * i] = (ints)((bytes)codes & 15);
-                w->quad[v][2 * i + 1] = (ints)((bytes)codes >> 4);
-            }
-        }
-    }
-    arrange(w, form);
+/* The products of the signed codes, which as nibbles are 8 too high. */
+NBF_INLINE void dot_pair(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
+                         const integer_form form, const int slots) {
+    dot_slots(dot, w, x->codes, form.bits == 4 ? x->start4 : x->start8,
+              (dot_form){form.bits, 0, form.quads, form.bits == 4 || LIFTS_BYTES}, slots);
 }
 
 /* What a chunk does with its dot products. */
@@ -81,11 +50,11 @@ NBF_INLINE void finish_row(const columns *c, const ints *dot, const nbf_pair *x,
 }
 
 NBF_INLINE void pass_rows(const columns *c, const chunk_codes *w, const nbf_pair *x, int rows,
-                          const dot_form form, const chunk_role role) {
+                          const integer_form form, const chunk_role role) {
     ints dot[2][DOT_VECTORS];
     int row = 0;
     for (; row + 2 / form.terms <= rows; row += 2 / form.terms, x++) {
-        dot_slots(dot, w, x, form, 2);
+        dot_pair(dot, w, x, form, 2);
         NBF_UNROLL
         for (int v = 0; v < DOT_VECTORS; v++)
             if (form.terms == 2) dot[0][v] = (ints)((words)dot[0][v] << 8) + dot[1][v];
@@ -93,16 +62,15 @@ NBF_INLINE void pass_rows(const columns *c, const chunk_codes *w, const nbf_pair
         if (form.terms == 1) finish_row(c, dot[1], x, 1, row + 1, role);
     }
     if (form.terms == 1 && row < rows) {
-        dot_slots(dot, w, x, form, 1);
+        dot_pair(dot, w, x, form, 1);
         finish_row(c, dot[0], x, 0, row, role);
     }
 }
 
-NBF_INLINE void load_shifts(floats *shift, const floats *scale, const panels *p, int64_t block,
-                            const nbf_tensor *tensor) {
-    const floats midpoint = splat((float)nbf_midpoint(tensor->type));
+NBF_INLINE void load_shifts(floats *shift, const floats *scale, const panels *p, int64_t block) {
+    const floats midpoint = splat((float)nbf_midpoint(p->type));
     load_offsets(shift, p, block);
-    const bool added = tensor->offset_kind == NBF_OFFSET_ADDED;
+    const bool added = p->offset_kind == NBF_OFFSET_ADDED;
     NBF_UNROLL
     for (int v = 0; v < TILE_VECTORS; v++)
         shift[v] = added ? scale[v] * midpoint + shift[v] : scale[v] * (midpoint - shift[v]);
@@ -116,10 +84,13 @@ typedef struct tile_state {
 } tile_state;
 
 NBF_INLINE void run_chunk(const tile_state *s, const panels *p, unsigned vector, int64_t chunk,
-                          const nbf_pair *x, int rows, const dot_form form, const chunk_role role) {
+                          const nbf_pair *x, int rows, const integer_form form,
+                          const chunk_role role) {
     chunk_codes w;
     columns c = {.sums = s->sums + vector, .carried = s->carried + vector};
-    load_chunk(&w, p, vector, chunk, form);
+    load_chunk(&w, p->codes, vector, chunk * (form.quads * form.bits / 8), form.bits, form.quads);
+    if (form.bits == 8 && LIFTS_BYTES) lift_chunk(&w, 128, form.quads);
+    arrange(&w, form.quads);
     NBF_UNROLL
     for (unsigned i = 0; i < DOT_VECTORS; i++) {
         c.scale[i] = s->scale[vector + i];
@@ -129,23 +100,22 @@ NBF_INLINE void run_chunk(const tile_state *s, const panels *p, unsigned vector,
 }
 
 /* With `grouped` false, a group is one chunk. One row keeps its sums in registers. */
-NBF_INLINE void integer_loop(const nbf_tile *t, const bool one_row, const dot_form form,
-                             const bool grouped, const bool shifted) {
-    const nbf_tensor *tensor = &t->weights->tensor;
-    const panels p = panels_of(t);
+NBF_INLINE void integer_loop(const nbf_tile *t, const panels p, const bool one_row,
+                             const integer_form form, const bool grouped, const bool shifted) {
     const int rows = one_row ? 1 : t->rows;
-    const int64_t chunks = nbf_ceil_div(t->weights->k, 4 * form.quads);
-    const int64_t chunks_per_block = nbf_ceil_div(tensor->scale.block[1], 4 * form.quads);
+    const int64_t chunks = nbf_ceil_div(p.k, 4 * form.quads);
+    const int64_t chunks_per_block = nbf_ceil_div(p.block, 4 * form.quads);
     const int64_t last_in_group = t->group / (4 * form.quads) - 1;
-    const nbf_pair *x = t->x;
-    floats row_sums[TILE_VECTORS] = {0};
+    const nbf_pair *x = p.x;
+    floats row_sums[TILE_VECTORS];
+    if (one_row) load_row_sums(row_sums, t);
     ints carried[NBF_TILE_ROWS * TILE_VECTORS];
     tile_state s = {.sums = one_row ? row_sums : (floats *)t->sums, .carried = carried};
 
     for (int64_t chunk = 0, block = 0, next_block = 0; chunk < chunks; chunk++) {
         if (chunk == next_block) {
             load_scales(s.scale, &p, block);
-            if (shifted) load_shifts(s.shift, s.scale, &p, block, tensor);
+            if (shifted) load_shifts(s.shift, s.scale, &p, block);
             block++;
             next_block += chunks_per_block;
         }
@@ -164,41 +134,52 @@ NBF_INLINE void integer_loop(const nbf_tile *t, const bool one_row, const dot_fo
         }
         x += nbf_pairs_of(rows, form.terms);
     }
-    NBF_UNROLL
-    for (int v = 0; v < TILE_VECTORS; v++)
-        if (one_row) store_floats(&t->sums[0][v * LANES], row_sums[v]);
+    if (one_row) store_row_sums(t, row_sums);
 }
 
 /* The common cases get loops of their own; the others test their flags as they go. */
-NBF_INLINE void integer_versions(const nbf_tile *t, const int bits, const int terms) {
-    const dot_form full = {bits, 8, terms}, half = {bits, 4, terms};
-    const bool shifted = t->weights->tensor.offset_kind || nbf_midpoint(t->weights->tensor.type);
+NBF_INLINE void integer_versions(const nbf_tile *t, const panels *p, const int bits,
+                                 const int terms) {
+    const integer_form full = {bits, 8, terms}, half = {bits, 4, terms};
+    const bool shifted = p->offset_kind != NBF_OFFSET_NONE || nbf_is_unsigned(p->type);
     if (t->group < NBF_CHUNK && shifted)
-        integer_loop(t, false, half, false, true);
+        integer_loop(t, *p, false, half, false, true);
     else if (t->group < NBF_CHUNK)
-        integer_loop(t, false, half, false, false);
+        integer_loop(t, *p, false, half, false, false);
     else if (t->group > NBF_CHUNK)
-        integer_loop(t, false, full, true, shifted);
+        integer_loop(t, *p, false, full, true, shifted);
     else if (t->rows > 1 && shifted)
-        integer_loop(t, false, full, false, true);
+        integer_loop(t, *p, false, full, false, true);
     else if (t->rows > 1)
-        integer_loop(t, false, full, false, false);
+        integer_loop(t, *p, false, full, false, false);
     else
-        integer_loop(t, true, full, false, shifted);
+        integer_loop(t, *p, true, full, false, shifted);
 }
 
-NBF_NOINLINE static void q4_int8(const nbf_tile *t) { integer_versions(t, 4, 1); }
-NBF_NOINLINE static void q8_int8(const nbf_tile *t) { integer_versions(t, 8, 1); }
-NBF_NOINLINE static void q4_int16(const nbf_tile *t) { integer_versions(t, 4, 2); }
-NBF_NOINLINE static void q8_int16(const nbf_tile *t) { integer_versions(t, 8, 2); }
+NBF_NOINLINE static void q4_int8(const nbf_tile *t, const panels *p) {
+    integer_versions(t, p, 4, 1);
+}
+NBF_NOINLINE static void q8_int8(const nbf_tile *t, const panels *p) {
+    integer_versions(t, p, 8, 1);
+}
+NBF_NOINLINE static void q4_int16(const nbf_tile *t, const panels *p) {
+    integer_versions(t, p, 4, 2);
+}
+NBF_NOINLINE static void q8_int16(const nbf_tile *t, const panels *p) {
+    integer_versions(t, p, 8, 2);
+}
+
+/* Adds the products of `p` to the tile's sums. */
+static void integer_panels(const nbf_tile *t, const panels *p) {
+    if (nbf_bits(p->type) == 4)
+        (t->terms == 1 ? q4_int8 : q4_int16)(t, p);
+    else
+        (t->terms == 1 ? q8_int8 : q8_int16)(t, p);
+}
 
 static void integer(const nbf_tile *t) {
-    if (nbf_bits(t->weights->tensor.type) == 4)
-        (t->terms == 1 ? q4_int8 : q4_int16)(t);
-    else
-        (t->terms == 1 ? q8_int8 : q8_int16)(t);
+    const panels p = panels_of(t);
+    integer_panels(t, &p);
 }
-
-#define INTEGER_KERNELS {NBF_CLASS_CODES, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer}
 
 #endif

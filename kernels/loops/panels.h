@@ -8,14 +8,28 @@
  * speed. */
 enum { CODES_AHEAD = 3584, PARAMETERS_AHEAD = 512 };
 
+/* A stretch of K of a tile's wide weights, and the activations that go with it. */
 typedef struct panels {
     const uint8_t *codes[NBF_TILE_PANELS], *scales[NBF_TILE_PANELS], *offsets[NBF_TILE_PANELS];
-    nbf_type scale_type, offset_type;
+    nbf_type type, scale_type, offset_type;
+    nbf_offset_kind offset_kind;
+    bool exact_products; /* a scale times a code needs no rounding */
+    int64_t k, block;
+    const void *x;
 } panels;
 
+/* The whole of K. */
 NBF_INLINE panels panels_of(const nbf_tile *t) {
     const nbf_weights *w = t->weights;
-    panels p = {.scale_type = w->tensor.scale.type, .offset_type = w->tensor.offset.type};
+    const nbf_tensor *tensor = &w->tensor;
+    panels p = {.type = tensor->type,
+                .scale_type = tensor->scale.type,
+                .offset_type = tensor->offset.type,
+                .offset_kind = tensor->offset_kind,
+                .exact_products = tensor->scale.type != NBF_F32,
+                .k = w->k,
+                .block = tensor->scale.block[1],
+                .x = t->x};
     NBF_UNROLL
     for (int i = 0; i < NBF_TILE_PANELS; i++) {
         p.codes[i] = nbf_panel_start(w, NBF_CODES, t->panel[i]);
@@ -25,6 +39,17 @@ NBF_INLINE panels panels_of(const nbf_tile *t) {
     return p;
 }
 
+/* A single row's sums stay in registers. */
+NBF_INLINE void load_row_sums(floats *sums, const nbf_tile *t) {
+    NBF_UNROLL
+    for (int v = 0; v < TILE_VECTORS; v++) sums[v] = load_floats(&t->sums[0][v * LANES]);
+}
+
+NBF_INLINE void store_row_sums(const nbf_tile *t, const floats *sums) {
+    NBF_UNROLL
+    for (int v = 0; v < TILE_VECTORS; v++) store_floats(&t->sums[0][v * LANES], sums[v]);
+}
+
 NBF_INLINE void load_plane(floats *out, const uint8_t *const *plane, int64_t block,
                            const nbf_type type) {
     NBF_UNROLL
@@ -32,18 +57,23 @@ NBF_INLINE void load_plane(floats *out, const uint8_t *const *plane, int64_t blo
         const uint8_t *entries =
             plane[v / PANEL_VECTORS] + block * (NBF_PANEL * nbf_bits(type) / 8);
         if (v % PANEL_VECTORS == 0) prefetch(entries, PARAMETERS_AHEAD);
-        out[v] = widen(entries, v % PANEL_VECTORS * LANES, type);
+        out[v] = widen_in_panel(entries, v % PANEL_VECTORS * LANES, type);
     }
 }
 
 /* One branch on the type serves the whole tile, so the loops need no version for each type. */
-NBF_INLINE void load_scales(floats *out, const panels *p, int64_t block) {
-    if (p->scale_type == NBF_F16)
-        load_plane(out, p->scales, block, NBF_F16);
-    else if (p->scale_type == NBF_F32)
-        load_plane(out, p->scales, block, NBF_F32);
+NBF_INLINE void load_floats_plane(floats *out, const uint8_t *const *plane, int64_t block,
+                                  nbf_type type) {
+    if (type == NBF_F16)
+        load_plane(out, plane, block, NBF_F16);
+    else if (type == NBF_F32)
+        load_plane(out, plane, block, NBF_F32);
     else
-        load_plane(out, p->scales, block, NBF_BF16);
+        load_plane(out, plane, block, NBF_BF16);
+}
+
+NBF_INLINE void load_scales(floats *out, const panels *p, int64_t block) {
+    load_floats_plane(out, p->scales, block, p->scale_type);
 }
 
 /* Zeros if there are no offsets. */
@@ -61,10 +91,30 @@ NBF_INLINE void load_offsets(floats *out, const panels *p, int64_t block) {
 }
 
 /* Vector v's part of a line of codes. The panel's first vector prefetches for all of them. */
-NBF_INLINE ints load_line(const panels *p, unsigned v, int64_t line) {
-    const uint8_t *start = p->codes[v / PANEL_VECTORS] + line * NBF_LINE;
+NBF_INLINE ints load_line(const uint8_t *const *codes, unsigned v, int64_t line) {
+    const uint8_t *start = codes[v / PANEL_VECTORS] + line * NBF_LINE;
     if (v % PANEL_VECTORS == 0) prefetch(start, CODES_AHEAD);
     return load_ints(start + v % PANEL_VECTORS * sizeof(ints));
+}
+
+/* Field q of every byte's stream down `lines`, as weights.h draws it. */
+NBF_INLINE bytes field_of(const ints *lines, const int bits, const int q) {
+    const int line = q * bits / 8, shift = q * bits % 8, here = 8 - shift;
+    const uint8_t mask = (uint8_t)((1 << bits) - 1);
+    if (bits < here) return (bytes)((words)lines[line] >> shift) & mask;
+    const bytes low = (bytes)lines[line] >> shift;
+    if (bits == here) return low;
+    return low | ((bytes)((words)lines[line + 1] << here) & (uint8_t)(mask >> here << here));
+}
+
+/* Vector v's first `quads` fields from line `first` on. */
+NBF_INLINE void load_fields(ints *quad, const uint8_t *const *codes, unsigned v, int64_t first,
+                            const int bits, const int quads) {
+    ints lines[8];
+    NBF_UNROLL
+    for (int i = 0; i < quads * bits / 8; i++) lines[i] = load_line(codes, v, first + i);
+    NBF_UNROLL
+    for (int q = 0; q < quads; q++) quad[q] = (ints)field_of(lines, bits, q);
 }
 
 #endif

@@ -11,6 +11,10 @@ typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef uint8_t bytes __attribute__((vector_size(4 * LANES)));
 
+/* At least 128 bits, so with few lanes it serves two vectors. */
+enum { HALF_LANES = LANES < 8 ? 8 : LANES };
+typedef uint16_t halves __attribute__((vector_size(2 * HALF_LANES)));
+
 enum { PANEL_VECTORS = NBF_PANEL / LANES, TILE_VECTORS = NBF_TILE_COLUMNS / LANES };
 
 /* Loads and stores take any alignment. */
@@ -18,7 +22,8 @@ typedef ints loose_ints __attribute__((aligned(1), may_alias));
 
 NBF_INLINE ints load_ints(const void *from) { return *(const loose_ints *)from; }
 NBF_INLINE floats load_floats(const void *from) { return (floats)load_ints(from); }
-NBF_INLINE void store_floats(void *to, floats v) { *(loose_ints *)to = (ints)v; }
+NBF_INLINE void store_ints(void *to, ints v) { *(loose_ints *)to = v; }
+NBF_INLINE void store_floats(void *to, floats v) { store_ints(to, (ints)v); }
 
 NBF_INLINE ints splat_int(int32_t value) { return value - (ints){0}; }
 NBF_INLINE floats splat(float value) { return value - (floats){0}; }
@@ -38,23 +43,67 @@ NBF_INLINE void prefetch(const void *base, int64_t distance) {
 /* a * b + c, rounded once. */
 NBF_INLINE floats fused(floats a, floats b, floats c);
 
-/* LANES elements as floats. `type` is f16, bf16, i8 or u8. */
-NBF_INLINE floats widen_narrow(const uint8_t *from, nbf_type type);
+/* LANES elements of f16 or bf16, and of i8 or u8. */
+NBF_INLINE floats widen_halves(const uint8_t *from, nbf_type type);
+NBF_INLINE ints widen_bytes(const uint8_t *from, nbf_type type);
+
+/* HALF_LANES bytes, with their signs extended; and LANES of those as f16, from lane `first` on. */
+NBF_INLINE halves extend_bytes(const uint8_t *from);
+NBF_INLINE floats convert_halves(halves v, int64_t first);
+
+/* Byte i is byte index[i] of a table of 16, which is repeated to fill its vector. */
+NBF_INLINE bytes shuffle_bytes(bytes table, bytes index);
 
 /* Lane i has nibble i of `from` in its low bits, and anything above. Reads LANES / 2 bytes. */
 NBF_INLINE words spread_nibbles(const uint8_t *from);
 
-/* LANES elements of any type, from an even `index` on. */
+/* LANES integers of 4 or 8 bits, from an even `index` on. */
+NBF_INLINE ints widen_integers(const uint8_t *stream, int64_t index, const nbf_type type) {
+    if (nbf_bits(type) == 8) return widen_bytes(stream + index, type);
+    const words nibbles = spread_nibbles(stream + (index >> 1));
+    return nbf_is_signed(type) ? (ints)(nibbles << 28) >> 28 : (ints)(nibbles & 15);
+}
+
+/* The same for any wide type. */
 NBF_INLINE floats widen(const uint8_t *stream, int64_t index, nbf_type type) {
     switch (type) {
-    case NBF_F16: return widen_narrow(stream + 2 * index, NBF_F16);
-    case NBF_BF16: return widen_narrow(stream + 2 * index, NBF_BF16);
-    case NBF_I8: return widen_narrow(stream + index, NBF_I8);
-    case NBF_U8: return widen_narrow(stream + index, NBF_U8);
-    case NBF_I4: return to_floats((ints)(spread_nibbles(stream + (index >> 1)) << 28) >> 28);
-    case NBF_U4: return to_floats((ints)(spread_nibbles(stream + (index >> 1)) & 15));
+    case NBF_F16: return widen_halves(stream + 2 * index, NBF_F16);
+    case NBF_BF16: return widen_halves(stream + 2 * index, NBF_BF16);
+    case NBF_I8: return to_floats(widen_integers(stream, index, NBF_I8));
+    case NBF_U8: return to_floats(widen_integers(stream, index, NBF_U8));
+    case NBF_I4: return to_floats(widen_integers(stream, index, NBF_I4));
+    case NBF_U4: return to_floats(widen_integers(stream, index, NBF_U4));
     default: return load_floats(stream + 4 * index);
     }
+}
+
+/* Code 1 has the exponent field 1 in OCP's form and 0 in GGUF's, where code 0 is half of that. */
+NBF_INLINE floats widen_exponents(const uint8_t *from, const nbf_type type) {
+    const ints code = widen_bytes(from, NBF_U8);
+    if (type == NBF_F8_E8M0)
+        return (floats)(code << 23 | (((code == 0) | (code == 255)) & 1 << 22));
+    const ints subnormal = code < 2;
+    return (floats)((subnormal & (code + 1) << 21) |
+                    (~subnormal & (ints)((words)(code - 1) << 23)));
+}
+
+/* The bits are moved into an f16, since subnormal f32 operands are slow on many CPUs. */
+NBF_INLINE floats widen_fp8(const uint8_t *stream, int64_t index, const nbf_type type) {
+    const int64_t first = index % HALF_LANES;
+    const halves code = extend_bytes(stream + index - first);
+    if (type == NBF_F8_E5M2) return convert_halves(code << 8, first);
+    if (type == NBF_GGUF_E4M3)
+        return convert_halves(code << 7 & 0x3f80 & (halves)(code != 0x7f), first) * 128;
+    const halves half = code << 7 & 0xbf80;
+    /* One more than the bits of a NaN carries into the top of the exponent. */
+    return convert_halves(half | ((half + 0x80) & 0x4000), first) * 256;
+}
+
+/* LANES elements from the 16 of a panel, of any type that a plane can have. */
+NBF_INLINE floats widen_in_panel(const uint8_t *entries, int64_t index, const nbf_type type) {
+    if (nbf_wide_type(type) == type) return widen(entries, index, type);
+    if (type == NBF_F8_E8M0 || type == NBF_GGUF_E8M0) return widen_exponents(entries + index, type);
+    return widen_fp8(entries, index, type);
 }
 
 #endif

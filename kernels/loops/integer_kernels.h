@@ -1,0 +1,20 @@
+/* The kernels that follow from an instruction set's dot products, as rows for its list. */
+#ifndef NBF_LOOPS_INTEGER_KERNELS_H
+#define NBF_LOOPS_INTEGER_KERNELS_H
+
+#include "kernels/loops/compact.h"
+#include "kernels/loops/super.h"
+
+// clang-format off
+#define INTEGER_KERNELS(least) \
+    {NBF_CLASS_CODES, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer, .least_slots = (least)}, \
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = compact_rows, .least_slots = 2}, \
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super_rows, .least_slots = 2}
+
+/* These come after those, and so get one row of int8. */
+#define ONE_SLOT_KERNELS \
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_INT8, NBF_X_PAIRS, .tile = compact_one_row}, \
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super_one_row}
+// clang-format on
+
+#endif
