@@ -13,7 +13,8 @@ forward make_forward(const workload *w, int64_t m, int threads, nbf_precision pr
                           .precision = precision,
                           .activation_block = w->options->activation_block,
                           .isa = w->options->isa,
-                          .threads = threads},
+                          .threads = threads,
+                          .flags = w->options->super_blocks ? NBF_MATMUL_SUPER_BLOCKS : 0},
                  .spans = allocate(w->count, sizeof *p.spans)};
     size_t largest = 0;
     for (size_t i = 0; i < w->count; i++) {

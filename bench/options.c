@@ -25,6 +25,7 @@ static const char usage[] =
     "  --block LENGTH        weights that share a scale (default: 32; 0 for whole rows)\n"
     "  --offsets KIND        none (default), subtracted or added\n"
     "  --activation-block N  activations that share a scale (default: 32)\n"
+    "  --super-blocks        in int8, 256 activations share a scale on K-quants and IQ4_XS\n"
     "  --m LIST              rows of activations, or tokens at once (default: 1)\n"
     "  --threads LIST        (default: OpenMP's)\n"
     "  --isa NAME            a lower instruction set, such as avx2, neon, portable or scalar\n"
@@ -70,6 +71,7 @@ static void apply(options *o, int key, const char *flag, char *text) {
     case 'b': o->block = parse_number(flag, text, 0); break;
     case 'z': o->offsets = (nbf_offset_kind)parse_choice(flag, text, offset_names); break;
     case 'a': o->activation_block = (int)parse_number(flag, text, 1); break;
+    case 'k': o->super_blocks = true; break;
     case 'm': o->rows = parse_list(flag, text, NULL); break;
     case 't': o->threads = parse_list(flag, text, NULL); break;
     case 'i': o->isa = parse_isa(flag, text); break;
@@ -93,6 +95,7 @@ options parse_options(int argc, char **argv) {
                                           {"offsets", required_argument, NULL, 'z'},
                                           {"m", required_argument, NULL, 'm'},
                                           {"activation-block", required_argument, NULL, 'a'},
+                                          {"super-blocks", no_argument, NULL, 'k'},
                                           {"threads", required_argument, NULL, 't'},
                                           {"isa", required_argument, NULL, 'i'},
                                           {"sweep", no_argument, NULL, 'S'},

@@ -20,6 +20,7 @@ typedef struct options {
     int64_t block;  /* 0 for whole rows */
     nbf_offset_kind offsets;
     int activation_block;
+    bool super_blocks;
     nbf_isa isa;
     list weights, precisions; /* empty if not given */
     list rows, threads;

@@ -19,6 +19,7 @@ typedef struct functions {
     __typeof__(nbf_weights_destroy) *destroy;
     __typeof__(nbf_matmul_query) *query;
     __typeof__(nbf_matmul) *matmul;
+    bool has_flags;
 } functions;
 
 typedef struct layer {
@@ -45,7 +46,7 @@ static void *find(void *library, const char *name) {
 static functions open_library(const char *path) {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library) die(1, "%s", dlerror());
-    void *compact = dlsym(library, "nbf_import_gguf_compact"); /* release 1.0 lacks it */
+    void *compact = dlsym(library, "nbf_import_gguf_compact"); /* 1.0 lacks it, and flags too */
     return (functions){.version = find(library, "nbf_version"),
                        .isa_name = find(library, "nbf_isa_name"),
                        .import = compact ? compact : find(library, "nbf_import_gguf"),
@@ -55,7 +56,8 @@ static functions open_library(const char *path) {
                        .describe = find(library, "nbf_weights_describe"),
                        .destroy = find(library, "nbf_weights_destroy"),
                        .query = find(library, "nbf_matmul_query"),
-                       .matmul = find(library, "nbf_matmul")};
+                       .matmul = find(library, "nbf_matmul"),
+                       .has_flags = compact != NULL};
 }
 
 static nbf_isa isa_named(const functions *nbf, const char *name) {
@@ -130,7 +132,8 @@ void contender_plan(contender *c, const float *x, int64_t m, int precision, int 
                                 .x = x,
                                 .precision = (nbf_precision)precision,
                                 .isa = c->args.isa,
-                                .threads = threads};
+                                .threads = threads,
+                                .flags = c->nbf.has_flags ? NBF_MATMUL_SUPER_BLOCKS : 0};
     for (layer *l = c->layers; l < c->layers + c->count; l++) {
         nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
         check(c->nbf.query(l->weights, &c->args, &plan, &failure));
