@@ -2,7 +2,7 @@ find_package(Threads REQUIRED)
 
 add_library(nibfold_test_support STATIC
     support/files.c support/golden.c support/graphs.c support/products.c support/shapes.c support/tensors.c
-    support/test.c)
+    support/test.c support/compact.c)
 nibfold_configure(nibfold_test_support)
 target_link_libraries(nibfold_test_support PUBLIC nibfold_static nibfold_cmocka Threads::Threads m)
 target_compile_definitions(nibfold_test_support PUBLIC
@@ -34,6 +34,8 @@ nibfold_test(golden_import golden)
 nibfold_test(convert)
 nibfold_test(weights)
 nibfold_test(kernels isa)
+nibfold_test(compact_kernels isa)
+nibfold_test(compact_matmul isa)
 nibfold_test(faults isa)
 nibfold_test(matmul isa)
 nibfold_test(same_bits isa)

@@ -1,5 +1,6 @@
 /* In the integer precisions, one stored set of results holds on every CPU, and so do the packed
  * bytes. */
+#include "tests/support/compact.h"
 #include "tests/support/products.h"
 
 static const struct stored {
@@ -29,6 +30,21 @@ static uint64_t hash_of(const void *data, size_t bytes) {
     return hash;
 }
 
+/* `args` lacks x, and `expected` has the hashes of the packed bytes and of int8 and int16 results.
+ */
+static void check_hashes(const nbf_tensor *t, nbf_matmul_args args, const uint64_t *expected) {
+    nbf_weights *w = pack(t, NBF_NK);
+    args.x = random_stream(NBF_F32, args.m * w->k, 3);
+    const size_t bytes = (size_t)(args.m * w->n) * sizeof(float);
+    const uint64_t packed = hash_of(w->packed, (size_t)w->plane_start[NBF_PARTS]);
+    const uint64_t int8 = hash_of(check_all_kernels(t, w, args), bytes);
+    args.precision = NBF_PRECISION_INT16;
+    const uint64_t int16 = hash_of(check_all_kernels(t, w, args), bytes);
+    nbf_weights_destroy(w);
+    CHECK(packed == expected[0] && int8 == expected[1] && int16 == expected[2],
+          "the hashes are %#" PRIx64 ", %#" PRIx64 ", %#" PRIx64, packed, int8, int16);
+}
+
 static void results_match_the_stored_ones(UNUSED_STATE) {
     enum { N = 45, K = 777 };
     for (const struct stored *c = cases; c < cases + NBF_COUNT(cases); c++) {
@@ -40,18 +56,68 @@ static void results_match_the_stored_ones(UNUSED_STATE) {
                         .scale = {.type = c->scale_type, .block = {1, c->block}}};
         fill_tensor(&t);
         if (c->kind) add_offsets(&t, c->kind, c->offset_type);
-        nbf_weights *w = pack(&t, NBF_NK);
-        nbf_matmul_args args =
-            args_for(random_stream(NBF_F32, c->m * K, 3), c->m, NBF_PRECISION_INT8);
+        nbf_matmul_args args = args_for(NULL, c->m, NBF_PRECISION_INT8);
         args.activation_block = c->group;
-        const size_t bytes = (size_t)c->m * N * sizeof(float);
-        const uint64_t packed = hash_of(w->packed, (size_t)w->plane_start[NBF_PARTS]);
-        const uint64_t int8 = hash_of(check_all_kernels(&t, w, args), bytes);
-        args.precision = NBF_PRECISION_INT16;
-        const uint64_t int16 = hash_of(check_all_kernels(&t, w, args), bytes);
-        nbf_weights_destroy(w);
-        CHECK(packed == c->packed && int8 == c->int8 && int16 == c->int16,
-              "the hashes are %#" PRIx64 ", %#" PRIx64 ", %#" PRIx64, packed, int8, int16);
+        check_hashes(&t, args, (uint64_t[]){c->packed, c->int8, c->int16});
+    }
+}
+
+static const struct stored_compact {
+    nbf_tensor form;
+    uint64_t hashes[3];
+} compact_cases[] = {
+    {{.type = NBF_I1, .scale = {.type = NBF_F16, .block = {1, 128}}},
+     {0x72afbcebbd08b6f0, 0x58467ca28e4eceb5, 0x5eda294b7f5a4d63}},
+    {{.type = NBF_U3,
+      .scale = {.type = NBF_BF16, .block = {1, 64}},
+      .offset = {.type = NBF_U3, .block = {1, 64}},
+      .offset_kind = NBF_OFFSET_SUBTRACTED},
+     {0xb460d623523383d, 0x66bd531743fca996, 0xdf121ea57a748300}},
+    {{.type = NBF_U7,
+      .scale = {.type = NBF_F32, .block = {1, 48}},
+      .offset = {.type = NBF_F16, .block = {1, 48}},
+      .offset_kind = NBF_OFFSET_ADDED},
+     {0x373b4dcd0d241977, 0x605f1711593ca073, 0xf0b9c7368f0d8654}},
+    {{.type = NBF_F4_E2M1, .scale = {.type = NBF_F8_E8M0, .block = {1, 32}}},
+     {0x4980c10848d11547, 0x5de98dad5f15b0b3, 0x9b177d11313e833}},
+    {{.type = NBF_F4_E2M1,
+      .scale = {.type = NBF_F8_E4M3, .block = {1, 16}},
+      .super_scale = {.type = NBF_F32}},
+     {0x970a297a7163e3fc, 0xf851750946ba06e7, 0xc156c8868aab9e83}},
+    {{.type = NBF_U4, .scale = {.type = NBF_F16, .block = {1, 32}}, .table = {.type = NBF_I8}},
+     {0xa1571527c53d4ef8, 0x49ed28429ca0f6d9, 0x60d6d57e56356a44}},
+};
+
+static void compact_results_match_the_stored_ones(UNUSED_STATE) {
+    for (size_t i = 0; i < NBF_COUNT(compact_cases); i++) {
+        in_case("case %zu", i);
+        set_seed(0);
+        nbf_tensor t = compact_cases[i].form;
+        t.rank = 2;
+        t.shape[0] = 21;
+        t.shape[1] = 555;
+        fill_tensor(&t);
+        check_hashes(&t, args_for(NULL, 1 + (int64_t)i, NBF_PRECISION_INT8),
+                     compact_cases[i].hashes);
+    }
+}
+
+static void super_block_results_match_the_stored_ones(UNUSED_STATE) {
+    static const uint64_t hashes[NBF_NO_SUPER_FORM][3] = {
+        [NBF_Q2_K] = {0x361b59a7da54b8d2, 0x67935389150a7995, 0x43b9aa89c8b0a8a5},
+        [NBF_Q3_K] = {0x519e6d2a36173624, 0x78a9a4154eae6d81, 0xcb914132186e8f20},
+        [NBF_Q4_K] = {0xa419881905df7c36, 0x18ce34083822743f, 0x3e7077dc4a01e17b},
+        [NBF_Q5_K] = {0xbeed4177ad86337b, 0x503862deed018846, 0x5b80001a62383ca3},
+        [NBF_Q6_K] = {0x65a58be03e46a6b4, 0xca67070e5368c1db, 0x44147287d7da1331},
+        [NBF_IQ4_XS] = {0xf4a4a3f8bae959f3, 0x89f8694fa0978455, 0x68463b7662076a17},
+    };
+    nbf_matmul_args args = args_for(NULL, 3, NBF_PRECISION_INT8);
+    args.flags = NBF_MATMUL_SUPER_BLOCKS;
+    for (int form = 0; form < NBF_NO_SUPER_FORM; form++) {
+        in_case("form %d", form);
+        set_seed(0);
+        const nbf_tensor t = super_weight(form, 21, 768);
+        check_hashes(&t, args, hashes[form]);
     }
 }
 
@@ -80,7 +146,8 @@ static void each_precision_keeps_its_error(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(results_match_the_stored_ones),
-                                       TEST(each_precision_keeps_its_error)};
+    const struct CMUnitTest tests[] = {
+        TEST(results_match_the_stored_ones), TEST(compact_results_match_the_stored_ones),
+        TEST(super_block_results_match_the_stored_ones), TEST(each_precision_keeps_its_error)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

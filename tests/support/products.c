@@ -59,6 +59,8 @@ nbf_matmul_plan add_workspace(const nbf_weights *w, nbf_matmul_args *args) {
     return plan;
 }
 
+bool in_super_blocks(const nbf_matmul_plan *plan) { return !strncmp(plan->kernel, "super-", 6); }
+
 float *multiply(const nbf_kernels *kernels, const nbf_weights *w, nbf_matmul_args args) {
     if (!args.workspace) add_workspace(w, &args);
     args.y = guarded_nans((size_t)(args.m * w->n) * sizeof(float));
@@ -99,7 +101,8 @@ static reference reference_for(const nbf_tensor *t, const nbf_weights *w, nbf_ma
     OK(nbf_matmul_query(w, &args, &plan, &error));
     /* The integer kernels add scale * signed code and the rest apart, so those set the bound. */
     nbf_tensor centred = *t;
-    const float midpoint = (float)nbf_kernel_midpoint(t);
+    const float midpoint = in_super_blocks(&plan) ? 0 : (float)nbf_kernel_midpoint(t);
+    centred.super_offset = (nbf_grid){0};
     centred.offset_kind = NBF_OFFSET_SUBTRACTED;
     centred.offset = (nbf_grid){.type = NBF_F32, .data = &midpoint};
     const float *values = values_of(t),
@@ -141,12 +144,15 @@ void assert_product(const float *y, const nbf_tensor *t, const nbf_weights *w,
 
 float *check_all_kernels(const nbf_tensor *t, const nbf_weights *w, nbf_matmul_args args) {
     const reference r = reference_for(t, w, args);
-    float *defined = NULL;
+    const bool integer = add_workspace(w, &args).precision != NBF_PRECISION_F32;
+    const size_t bytes = (size_t)(args.m * w->n) * sizeof(float);
+    float *defined = NULL, *y = args.y = guarded_nans(bytes);
     for (const nbf_kernels *const *k = runnable_kernels(); *k; k++) {
-        const bool integer = add_workspace(w, &args).precision != NBF_PRECISION_F32;
-        float *y = multiply(*k, w, args);
+        memset(args.workspace, 0xff, args.workspace_bytes);
+        memset(y, 0xff, bytes);
+        OK(nbf_matmul_on(*k, w, &args, &error));
         assert_within(y, r, args.m * w->n, nbf_isa_name((*k)->isa));
-        if (!defined) defined = y;
+        if (!defined) defined = shifted(y, bytes, 0);
         for (int64_t i = 0; integer && i < args.m * w->n; i++)
             CHECK(nbf_float_bits(y[i]) == nbf_float_bits(defined[i]),
                   "%s: y[%" PRId64 "] is %a, but the definition gives %a", nbf_isa_name((*k)->isa),

@@ -20,6 +20,8 @@ nbf_matmul_args args_for(const float *x, int64_t m, nbf_precision precision);
 /* Gives `args` a workspace full of NaNs that ends at a guard page. */
 nbf_matmul_plan add_workspace(const nbf_weights *w, nbf_matmul_args *args);
 
+bool in_super_blocks(const nbf_matmul_plan *plan);
+
 /* Returns y, in scratch memory. `kernels` may be NULL. */
 float *multiply(const nbf_kernels *kernels, const nbf_weights *w, nbf_matmul_args args);
 

@@ -4,11 +4,24 @@
 
 #include "tests/support/test.h"
 
-extern const nbf_type code_types[4], float_types[3];
+extern const nbf_type code_types[4], float_types[3], minifloat_types[6];
+extern const nbf_type signed_types[8], unsigned_types[8]; /* of 1 to 8 bits */
+
+enum { LAST_TYPE = NBF_GGUF_E4M3 };
+
+#define GRIDS_OF(t) {&(t)->scale, &(t)->offset, &(t)->super_scale, &(t)->super_offset, &(t)->table}
+
+bool is_signed(nbf_type type);
+bool is_minifloat(nbf_type type);
 
 int64_t element_count(const nbf_tensor *t);
 int64_t block_count(const nbf_tensor *t, const nbf_grid *grid);
+int64_t entry_count(const nbf_tensor *t, const nbf_grid *grid); /* `grid` lies within `t` */
 size_t byte_count(nbf_type type, int64_t count);
+
+/* The bits of an element. */
+uint32_t get_raw(nbf_type type, const void *stream, int64_t index);
+void set_raw(nbf_type type, void *stream, int64_t index, uint32_t raw);
 
 float get_element(nbf_type type, const void *stream, int64_t index);
 
@@ -16,7 +29,7 @@ float get_element(nbf_type type, const void *stream, int64_t index);
 void set_element(nbf_type type, void *stream, int64_t index, float value);
 
 /* Scratch memory with `count` values. Floats use all their mantissa and lie within `size` of 0;
- * integers cover their range. */
+ * integers cover their range, and minifloats their finite values (E8M0, those near 1). */
 void *random_stream(nbf_type type, int64_t count, float size);
 
 /* Gives a description random buffers in scratch memory, and sets their sizes. */
@@ -38,6 +51,12 @@ float *dequantized(const nbf_tensor *t);
 
 /* The library's transpose of a matrix, in scratch memory. */
 nbf_tensor mirrored(const nbf_tensor *t);
+
+/* The library's nbf_tensor_widen, in scratch memory. */
+nbf_tensor widened(const nbf_tensor *t);
+
+/* A copy whose buffers each end at a guard page. Every `bytes` must be set. */
+nbf_tensor guarded_tensor(const nbf_tensor *t);
 
 /* Moves a tensor that the library made into scratch memory. */
 nbf_tensor into_scratch(nbf_tensor *made);
