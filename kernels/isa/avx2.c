@@ -110,7 +110,7 @@ NBF_INLINE void store_codes(int8_t *to, ints codes) {
     memcpy(to, &narrow, LANES);
 }
 
-static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, FLOAT_KERNELS, {0}};
+static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_avx2 = {.isa = NBF_ISA_AVX2,
                                       .needs = NBF_CPU_AVX2,

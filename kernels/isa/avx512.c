@@ -92,7 +92,7 @@ NBF_INLINE void store_codes(int8_t *to, ints codes) {
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)codes));
 }
 
-static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, FLOAT_KERNELS, {0}};
+static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_avx512 = {.isa = NBF_ISA_AVX512,
                                         .needs = NBF_CPU_AVX2 | NBF_CPU_AVX512,

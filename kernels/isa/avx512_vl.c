@@ -9,7 +9,7 @@ NBF_INLINE ints dpbusd(ints dot, ints unsigned_bytes, ints signed_bytes) {
     return (ints)_mm256_dpbusd_epi32((__m256i)dot, (__m256i)unsigned_bytes, (__m256i)signed_bytes);
 }
 
-static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, {0}};
+static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), {0}};
 
 const nbf_kernels nbf_kernels_avx512_vl = {.isa = NBF_ISA_AVX512_VL,
                                            .needs = NBF_CPU_AVX2 | NBF_CPU_AVX512,

@@ -10,7 +10,7 @@ NBF_INLINE ints dpbusd(ints dot, ints unsigned_bytes, ints signed_bytes) {
                                          (__m256i)signed_bytes);
 }
 
-static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, {0}};
+static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), {0}};
 
 const nbf_kernels nbf_kernels_avx_vnni = {.isa = NBF_ISA_AVX_VNNI,
                                           .needs = NBF_CPU_AVX2 | NBF_CPU_AVX_VNNI,

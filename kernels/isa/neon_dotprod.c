@@ -41,7 +41,7 @@ NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w
     scale_after_dots(total, w, x, scale, form, slots);
 }
 
-static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, {0}};
+static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), {0}};
 
 const nbf_kernels nbf_kernels_neon_dotprod = {.isa = NBF_ISA_NEON_DOTPROD,
                                               .needs = NBF_CPU_NEON | NBF_CPU_DOTPROD,

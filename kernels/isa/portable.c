@@ -3,7 +3,8 @@
 #define NBF_THROUGH_SIMDE
 #include "kernels/isa/neon.h"
 
-static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, FLOAT_KERNELS, {0}};
+/* Through SIMDe, the loops for one row would double the size of this file's code. */
+static const nbf_kernel list[] = {INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_portable = {.isa = NBF_ISA_PORTABLE,
                                           .base = &nbf_kernels_scalar,

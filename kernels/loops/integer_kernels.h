@@ -6,15 +6,14 @@
 #include "kernels/loops/super.h"
 
 // clang-format off
+#define ONE_ROW_KERNELS \
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_INT8, NBF_X_PAIRS, .tile = compact_one_row, .most_slots = 1}, \
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super_one_row, .most_slots = 1}
+
 #define INTEGER_KERNELS(least) \
     {NBF_CLASS_CODES, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer, .least_slots = (least)}, \
-    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = compact_rows, .least_slots = 2}, \
-    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super_rows, .least_slots = 2}
-
-/* These come after those, and so get one row of int8. */
-#define ONE_SLOT_KERNELS \
-    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_INT8, NBF_X_PAIRS, .tile = compact_one_row}, \
-    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super_one_row}
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = compact_rows, .least_slots = (least)}, \
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super_rows, .least_slots = (least)}
 // clang-format on
 
 #endif

@@ -17,7 +17,7 @@ NBF_INLINE ints dpbusd(ints dot, ints unsigned_bytes, ints signed_bytes) {
     return add_products(dot, unsigned_bytes, signed_bytes);
 }
 
-static const nbf_kernel list[] = {INTEGER_KERNELS(0), ONE_SLOT_KERNELS, {0}};
+static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), {0}};
 
 const nbf_kernels emulated_vnni_kernels = {
     .isa = NBF_ISA_AVX_VNNI, .base = &nbf_kernels_portable, .list = list};
