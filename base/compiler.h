@@ -28,6 +28,12 @@
 #define NBF_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a)){__VA_ARGS__})
 #endif
 
+/* The address may lie past the buffer: a prefetch reads nothing. */
+NBF_INLINE void nbf_prefetch(const void *base, int64_t distance) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the buffer
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)distance));
+}
+
 /* Hosts run with flush-to-zero, traps or other rounding modes. Every float computation is
  * bracketed by these two, which select the IEEE defaults and put the host's mode back. The work
  * between them must be a call that is not inlined, or go through memory. */

@@ -15,6 +15,8 @@ NBF_INLINE u8x16 load(const uint8_t *from) {
     return v;
 }
 
+NBF_INLINE void store(uint8_t *to, u8x16 v) { memcpy(to, &v, sizeof v); }
+
 /* Interleaves the elements of a and b into two vectors. */
 NBF_INLINE void zip(u8x16 *out, u8x16 a, u8x16 b, const int bits) {
     if (bits == 32) {
@@ -29,8 +31,8 @@ NBF_INLINE void zip(u8x16 *out, u8x16 a, u8x16 b, const int bits) {
     }
 }
 
-/* Transposes a square of vectors and stores its rows: log2(side) perfect shuffles do it. */
-NBF_INLINE void store_transposed(uint8_t *to, int64_t stride, u8x16 *v, const int bits) {
+/* Transposes a square of vectors: log2(side) perfect shuffles do it. */
+NBF_INLINE void transpose_vectors(u8x16 *v, const int bits) {
     const int side = 128 / bits, rounds = bits == 32 ? 2 : bits == 16 ? 3 : 4;
     NBF_UNROLL
     for (int round = 0; round < rounds; round++) {
@@ -40,8 +42,12 @@ NBF_INLINE void store_transposed(uint8_t *to, int64_t stride, u8x16 *v, const in
         NBF_UNROLL
         for (int i = 0; i < side; i++) v[i] = next[i];
     }
+}
+
+NBF_INLINE void store_transposed(uint8_t *to, int64_t stride, u8x16 *v, const int bits) {
+    transpose_vectors(v, bits);
     NBF_UNROLL
-    for (int i = 0; i < side; i++) memcpy(to + i * stride, &v[i], sizeof v[i]);
+    for (int i = 0; i < 128 / bits; i++) store(to + i * stride, v[i]);
 }
 
 /* A square whose rows are 16 bytes. Strides count bytes. */

@@ -15,11 +15,11 @@ typedef struct functions {
     __typeof__(nbf_dequantize) *dequantize;
     __typeof__(nbf_tensor_release) *release;
     __typeof__(nbf_weights_pack) *pack;
+    __typeof__(nbf_weights_pack_gguf) *pack_gguf; /* NULL in 1.0, which has no flags either */
     __typeof__(nbf_weights_describe) *describe;
     __typeof__(nbf_weights_destroy) *destroy;
     __typeof__(nbf_matmul_query) *query;
     __typeof__(nbf_matmul) *matmul;
-    bool has_flags;
 } functions;
 
 typedef struct layer {
@@ -46,10 +46,9 @@ static void *find(void *library, const char *name) {
 static functions open_library(const char *path) {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library) die(1, "%s", dlerror());
-    void *compact = dlsym(library, "nbf_import_gguf_compact"); /* 1.0 lacks it, and flags too */
     return (functions){.version = find(library, "nbf_version"),
                        .isa_name = find(library, "nbf_isa_name"),
-                       .import = compact ? compact : find(library, "nbf_import_gguf"),
+                       .import = find(library, "nbf_import_gguf"),
                        .dequantize = find(library, "nbf_dequantize"),
                        .release = find(library, "nbf_tensor_release"),
                        .pack = find(library, "nbf_weights_pack"),
@@ -57,7 +56,7 @@ static functions open_library(const char *path) {
                        .destroy = find(library, "nbf_weights_destroy"),
                        .query = find(library, "nbf_matmul_query"),
                        .matmul = find(library, "nbf_matmul"),
-                       .has_flags = compact != NULL};
+                       .pack_gguf = dlsym(library, "nbf_weights_pack_gguf")};
 }
 
 static nbf_isa isa_named(const functions *nbf, const char *name) {
@@ -95,9 +94,14 @@ static nbf_tensor import(const contender *c, const gguf_weight *w) {
 
 const char *contender_load(contender *c, int index, const gguf_weight *weight) {
     layer *l = &c->layers[index];
-    nbf_tensor t = import(c, weight);
-    check(c->nbf.pack(&t, NULL, &l->weights, &failure));
-    c->nbf.release(&t);
+    if (c->nbf.pack_gguf) {
+        check(c->nbf.pack_gguf(weight->type, weight->n, weight->k, weight->blocks, weight->bytes,
+                               &l->weights, &failure));
+    } else {
+        nbf_tensor t = import(c, weight);
+        check(c->nbf.pack(&t, NULL, &l->weights, &failure));
+        c->nbf.release(&t);
+    }
 
     nbf_weights_info info = NBF_INIT(nbf_weights_info);
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
@@ -133,7 +137,7 @@ void contender_plan(contender *c, const float *x, int64_t m, int precision, int 
                                 .precision = (nbf_precision)precision,
                                 .isa = c->args.isa,
                                 .threads = threads,
-                                .flags = c->nbf.has_flags ? NBF_MATMUL_SUPER_BLOCKS : 0};
+                                .flags = c->nbf.pack_gguf ? NBF_MATMUL_SUPER_BLOCKS : 0};
     for (layer *l = c->layers; l < c->layers + c->count; l++) {
         nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
         check(c->nbf.query(l->weights, &c->args, &plan, &failure));

@@ -42,6 +42,11 @@ NBF_API nbf_status nbf_weights_pack_into(const nbf_tensor *tensor,
                                          const nbf_weights_options *options, void *packed,
                                          size_t bytes, nbf_error *error);
 
+/* nbf_import_gguf_compact and nbf_weights_pack in one pass, with no tensor in between. `data` is N
+ * rows of K values, in blocks of ggml's type number `ggml_type`. */
+NBF_API nbf_status nbf_weights_pack_gguf(int ggml_type, int64_t n, int64_t k, const void *data,
+                                         size_t bytes, nbf_weights **out, nbf_error *error);
+
 /* Checks the header and uses `packed` in place. It is never written, and must outlive `*out`. */
 NBF_API nbf_status nbf_weights_open(const void *packed, size_t bytes, nbf_weights **out,
                                     nbf_error *error);

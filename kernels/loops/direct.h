@@ -58,7 +58,7 @@ static void widen_entries(float *out, const nbf_grid *grid, int64_t row_entries,
     const int64_t bits = nbf_bits(grid->type);
     const int64_t whole = first * bits % 8 ? 0 : count / LANES * LANES;
     int64_t i = 0;
-    prefetch(grid->data, first * bits / 8 + 1024);
+    nbf_prefetch(grid->data, first * bits / 8 + 1024);
     for (; grid->type == NBF_F16 && i < whole; i += LANES)
         store_floats(out + i, widen(grid->data, first + i, NBF_F16));
     for (; i < whole; i += LANES) store_floats(out + i, widen(grid->data, first + i, grid->type));
@@ -125,7 +125,7 @@ NBF_INLINE float dot_piece(const uint8_t *codes, const float *x, int64_t length,
     for (int64_t at = 0; at < whole; at += span, codes += span_bytes(form.type)) {
         NBF_UNROLL
         for (int line = 0; line < span_bytes(form.type); line += NBF_LINE)
-            prefetch(codes, DIRECT_AHEAD + line);
+            nbf_prefetch(codes, DIRECT_AHEAD + line);
         sum = add_span(sum, codes, x, at, scales, offsets, form);
     }
     /* Each round adds the upper half of the lanes to the lower, and spreads the result out. */
@@ -224,7 +224,7 @@ NBF_INLINE fetcher fetcher_for(const void *base, int64_t first, int64_t width, i
 
 NBF_INLINE void fetch_next(fetcher *f, const int count) {
     NBF_UNROLL
-    for (int line = 0; line < count; line += NBF_LINE) prefetch(f->base, f->at + line);
+    for (int line = 0; line < count; line += NBF_LINE) nbf_prefetch(f->base, f->at + line);
     f->at += count;
     if (__builtin_expect(f->at < f->row_end, 1)) return;
     f->row_end += f->stride;

@@ -29,7 +29,7 @@ NBF_INLINE floats load_value(const panels *p, unsigned v, int64_t step, const in
                              const nbf_type type) {
     const int64_t bytes_per_k = NBF_PANEL * nbf_bits(type) / 8;
     const uint8_t *start = p->codes[v / PANEL_VECTORS] + (step * NBF_FLOAT_STEP + k) * bytes_per_k;
-    if (v % PANEL_VECTORS == 0 && k * bytes_per_k % NBF_LINE == 0) prefetch(start, CODES_AHEAD);
+    if (v % PANEL_VECTORS == 0 && k * bytes_per_k % NBF_LINE == 0) nbf_prefetch(start, CODES_AHEAD);
     return widen_in_panel(start, v % PANEL_VECTORS * LANES, type);
 }
 
@@ -38,7 +38,7 @@ NBF_INLINE words load_words(const panels *p, unsigned v, int64_t step, const int
                             const int bits) {
     const uint8_t *start =
         p->codes[v / PANEL_VECTORS] + (bits == 4 ? step : 2 * step + k / 4) * NBF_LINE;
-    if (v % PANEL_VECTORS == 0 && k * bits % 32 == 0) prefetch(start, CODES_AHEAD);
+    if (v % PANEL_VECTORS == 0 && k * bits % 32 == 0) nbf_prefetch(start, CODES_AHEAD);
     return (words)load_ints(start + v % PANEL_VECTORS * sizeof(ints));
 }
 

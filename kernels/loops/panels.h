@@ -56,7 +56,7 @@ NBF_INLINE void load_plane(floats *out, const uint8_t *const *plane, int64_t blo
     for (int v = 0; v < TILE_VECTORS; v++) {
         const uint8_t *entries =
             plane[v / PANEL_VECTORS] + block * (NBF_PANEL * nbf_bits(type) / 8);
-        if (v % PANEL_VECTORS == 0) prefetch(entries, PARAMETERS_AHEAD);
+        if (v % PANEL_VECTORS == 0) nbf_prefetch(entries, PARAMETERS_AHEAD);
         out[v] = widen_in_panel(entries, v % PANEL_VECTORS * LANES, type);
     }
 }
@@ -93,7 +93,7 @@ NBF_INLINE void load_offsets(floats *out, const panels *p, int64_t block) {
 /* Vector v's part of a line of codes. The panel's first vector prefetches for all of them. */
 NBF_INLINE ints load_line(const uint8_t *const *codes, unsigned v, int64_t line) {
     const uint8_t *start = codes[v / PANEL_VECTORS] + line * NBF_LINE;
-    if (v % PANEL_VECTORS == 0) prefetch(start, CODES_AHEAD);
+    if (v % PANEL_VECTORS == 0) nbf_prefetch(start, CODES_AHEAD);
     return load_ints(start + v % PANEL_VECTORS * sizeof(ints));
 }
 

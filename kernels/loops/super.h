@@ -120,7 +120,7 @@ NBF_INLINE void next_super_block(super_planes planes, const nbf_super_form f) {
         const size_t fetched = part == NBF_CODES ? 0 : steps[part];
         NBF_UNROLL
         for (size_t at = 0; at < fetched; at += NBF_LINE)
-            prefetch(*plane, (int64_t)(4 * steps[part] + at));
+            nbf_prefetch(*plane, (int64_t)(4 * steps[part] + at));
         *plane += steps[part];
     }
 }

@@ -34,12 +34,6 @@ NBF_INLINE ints splat_word(const void *from) {
     return splat_int((int32_t)nbf_get_bits(from, 0, 32));
 }
 
-/* The address may lie past the buffer: a prefetch reads nothing. */
-NBF_INLINE void prefetch(const void *base, int64_t distance) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the buffer
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)distance));
-}
-
 /* a * b + c, rounded once. */
 NBF_INLINE floats fused(floats a, floats b, floats c);
 

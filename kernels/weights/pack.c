@@ -70,6 +70,7 @@ static void write_packed(const nbf_weights *source, const nbf_weights *w, uint8_
         uint8_t *plane = packed + w->plane_start[part];
         if (w->plane_start[part + 1] == w->plane_start[part]) continue;
         memset(packed + w->plane_start[part + 1] - NBF_ALIGNMENT, 0, NBF_ALIGNMENT);
+        if (!nbf_part_data(t, part)) continue;
         if (part == NBF_ORDER)
             memcpy(plane, t->order, nbf_part_bytes(t, part));
         else if (!w->interleaved)
@@ -110,20 +111,26 @@ nbf_status nbf_weights_pack_into(const nbf_tensor *tensor, const nbf_weights_opt
     return NBF_OK;
 }
 
-nbf_status nbf_weights_pack(const nbf_tensor *tensor, const nbf_weights_options *options,
-                            nbf_weights **out, nbf_error *error) {
-    nbf_weights source, w;
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
-    NBF_TRY(plan(tensor, options, &source, &w, error));
+nbf_status nbf_pack_anew(const nbf_weights *source, nbf_weights **out, nbf_error *error) {
+    nbf_weights w;
+    NBF_TRY(choose_layout(source, &w, error));
     const size_t bytes = (size_t)w.plane_start[NBF_PARTS];
     uint8_t *packed = nbf_allocate(bytes);
     if (!packed) return nbf_no_memory(bytes, error);
-    write_packed(&source, &w, packed);
+    write_packed(source, &w, packed);
     const nbf_status status = nbf_weights_open(packed, bytes, out, error);
     if (status == NBF_OK)
         (*out)->owned = packed;
     else
         free(packed);
     return status;
+}
+
+nbf_status nbf_weights_pack(const nbf_tensor *tensor, const nbf_weights_options *options,
+                            nbf_weights **out, nbf_error *error) {
+    nbf_weights source;
+    NBF_TRY(nbf_require(out, "out", error));
+    *out = NULL;
+    NBF_TRY(nbf_weights_accept(tensor, options, &source, error));
+    return nbf_pack_anew(&source, out, error);
 }

@@ -8,4 +8,11 @@
 void nbf_pack_codes(const nbf_weights *source, const nbf_weights *w, uint8_t *codes);
 void nbf_pack_grid(const nbf_weights *source, const nbf_weights *w, nbf_part part, uint8_t *plane);
 
+/* Makes `chunks` chunks of a panel of `t` from its 16 rows of codes, a byte each. */
+void nbf_pack_byte_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64_t chunks,
+                        const nbf_tensor *t);
+
+/* Packs into memory that the handle owns. A plane whose part has no data is left to the caller. */
+nbf_status nbf_pack_anew(const nbf_weights *source, nbf_weights **out, nbf_error *error);
+
 #endif

@@ -127,51 +127,65 @@ static void pack_patch(const nbf_weights *source, const nbf_weights *w, uint8_t 
                    patch[row], PATCH_BYTES, nbf_round_up(length, NBF_CHUNK) * bits / 8, t);
 }
 
-/* Other widths are spread out to a byte each, interleaved as bytes, and joined again. */
-enum { FIELD_RUN = 512 };
+/* Eight vectors of codes, a byte each, become `bits` vectors of fields. */
+NBF_INLINE void store_fields(uint8_t *out, const u8x16 *codes, uint8_t flip, const int bits) {
+    u8x16 joined[8] = {0};
+    NBF_UNROLL
+    for (int field = 0; field < 8; field++) {
+        const int line = field * bits / 8, shift = field * bits % 8;
+        const u16x8 v = (u16x8)(codes[field] ^ flip);
+        if (shift + bits <= 8) {
+            joined[line] |= (u8x16)(v << shift);
+            continue;
+        }
+        joined[line] |= (u8x16)(v << shift) & (uint8_t)(0xff << shift);
+        joined[line + 1] = (u8x16)(v >> (8 - shift)) & (uint8_t)(0xff >> (8 - shift));
+    }
+    NBF_UNROLL
+    for (int line = 0; line < bits; line++) store(out + line * NBF_LINE, joined[line]);
+}
 
-/* Eight lines of bytes become `bits` lines of fields. */
-NBF_INLINE void join_lines(uint8_t *out, const uint8_t *lines, int64_t chunks, const int bits) {
-    for (int64_t chunk = 0; chunk < chunks;
-         chunk++, lines += 8 * NBF_LINE, out += bits * NBF_LINE) {
-        for (int at = 0; at < NBF_LINE; at += 16) {
-            u8x16 joined[8] = {0};
+NBF_INLINE void pack_byte_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64_t chunks,
+                               uint8_t flip, const int bits) {
+    for (int64_t chunk = 0; chunk < chunks; chunk++, rows += NBF_CHUNK, out += bits * NBF_LINE) {
+        for (int64_t row = 0; row < NBF_PANEL; row += 4) {
+            u8x16 codes[8];
             NBF_UNROLL
-            for (int field = 0; field < 8; field++) {
-                const int line = field * bits / 8, shift = field * bits % 8;
-                const u16x8 v = (u16x8)load(lines + field * NBF_LINE + at);
-                if (shift + bits <= 8) {
-                    joined[line] |= (u8x16)(v << shift);
-                    continue;
-                }
-                joined[line] |= (u8x16)(v << shift) & (uint8_t)(0xff << shift);
-                joined[line + 1] = (u8x16)(v >> (8 - shift)) & (uint8_t)(0xff >> (8 - shift));
-            }
-            NBF_UNROLL
-            for (int line = 0; line < bits; line++)
-                memcpy(out + line * NBF_LINE + at, &joined[line], sizeof joined[line]);
+            for (int i = 0; i < 8; i++) codes[i] = load(rows + (row + i % 4) * stride + i / 4 * 16);
+            transpose_vectors(codes, 32);
+            transpose_vectors(codes + 4, 32);
+            store_fields(out + 4 * row, codes, flip, bits);
         }
     }
 }
 
-/* One panel's `length` codes, at most FIELD_RUN, from `rows` rows of a stream. */
+void nbf_pack_byte_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64_t chunks,
+                        const nbf_tensor *t) {
+    const uint8_t flip = nbf_field_flip(t);
+    switch (nbf_bits(t->type)) {
+    case 1: pack_byte_rows(out, rows, stride, chunks, flip, 1); break;
+    case 2: pack_byte_rows(out, rows, stride, chunks, flip, 2); break;
+    case 3: pack_byte_rows(out, rows, stride, chunks, flip, 3); break;
+    case 4: pack_byte_rows(out, rows, stride, chunks, flip, 4); break;
+    case 5: pack_byte_rows(out, rows, stride, chunks, flip, 5); break;
+    case 6: pack_byte_rows(out, rows, stride, chunks, flip, 6); break;
+    case 7: pack_byte_rows(out, rows, stride, chunks, flip, 7); break;
+    default: pack_byte_rows(out, rows, stride, chunks, flip, 8); break;
+    }
+}
+
+/* Other widths than 4 and 8 are first spread out to a byte each, this many at a time. */
+enum { FIELD_RUN = 512 };
+
+/* One panel's `length` codes, from `rows` rows of a stream. */
 static void pack_field_run(uint8_t *out, const void *stream, nbf_window in, int64_t rows,
                            int64_t length, const nbf_tensor *t) {
-    const int64_t chunks = nbf_ceil_div(length, NBF_CHUNK);
-    const int bits = nbf_bits(t->type);
-    _Alignas(64) uint8_t fields[NBF_PANEL][FIELD_RUN], lines[NBF_PANEL * FIELD_RUN];
-    if (rows < NBF_PANEL || length % NBF_CHUNK) memset(fields, nbf_field_flip(t), sizeof fields);
+    _Alignas(64) uint8_t codes[NBF_PANEL][FIELD_RUN];
+    if (rows < NBF_PANEL || length % NBF_CHUNK) memset(codes, nbf_field_flip(t), sizeof codes);
     for (int64_t row = 0; row < rows; row++)
-        nbf_unpack_fields(fields[row], stream, in.first + row * in.stride, length, bits);
-    interleave_rows(lines, fields[0], FIELD_RUN, chunks * NBF_CHUNK, nbf_field_flip(t), 32, false);
-    switch (bits) {
-    case 1: join_lines(out, lines, chunks, 1); break;
-    case 2: join_lines(out, lines, chunks, 2); break;
-    case 3: join_lines(out, lines, chunks, 3); break;
-    case 5: join_lines(out, lines, chunks, 5); break;
-    case 6: join_lines(out, lines, chunks, 6); break;
-    default: join_lines(out, lines, chunks, 7); break;
-    }
+        nbf_unpack_fields(codes[row], stream, in.first + row * in.stride, length,
+                          nbf_bits(t->type));
+    nbf_pack_byte_rows(out, codes[0], FIELD_RUN, nbf_ceil_div(length, NBF_CHUNK), t);
 }
 
 static void pack_fields(const nbf_weights *source, const nbf_weights *w, uint8_t *codes) {

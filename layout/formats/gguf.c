@@ -101,18 +101,25 @@ static nbf_status decode(const nbf_gguf_type *g, const uint8_t *data, nbf_tensor
     return NBF_OK;
 }
 
-static nbf_status import_as(bool compact, int ggml_type, int rank, const int64_t *shape,
-                            const void *data, size_t bytes, nbf_tensor *out, nbf_error *error) {
-    nbf_tensor t;
+nbf_status nbf_accept_gguf(int ggml_type, int rank, const int64_t *shape, const void *data,
+                           size_t bytes, nbf_tensor *t, nbf_error *error) {
     size_t needed = 0;
-    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
-    NBF_TRY(describe(ggml_type, rank, shape, &t, &needed, error));
+    NBF_TRY(describe(ggml_type, rank, shape, t, &needed, error));
     NBF_TRY(nbf_require(data, "data", error));
     const nbf_gguf_type *g = nbf_find_gguf_type(ggml_type);
     if (bytes != needed)
         return NBF_FAIL(error, NBF_INVALID, "%s of shape %s takes %zu bytes, not %zu", g->name,
-                        NBF_SHAPE_TEXT(&t), needed, bytes);
-    t.data = data;
+                        NBF_SHAPE_TEXT(t), needed, bytes);
+    if (!g->decode) t->data = data;
+    return NBF_OK;
+}
+
+static nbf_status import_as(bool compact, int ggml_type, int rank, const int64_t *shape,
+                            const void *data, size_t bytes, nbf_tensor *out, nbf_error *error) {
+    nbf_tensor t;
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
+    NBF_TRY(nbf_accept_gguf(ggml_type, rank, shape, data, bytes, &t, error));
+    const nbf_gguf_type *g = nbf_find_gguf_type(ggml_type);
     nbf_status status = g->decode ? decode(g, data, &t, error) : NBF_OK;
     if (status == NBF_OK && !compact) status = nbf_widen_checked(&t, error);
     return nbf_tensor_finish(status, &t, out, error);

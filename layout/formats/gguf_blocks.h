@@ -24,4 +24,9 @@ typedef struct nbf_gguf_type {
 /* NULL if the number is unknown. */
 const nbf_gguf_type *nbf_find_gguf_type(int ggml_type);
 
+/* Checks an import's arguments and describes its compact tensor. Of the buffers, that has only its
+ * table, or `data` if it is a plain array. */
+nbf_status nbf_accept_gguf(int ggml_type, int rank, const int64_t *shape, const void *data,
+                           size_t bytes, nbf_tensor *t, nbf_error *error);
+
 #endif

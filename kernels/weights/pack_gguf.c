@@ -1,0 +1,125 @@
+/* From GGUF's blocks straight to packed weights, a panel at a time. Importing first gives the same
+ * bytes, but takes memory for a tensor and three times as long. */
+#include <nibfold/convert.h>
+
+#include "kernels/weights/pack.h"
+#include "layout/formats/gguf_blocks.h"
+#include "layout/shuffles.h"
+#include "layout/transpose.h"
+
+/* Values of K that are decoded together: their codes, and the entries of their grids. */
+enum { CODE_RUN = NBF_SUPER_BLOCK, GRID_RUN = 2048, ROWS_AHEAD = NBF_PANEL };
+
+/* One panel of the source, and where it goes. */
+typedef struct strip {
+    const nbf_gguf_type *type;
+    const nbf_weights *weights;
+    const uint8_t *blocks;
+    int64_t stride, rows;
+    uint8_t *planes[NBF_TABLE];
+} strip;
+
+static void pack_run(const strip *s, int64_t first, int64_t length) {
+    const nbf_gguf_type *g = s->type;
+    const nbf_tensor *t = &s->weights->tensor;
+    /* No type has more than a byte of entries in a grid for each 16 values. */
+    uint8_t entries[NBF_TABLE][NBF_PANEL * GRID_RUN / NBF_MIN_BLOCK];
+    void *const parts[NBF_TABLE] = {NULL, entries[1], entries[2], entries[3], entries[4]};
+    _Alignas(64) uint8_t codes[NBF_PANEL][CODE_RUN];
+    if (s->rows < NBF_PANEL) {
+        memset(entries, 0, sizeof entries);
+        memset(codes, nbf_field_flip(t), sizeof codes);
+    }
+    const int64_t row_blocks = length / g->values;
+    for (int64_t at = 0; at < length; at += CODE_RUN) {
+        const int64_t count = nbf_min(CODE_RUN, length - at), blocks = count / g->values,
+                      index = at / g->values;
+        const uint8_t *from = s->blocks + (first + at) / g->values * g->bytes;
+        for (int64_t row = 0; row < s->rows; row++, from += s->stride) {
+            for (int64_t line = 0; line < blocks * g->bytes; line += NBF_LINE)
+                nbf_prefetch(from, ROWS_AHEAD * s->stride + line);
+            for (int64_t b = 0; b < blocks; b++)
+                g->decode(from + b * g->bytes, codes[row] + b * g->values, parts,
+                          row * row_blocks + index + b);
+        }
+        nbf_pack_byte_rows(s->planes[NBF_CODES] +
+                               nbf_stream_bytes(t->type, (first + at) * NBF_PANEL),
+                           codes[0], CODE_RUN, count / NBF_CHUNK, t);
+    }
+    for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++) {
+        const nbf_grid *grid = nbf_grid_of(t, part);
+        if (!grid->type) continue;
+        const int64_t count = length / grid->block[1];
+        nbf_transpose_window(
+            s->planes[part], (nbf_window){first / grid->block[1] * NBF_PANEL, NBF_PANEL},
+            entries[part], (nbf_window){0, count}, NBF_PANEL, count, nbf_bits(grid->type));
+    }
+}
+
+/* The oldest blocks are a scale, perhaps an offset, and 16 bytes of which byte j has codes j and
+ * j + 16. Those nibbles are the fields already, so words of them only change partners. */
+NBF_INLINE void pack_simple_blocks(const strip s, const size_t scale_bytes, const bool offsets) {
+    const int64_t nibbles = (int64_t)scale_bytes * (offsets ? 2 : 1), bytes = nibbles + 16;
+    for (int64_t b = 0; b < s.stride / bytes; b++) {
+        const uint8_t *from = s.blocks + b * bytes;
+        uint8_t *lines = s.planes[NBF_CODES] + b * 4 * NBF_LINE;
+        NBF_UNROLL
+        for (int64_t line = 0; line < NBF_PANEL * bytes; line += NBF_LINE)
+            nbf_prefetch(s.blocks, ROWS_AHEAD * s.stride + b * NBF_PANEL * bytes + line);
+        NBF_UNROLL
+        for (int64_t row = 0; row < NBF_PANEL; row += 4) {
+            u8x16 words[4];
+            NBF_UNROLL
+            for (int i = 0; i < 4; i++, from += s.stride) {
+                const size_t place = (size_t)(b * NBF_PANEL + row + i) * scale_bytes;
+                memcpy(s.planes[NBF_SCALES] + place, from, scale_bytes);
+                if (offsets) memcpy(s.planes[NBF_OFFSETS] + place, from + scale_bytes, scale_bytes);
+                words[i] = load(from + nibbles);
+            }
+            transpose_vectors(words, 32);
+            NBF_UNROLL
+            for (int64_t i = 0; i < 2; i++) {
+                const u16x8 even = (u16x8)words[2 * i], odd = (u16x8)words[2 * i + 1];
+                const u16x8 crossing = (even >> 4 ^ odd) & 0x0f0f;
+                store(lines + i * NBF_LINE + 4 * row, (u8x16)(even ^ crossing << 4));
+                store(lines + (i + 2) * NBF_LINE + 4 * row, (u8x16)(odd ^ crossing));
+            }
+        }
+    }
+}
+
+static void pack_strip(const strip *s) {
+    const nbf_gguf_type *g = s->type;
+    const bool simple = s->rows == NBF_PANEL && g->values == NBF_CHUNK && nbf_bits(g->type) == 4;
+    if (simple && g->offset_type)
+        pack_simple_blocks(*s, 2, true);
+    else if (simple && g->scale_type == NBF_F16)
+        pack_simple_blocks(*s, 2, false);
+    else if (simple)
+        pack_simple_blocks(*s, 1, false);
+    else
+        for (int64_t k = 0; k < s->weights->k; k += GRID_RUN)
+            pack_run(s, k, nbf_min(GRID_RUN, s->weights->k - k));
+}
+
+nbf_status nbf_weights_pack_gguf(int ggml_type, int64_t n, int64_t k, const void *data,
+                                 size_t bytes, nbf_weights **out, nbf_error *error) {
+    NBF_TRY(nbf_require(out, "out", error));
+    *out = NULL;
+    nbf_weights source = {.k_axis = 1};
+    NBF_TRY(nbf_accept_gguf(ggml_type, 2, (int64_t[]){n, k}, data, bytes, &source.tensor, error));
+    NBF_TRY(nbf_weights_measure(&source, error));
+    NBF_TRY(nbf_pack_anew(&source, out, error));
+    if (source.tensor.data) return NBF_OK;
+
+    const nbf_weights *w = *out;
+    strip s = {.type = nbf_find_gguf_type(ggml_type), .weights = w, .stride = (int64_t)bytes / n};
+    for (int64_t row = 0; row < n; row += NBF_PANEL) {
+        s.blocks = (const uint8_t *)data + row * s.stride;
+        s.rows = nbf_min(NBF_PANEL, n - row);
+        for (nbf_part part = NBF_CODES; part < NBF_TABLE; part++)
+            s.planes[part] = (uint8_t *)nbf_panel_start(w, part, row / NBF_PANEL);
+        pack_strip(&s);
+    }
+    return NBF_OK;
+}
