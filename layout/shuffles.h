@@ -50,6 +50,11 @@ NBF_INLINE void store_transposed(uint8_t *to, int64_t stride, u8x16 *v, const in
     for (int i = 0; i < 128 / bits; i++) store(to + i * stride, v[i]);
 }
 
+/* Bytes with a's even or odd nibbles low and b's high. */
+NBF_INLINE u8x16 join_nibbles(u16x8 a, u16x8 b, const bool odd) {
+    return (u8x16)(((odd ? a >> 4 : a) & 0x0f0f) | ((odd ? b : b << 4) & 0xf0f0));
+}
+
 /* A square whose rows are 16 bytes. Strides count bytes. */
 NBF_INLINE void transpose_square(uint8_t *to, int64_t to_stride, const uint8_t *from,
                                  int64_t from_stride, const int bits) {
@@ -67,7 +72,7 @@ NBF_INLINE void transpose_square(uint8_t *to, int64_t to_stride, const uint8_t *
         for (int i = 0; i < 16; i++) {
             const u16x8 a = (u16x8)load(from + 2 * i * from_stride);
             const u16x8 b = (u16x8)load(from + (2 * i + 1) * from_stride);
-            v[i] = (u8x16)(((odd ? a >> 4 : a) & 0x0f0f) | ((odd ? b : b << 4) & 0xf0f0));
+            v[i] = join_nibbles(a, b, odd);
         }
         store_transposed(to + odd * to_stride, 2 * to_stride, v, 8);
     }

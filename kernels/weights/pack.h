@@ -12,6 +12,11 @@ void nbf_pack_grid(const nbf_weights *source, const nbf_weights *w, nbf_part par
 void nbf_pack_byte_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64_t chunks,
                         const nbf_tensor *t);
 
+/* Makes a panel's entries, from index `place` of its plane on, of 16 rows of `count` entries each
+ * that begin at index `first`. */
+void nbf_interleave_entries(void *plane, int64_t place, const void *entries, int64_t first,
+                            int64_t count, int bits);
+
 /* Packs into memory that the handle owns. A plane whose part has no data is left to the caller. */
 nbf_status nbf_pack_anew(const nbf_weights *source, nbf_weights **out, nbf_error *error);
 

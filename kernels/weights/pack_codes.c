@@ -71,8 +71,7 @@ NBF_INLINE void interleave_columns(uint8_t *line, int64_t panel_bytes, const uin
         if (bits == 8) continue;
         const u16x8 low = (u16x8)bytes[0][j], high = (u16x8)(load(rows + (j + 4) * stride) ^ flip);
         u8x16 both[2];
-        zip(both, (u8x16)((low & 0x0f0f) | (high << 4 & 0xf0f0)),
-            (u8x16)((low >> 4 & 0x0f0f) | (high & 0xf0f0)), 8);
+        zip(both, join_nibbles(low, high, false), join_nibbles(low, high, true), 8);
         bytes[0][j] = both[0];
         bytes[1][j] = both[1];
     }

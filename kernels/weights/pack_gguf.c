@@ -5,7 +5,6 @@
 #include "kernels/weights/pack.h"
 #include "layout/formats/gguf_blocks.h"
 #include "layout/shuffles.h"
-#include "layout/transpose.h"
 
 /* Values of K that are decoded together: their codes, and the entries of their grids. */
 enum { CODE_RUN = NBF_SUPER_BLOCK, GRID_RUN = 2048, ROWS_AHEAD = NBF_PANEL };
@@ -49,10 +48,8 @@ static void pack_run(const strip *s, int64_t first, int64_t length) {
     for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++) {
         const nbf_grid *grid = nbf_grid_of(t, part);
         if (!grid->type) continue;
-        const int64_t count = length / grid->block[1];
-        nbf_transpose_window(
-            s->planes[part], (nbf_window){first / grid->block[1] * NBF_PANEL, NBF_PANEL},
-            entries[part], (nbf_window){0, count}, NBF_PANEL, count, nbf_bits(grid->type));
+        nbf_interleave_entries(s->planes[part], first / grid->block[1] * NBF_PANEL, entries[part],
+                               0, length / grid->block[1], nbf_bits(grid->type));
     }
 }
 
@@ -80,9 +77,8 @@ NBF_INLINE void pack_simple_blocks(const strip s, const size_t scale_bytes, cons
             NBF_UNROLL
             for (int64_t i = 0; i < 2; i++) {
                 const u16x8 even = (u16x8)words[2 * i], odd = (u16x8)words[2 * i + 1];
-                const u16x8 crossing = (even >> 4 ^ odd) & 0x0f0f;
-                store(lines + i * NBF_LINE + 4 * row, (u8x16)(even ^ crossing << 4));
-                store(lines + (i + 2) * NBF_LINE + 4 * row, (u8x16)(odd ^ crossing));
+                store(lines + i * NBF_LINE + 4 * row, join_nibbles(even, odd, false));
+                store(lines + (i + 2) * NBF_LINE + 4 * row, join_nibbles(even, odd, true));
             }
         }
     }

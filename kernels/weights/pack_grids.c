@@ -1,6 +1,7 @@
 /* Interleaves scales and offsets, of either level. */
 #include "kernels/weights/pack.h"
 
+#include "layout/shuffles.h"
 #include "layout/transpose.h"
 
 /* `bits` is that of both types, or 0 if they differ. */
@@ -38,13 +39,56 @@ NBF_INLINE void spread_grid(const nbf_weights *source, const nbf_grid *grid, con
     }
 }
 
+/* 16 bytes of each of 16 rows. Two rows of nibbles make a row of bytes for the even entries and one
+ * for the odd entries. */
+NBF_INLINE void interleave_vectors(uint8_t *out, const uint8_t *rows, int64_t stride,
+                                   const int bits) {
+    const int side = 128 / bits;
+    if (bits > 4) {
+        NBF_UNROLL
+        for (int row = 0; row < NBF_PANEL; row += side)
+            transpose_square(out + row * bits / 8, NBF_PANEL * bits / 8, rows + row * stride,
+                             stride, bits);
+        return;
+    }
+    u8x16 v[16];
+    NBF_UNROLL
+    for (int i = 0; i < 8; i++) {
+        const u16x8 a = (u16x8)load(rows + 2 * i * stride),
+                    b = (u16x8)load(rows + (2 * i + 1) * stride);
+        v[i] = join_nibbles(a, b, false);
+        v[i + 8] = join_nibbles(a, b, true);
+    }
+    store_transposed(out, sizeof *v, v, 8);
+}
+
+void nbf_interleave_entries(void *plane, int64_t place, const void *entries, int64_t first,
+                            int64_t count, int bits) {
+    const int64_t stride = count * bits / 8;
+    const int64_t whole = (count | first) * bits % 8 ? 0 : stride / 16 * 16,
+                  done = whole * 8 / bits;
+    const uint8_t *rows = (const uint8_t *)entries + first * bits / 8;
+    for (int64_t at = 0; at < whole; at += 16) {
+        uint8_t *out = (uint8_t *)plane + place * bits / 8 + at * NBF_PANEL;
+        switch (bits) {
+        case 4: interleave_vectors(out, rows + at, stride, 4); break;
+        case 8: interleave_vectors(out, rows + at, stride, 8); break;
+        case 16: interleave_vectors(out, rows + at, stride, 16); break;
+        default: interleave_vectors(out, rows + at, stride, 32); break;
+        }
+    }
+    if (done < count)
+        nbf_transpose_window(plane, (nbf_window){place + done * NBF_PANEL, NBF_PANEL}, entries,
+                             (nbf_window){first + done, count}, NBF_PANEL, count - done, bits);
+}
+
 /* The common case: the entries only change places. */
 static void move_grid(const nbf_weights *source, const nbf_grid *grid, uint8_t *plane, int bits) {
     const int64_t blocks = nbf_grid_length(grid, &source->tensor, source->k_axis);
     const int64_t panels = source->n / NBF_PANEL, bytes = NBF_PANEL * bits / 8;
     if (source->k_axis == 1) {
-        const nbf_move move = {{3, {panels, NBF_PANEL, blocks}}, {0, 2, 1}};
-        nbf_transpose(plane, grid->data, &move, bits);
+        for (int64_t at = 0; at < source->n * blocks; at += NBF_PANEL * blocks)
+            nbf_interleave_entries(plane, at, grid->data, at, blocks, bits);
         return;
     }
     /* A few blocks at a time, so that few rows of the source are open at once. */

@@ -2,6 +2,7 @@
 #include "layout/formats/gguf_blocks.h"
 
 #include "layout/fields.h"
+#include "layout/shuffles.h"
 
 #define DECODER(name) \
     static void name(const uint8_t *restrict block, uint8_t *restrict codes, void *const *parts, \
@@ -20,10 +21,14 @@ NBF_INLINE void put_minimum(void *const *parts, int64_t index, const uint8_t *dm
 /* Each of `count` bytes holds fields of `bits` bits, for codes that lie `count` apart. */
 NBF_INLINE void split(uint8_t *restrict codes, const uint8_t *restrict bytes, const int count,
                       const int bits) {
+    const uint8_t mask = (uint8_t)((1 << bits) - 1);
     NBF_UNROLL
-    for (int field = 0; field < 8 / bits; field++)
-        for (int i = 0; i < count; i++)
-            codes[field * count + i] = bytes[i] >> field * bits & ((1 << bits) - 1);
+    for (int field = 0; field < 8 / bits; field++) {
+        uint8_t *out = codes + field * count;
+        for (int i = 0; count >= 16 && i < count; i += 16)
+            store(out + i, (u8x16)((u16x8)load(bytes + i) >> field * bits) & mask);
+        for (int i = 0; count < 16 && i < count; i++) out[i] = bytes[i] >> field * bits & mask;
+    }
 }
 
 /* From codes that count up from the lowest value to two's complement. */
@@ -31,16 +36,15 @@ NBF_INLINE void make_signed(uint8_t *codes, int count, const int bits) {
     for (int i = 0; i < count; i++) codes[i] ^= 1 << (bits - 1);
 }
 
-/* Bit e of four bytes is the fifth bit of code e. */
-NBF_INLINE void add_fifth_bits(uint8_t *restrict codes, const uint8_t *restrict bytes) {
-    const uint64_t each_byte = 0x0101010101010101, own_bit = 0x8040201008040201;
+/* Four bytes in which bit e is the fifth of code e, and 16 of nibbles. */
+NBF_INLINE void split_fives(uint8_t *codes, const uint8_t *bytes, const uint8_t flip) {
+    const u8x16 own_bit = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+    const u8x16 nibbles = load(bytes + 4);
+    u8x16 fifths[2] = {load(bytes)};
     NBF_UNROLL
-    for (int i = 0; i < 4; i++) {
-        uint64_t eight;
-        memcpy(&eight, codes + 8 * i, sizeof eight);
-        eight |= ((bytes[i] * each_byte & own_bit) + 0x7f * each_byte) >> 3 & 0x10 * each_byte;
-        memcpy(codes + 8 * i, &eight, sizeof eight);
-    }
+    for (int bits = 8; bits <= 32; bits *= 2) zip(fifths, fifths[0], fifths[0], bits);
+    store(codes, ((nibbles & 15) | ((u8x16)((fifths[0] & own_bit) == own_bit) & 16)) ^ flip);
+    store(codes + 16, (nibbles >> 4 | ((u8x16)((fifths[1] & own_bit) == own_bit) & 16)) ^ flip);
 }
 
 /* d, 16 bytes of nibbles. */
@@ -64,17 +68,14 @@ DECODER(decode_q4_1) {
 /* d, fifth bits, nibbles. */
 DECODER(decode_q5_0) {
     put(parts, NBF_SCALES, index, block, 2);
-    split(codes, block + 6, 16, 4);
-    add_fifth_bits(codes, block + 2);
-    make_signed(codes, 32, 5);
+    split_fives(codes, block + 2, 16);
 }
 
 /* d, m, fifth bits, nibbles. */
 DECODER(decode_q5_1) {
     put(parts, NBF_SCALES, index, block, 2);
     put(parts, NBF_OFFSETS, index, block + 2, 2);
-    split(codes, block + 8, 16, 4);
-    add_fifth_bits(codes, block + 4);
+    split_fives(codes, block + 4, 0);
 }
 
 /* d, codes. */
@@ -138,13 +139,12 @@ DECODER(decode_tq1_0) {
 
 /* 16 bytes with a scale low and a minimum high, pairs of bits, d, dmin. */
 DECODER(decode_q2_k) {
-    uint8_t scales[8], minimums[8];
-    for (int j = 0; j < 8; j++) {
-        scales[j] = (uint8_t)((block[2 * j] & 15) | block[2 * j + 1] << 4);
-        minimums[j] = (uint8_t)(block[2 * j] >> 4 | (block[2 * j + 1] & 0xf0));
-    }
-    put(parts, NBF_SCALES, index, scales, sizeof scales);
-    put(parts, NBF_OFFSETS, index, minimums, sizeof minimums);
+    typedef uint8_t u8x8 __attribute__((vector_size(8)));
+    const u16x8 pairs = (u16x8)load(block);
+    const u8x8 scales = __builtin_convertvector((pairs & 15) | (pairs >> 4 & 0xf0), u8x8);
+    const u8x8 minimums = __builtin_convertvector((pairs >> 4 & 15) | (pairs >> 8 & 0xf0), u8x8);
+    put(parts, NBF_SCALES, index, &scales, sizeof scales);
+    put(parts, NBF_OFFSETS, index, &minimums, sizeof minimums);
     put(parts, NBF_SUPER_SCALES, index, block + 80, 2);
     put_minimum(parts, index, block + 82);
     split_pairs(codes, block + 16);
