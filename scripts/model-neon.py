@@ -14,20 +14,43 @@ MULTIPLIES = {"neon_dotprod": "sdot", "neon_i8mm": "smmla", "neon": "fmla"}
 
 
 def integer(bits: int, terms: int, one_row: bool) -> str:
-    return f"integer_loop(t, {int(one_row)}, (dot_form){{{bits}, 8, {terms}}}, false, false)"
+    form = f"(integer_form){{{bits}, 8, {terms}}}"
+    return f"integer_loop(t, panels_of(t), {int(one_row)}, {form}, false, false)"
 
 
 def floating(one_row: bool) -> str:
-    return f"float_loop(t, (float_form){{.type = NBF_I4}}, {int(one_row)})"
+    work = "const panels p = panels_of(t); const float_work work = {t, &p}"
+    return f"{work}; float_loop(&work, (float_form){{.type = NBF_I4}}, {int(one_row)})"
 
 
+def super_blocks(name: str, one_row: bool) -> str:
+    return f"super_loop(t, (super_loop_form){{nbf_super_forms[NBF_{name}], {int(one_row)}}})"
+
+
+def compact(bits: int, width: int, table: bool, group: int) -> str:
+    return f"one_row_loop(t, (row_form){{{bits}, {width}, {int(table)}, {group}}})"
+
+
+def lookup(loader: str, codes: str) -> str:
+    return f"tables where; find_tables(&where, t); lookup_loop(t, &where, {loader}, {codes}, true)"
+
+
+SUPER_FORMS = ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS")
 LOOPS = [
     ("int4 by int8, one row", "neon_dotprod", integer(4, 1, True)),
     ("int8 by int8, one row", "neon_dotprod", integer(8, 1, True)),
     ("int4 by int16, one row", "neon_dotprod", integer(4, 2, True)),
+    *((f"{name}, one row", "neon_dotprod", super_blocks(name, True)) for name in SUPER_FORMS),
+    ("MXFP4, one row", "neon_dotprod", compact(4, 5, True, 32)),
+    ("Q5_0, one row", "neon_dotprod", compact(5, 5, False, 32)),
     ("int4 by int8, rows", "neon_dotprod", integer(4, 1, False)),
+    ("Q4_K, rows", "neon_dotprod", super_blocks("Q4_K", False)),
+    ("Q6_K, rows", "neon_dotprod", super_blocks("Q6_K", False)),
     ("int4 by int8, rows", "neon_i8mm", integer(4, 1, False)),
+    ("Q4_K, rows", "neon_i8mm", super_blocks("Q4_K", False)),
+    ("Q6_K, rows", "neon_i8mm", super_blocks("Q6_K", False)),
     ("int4 by f32, one row", "neon", floating(True)),
+    ("NF4 by f32, one row", "neon", lookup("load_shuffled", "NBF_U4")),
     ("int4 by f32, rows", "neon", floating(False)),
 ]
 

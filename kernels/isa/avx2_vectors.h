@@ -47,6 +47,10 @@ NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums) {
     return total + (ints)_mm256_madd_epi16((__m256i)pair, (__m256i)splat_word(sums));
 }
 
+NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask) {
+    return join_in_words(low, high, shift, mask);
+}
+
 NBF_INLINE words spread_nibbles(const uint8_t *from) {
     return (words)splat_word(from) >> (words){0, 4, 8, 12, 16, 20, 24, 28};
 }

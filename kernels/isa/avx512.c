@@ -47,6 +47,10 @@ NBF_INLINE bytes shuffle_bytes(bytes table, bytes index) {
     return (bytes)_mm512_shuffle_epi8((__m512i)table, (__m512i)index);
 }
 
+NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask) {
+    return join_in_words(low, high, shift, mask);
+}
+
 NBF_INLINE words spread_nibbles(const uint8_t *from) {
     const __m512i both =
         _mm512_mask_blend_epi32(0xff00, (__m512i)splat_word(from), (__m512i)splat_word(from + 4));

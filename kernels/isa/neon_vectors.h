@@ -23,6 +23,10 @@ static NBF_NOINLINE floats fmaf_lanes(floats a, floats b, floats c) {
 
 NBF_INLINE floats fused(floats a, floats b, floats c) { return fmaf_lanes(a, b, c); }
 
+NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask) {
+    return join_in_words(low, high, shift, mask);
+}
+
 /* SIMDe converts halves one at a time, with branches. */
 NBF_INLINE floats from_f16(uint16x4_t v) {
     const words top = into_high_halves(v);
@@ -36,6 +40,19 @@ NBF_INLINE floats fused(floats a, floats b, floats c) {
 }
 
 NBF_INLINE floats from_f16(uint16x4_t v) { return (floats)vcvt_f32_f16(vreinterpret_f16_u16(v)); }
+
+/* The shift must be a literal. Fields straddle two lines after 1 to 6 bits. */
+NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask) {
+    const uint8x16_t a = (uint8x16_t)low, b = (uint8x16_t)high;
+    switch (shift) {
+    case 1: return (bytes)vsliq_n_u8(a, b, 1) & mask;
+    case 2: return (bytes)vsliq_n_u8(a, b, 2) & mask;
+    case 3: return (bytes)vsliq_n_u8(a, b, 3) & mask;
+    case 4: return (bytes)vsliq_n_u8(a, b, 4) & mask;
+    case 5: return (bytes)vsliq_n_u8(a, b, 5) & mask;
+    default: return (bytes)vsliq_n_u8(a, b, 6) & mask;
+    }
+}
 #endif
 
 NBF_INLINE floats widen_halves(const uint8_t *from, nbf_type type) {

@@ -104,7 +104,7 @@ NBF_INLINE bytes field_of(const ints *lines, const int bits, const int q) {
     if (bits < here) return (bytes)((words)lines[line] >> shift) & mask;
     const bytes low = (bytes)lines[line] >> shift;
     if (bits == here) return low;
-    return low | ((bytes)((words)lines[line + 1] << here) & (uint8_t)(mask >> here << here));
+    return join_field(low, (bytes)lines[line + 1], here, mask);
 }
 
 /* Vector v's first `quads` fields from line `first` on. */

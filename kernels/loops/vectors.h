@@ -48,6 +48,14 @@ NBF_INLINE floats convert_halves(halves v, int64_t first);
 /* Byte i is byte index[i] of a table of 16, which is repeated to fill its vector. */
 NBF_INLINE bytes shuffle_bytes(bytes table, bytes index);
 
+/* The bits of `mask` in bytes that have `low`, which is below 2^shift, and `high` above it. */
+NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask);
+
+/* join_field where bytes have no shifts of their own. */
+NBF_INLINE bytes join_in_words(bytes low, bytes high, const int shift, const uint8_t mask) {
+    return low | ((bytes)((words)high << shift) & (uint8_t)(mask >> shift << shift));
+}
+
 /* Lane i has nibble i of `from` in its low bits, and anything above. Reads LANES / 2 bytes. */
 NBF_INLINE words spread_nibbles(const uint8_t *from);
 
