@@ -108,8 +108,9 @@ static parameters choose_asymmetric(range r, const nbf_tensor *t) {
     /* The offset is rounded first, and the scale then covers the range from where it landed. */
     const double step = ((double)r.high - r.low) / steps;
     const float offset = round_nearest(r.low - lowest * step, t->scale.type);
-    const double above = (r.high - (double)offset) / (lowest + steps);
-    const double below = ((double)offset - r.low) / (lowest < 0 ? -lowest : 0.5);
+    /* A side of the offset that has no codes may still reach half a step. */
+    const double above = (r.high - (double)offset) / fmax(lowest + steps, 0.5);
+    const double below = ((double)offset - r.low) / fmax(-lowest, 0.5);
     return (parameters){round_outward(fmax(above, below), t->scale.type), offset};
 }
 

@@ -85,8 +85,10 @@ static nbf_status accept_vectors(nbf_tensor *t, nbf_error *error) {
         t->vector_length = t->vector_axis = 0;
         return NBF_OK;
     }
+    if (t->vector_length < 0)
+        return NBF_FAIL(error, NBF_INVALID, "vector_length %d is negative", t->vector_length);
     NBF_TRY(check_axis(t->vector_axis, t, "vector_axis", error));
-    if (t->vector_length < 0 || t->shape[t->vector_axis] % t->vector_length)
+    if (t->shape[t->vector_axis] % t->vector_length)
         return NBF_FAIL(error, NBF_INVALID,
                         "vector_length %d does not divide the length %" PRId64 " of axis %d",
                         t->vector_length, t->shape[t->vector_axis], t->vector_axis);
@@ -102,6 +104,8 @@ static nbf_status accept_data(const nbf_tensor *tensor, const char *name, nbf_te
     NBF_TRY_IN(nbf_check_shape(t->rank, t->shape, error), error, "%s", name);
     if (!t->data) return NBF_FAIL(error, NBF_INVALID, "%s: data is NULL", name);
     for (int axis = t->rank; axis < NBF_MAX_RANK; axis++) t->shape[axis] = 0;
+    if ((unsigned)t->coreml_op > NBF_COREML_LUT)
+        return NBF_FAIL(error, NBF_INVALID, "%s: %d is not a Core ML op", name, (int)t->coreml_op);
     t->storage = NULL;
     NBF_TRY(accept_vectors(t, error));
     return settle_bytes(&t->bytes, t->type, nbf_tensor_count(t) / nbf_vector_length(t), name,
@@ -157,7 +161,7 @@ static const char *types_wanted(const nbf_tensor *t, nbf_part part) {
     if (part == NBF_TABLE)
         return type == NBF_I8 || type == NBF_U8 ? NULL : "f32, f16, bf16, i8 or u8";
     if (part != NBF_SCALES) return "f32, f16 or bf16";
-    return !nbf_is_integer(type) || t->super_scale.data
+    return !nbf_is_integer(type) || t->super_scale.type || t->super_scale.data
                ? NULL
                : "f32, f16 or bf16, or a minifloat, and has no super_scale";
 }

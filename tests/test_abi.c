@@ -1,5 +1,5 @@
-/* What programs built against version 1.0 rely on. Entries may be added, and a size-tagged struct
- * may grow; nothing else here may change. */
+/* What programs built against earlier headers rely on. Entries may be added, and a size-tagged
+ * struct may grow; nothing else here may change. */
 #include "tests/support/test.h"
 
 typedef struct fact {
@@ -86,15 +86,27 @@ static const fact fixed[] = {
     IS(NBF_RESHAPE, 5), IS(NBF_DIALECT_NUMPY, 0), IS(NBF_DIALECT_COREML, 1),
     IS(NBF_DIALECT_COREML_IOS16, 2), IS(NBF_DIALECT_ONNX, 3), IS(NBF_NK, 0), IS(NBF_KN, 1),
     IS(NBF_MAX_RANK, 8), IS(NBF_ALIGNMENT, 64),
+
+    /* Compact tensors. */
+    AT(nbf_tensor, super_scale, 296), AT(nbf_tensor, super_offset, 384), AT(nbf_tensor, table, 472),
+    AT(nbf_tensor, vector_length, 560), AT(nbf_tensor, vector_axis, 564),
+    AT(nbf_tensor, coreml_op, 568), AT(nbf_weights_info, compact_type, 80),
+    AT(nbf_weights_info, has_table, 84), AT(nbf_weights_info, super_block_k, 88),
+    AT(nbf_matmul_args, flags, 128), IS(NBF_I1, 8), IS(NBF_U1, 9), IS(NBF_I2, 10), IS(NBF_U2, 11),
+    IS(NBF_I3, 12), IS(NBF_U3, 13), IS(NBF_I5, 14), IS(NBF_U5, 15), IS(NBF_I6, 16), IS(NBF_U6, 17),
+    IS(NBF_I7, 18), IS(NBF_U7, 19), IS(NBF_F4_E2M1, 20), IS(NBF_F8_E4M3, 21), IS(NBF_F8_E5M2, 22),
+    IS(NBF_F8_E8M0, 23), IS(NBF_GGUF_E8M0, 24), IS(NBF_GGUF_E4M3, 25), IS(NBF_COREML_NONE, 0),
+    IS(NBF_COREML_AFFINE, 1), IS(NBF_COREML_BLOCKWISE, 2), IS(NBF_COREML_LUT, 3),
+    IS(NBF_MATMUL_SUPER_BLOCKS, 1),
 };
 
 static const fact growing[] = {
     SIZE(nbf_error, 1024), SIZE(nbf_buffer, 24), SIZE(nbf_foreign, 144),
     SIZE(nbf_executor_options, 48), SIZE(nbf_opaque, 120), SIZE(nbf_finding, 32),
     SIZE(nbf_node, 208), SIZE(nbf_model_options, 16), SIZE(nbf_model_entry, 168),
-    SIZE(nbf_matmul_args, 128), SIZE(nbf_matmul_plan, 104), SIZE(nbf_grid, 88),
-    SIZE(nbf_tensor, 296), SIZE(nbf_quantize_options, 88), SIZE(nbf_shape_op, 88),
-    SIZE(nbf_weights_options, 16), SIZE(nbf_weights_info, 80),
+    SIZE(nbf_matmul_args, 136), SIZE(nbf_matmul_plan, 104), SIZE(nbf_grid, 88),
+    SIZE(nbf_tensor, 576), SIZE(nbf_quantize_options, 88), SIZE(nbf_shape_op, 88),
+    SIZE(nbf_weights_options, 16), SIZE(nbf_weights_info, 96),
 };
 // clang-format on
 

@@ -1,4 +1,5 @@
 /* A fold must dequantize to exactly what the same ops make of the dense tensor. */
+#include "tests/support/compact.h"
 #include "tests/support/shapes.h"
 
 static void assert_folded(const nbf_tensor *t, nbf_tensor *folded, const dense *expected) {
@@ -6,6 +7,7 @@ static void assert_folded(const nbf_tensor *t, nbf_tensor *folded, const dense *
     assert_int_equal(folded->rank, expected->rank);
     assert_memory_equal(folded->shape, expected->shape, (size_t)folded->rank * sizeof(int64_t));
     assert_int_equal(folded->scale.bytes, t->scale.bytes);
+    assert_int_equal(folded->table.bytes, t->table.bytes);
     OK(nbf_tensor_check(folded, &error));
     assert_same_floats(values_of(folded), expected->values, element_count(t));
     nbf_tensor_release(folded);
@@ -30,11 +32,19 @@ static nbf_tensor random_tensor(bool ragged) {
     return t;
 }
 
-static void random_chains_are_exact_or_declined(UNUSED_STATE) {
+static nbf_tensor random_compact(bool ragged) {
+    const int64_t lengths[] = {1, 2, 3, 4, 6, 8, 12};
+    nbf_tensor t = {.rank = 1 + (int)random_below(3)};
+    for (int axis = 0; axis < t.rank; axis++) t.shape[axis] = PICK(lengths);
+    fill_compact(&t, ragged ? any_block : even_block);
+    return guarded_tensor(&t);
+}
+
+static void check_random_chains(nbf_tensor (*draw)(bool ragged)) {
     int folded_with_reshape = 0, declined = 0;
     for (int round = 0; round < 4000; round++) {
-        in_case("round %d", round);
-        nbf_tensor t = random_tensor(round % 3 == 0), folded = NBF_INIT(nbf_tensor);
+        nbf_tensor t = draw(round % 3 == 0), folded = NBF_INIT(nbf_tensor);
+        in_case("round %d: %s", round, description_of(&t));
         if (round % 7 == 0) add_order(&t, (int)random_below(t.rank));
         dense expected = dense_of(&t);
         nbf_shape_op ops[5];
@@ -58,6 +68,12 @@ static void random_chains_are_exact_or_declined(UNUSED_STATE) {
     CHECK(folded_with_reshape > 500 && declined > 500, "%d folded, %d declined",
           folded_with_reshape, declined);
 }
+
+static void random_chains_are_exact_or_declined(UNUSED_STATE) {
+    check_random_chains(random_tensor);
+}
+
+static void chains_on_compact_tensors_are_too(UNUSED_STATE) { check_random_chains(random_compact); }
 
 static bool constant_in_runs(const dense *ids, int64_t stride, int64_t run) {
     for (int64_t i = 0, count = dense_count(ids); i < count; i++)
@@ -100,16 +116,63 @@ static void reshape_folds_whenever_a_grid_exists(UNUSED_STATE) {
     }
 }
 
+static int64_t stride_of(const int64_t *shape, int rank, int axis) {
+    return nbf_product(shape + axis + 1, rank - axis - 1);
+}
+
+/* Some axis must have the stride that the vectors had, and hold whole ones. -1 if none does. */
+static int new_vector_axis(const nbf_tensor *t, const dense *d) {
+    for (int axis = 0; axis < d->rank; axis++)
+        if (d->shape[axis] % t->vector_length == 0 &&
+            stride_of(d->shape, d->rank, axis) == stride_of(t->shape, t->rank, t->vector_axis))
+            return axis;
+    return -1;
+}
+
+static void vectors_reshape_whenever_an_axis_and_a_grid_exist(UNUSED_STATE) {
+    int outcomes[3] = {0};
+    for (int round = 0; round < 3000; round++) {
+        nbf_tensor t = {.type = NBF_U1, .rank = 1 + (int)random_below(3), .table.type = NBF_F32};
+        t.vector_length = 2 + (int)random_below(3);
+        t.vector_axis = (int)random_below(t.rank);
+        for (int axis = 0; axis < t.rank; axis++) {
+            const int64_t codes = 1 + random_below(6),
+                          share = axis == t.vector_axis ? t.vector_length : 1;
+            t.shape[axis] = share * codes;
+            t.table.block[axis] = share * even_block(codes);
+        }
+        fill_tensor(&t);
+        in_case("round %d: %s", round, description_of(&t));
+        /* Each value is the number of its table. */
+        for (int64_t i = 0; i < entry_count(&t, &t.table); i++)
+            ((float *)t.table.data)[i] = floorf((float)i / (float)(2 * t.vector_length));
+        dense d = dense_of(&t);
+        const nbf_shape_op op = apply_random_op(&d);
+        if (op.kind != NBF_RESHAPE) continue;
+        const int axis = new_vector_axis(&t, &d);
+        const int outcome = axis < 0                                             ? 1
+                            : coarsest_grid_size(&d) > block_count(&t, &t.table) ? 2
+                                                                                 : 0;
+        nbf_tensor folded = NBF_INIT(nbf_tensor);
+        assert_int_equal(nbf_fold(&t, &op, 1, &folded, NULL), outcome ? NBF_DECLINED : NBF_OK);
+        assert_true(outcome || (folded.vector_axis == axis && folded.data == t.data));
+        outcomes[outcome]++;
+        release_scratch();
+    }
+    assert_true(outcomes[0] > 100 && outcomes[1] > 100 && outcomes[2] > 20);
+}
+
 static void large_transposes_are_exact(UNUSED_STATE) {
     const int64_t shapes[][2] = {{128, 256}, {129, 131}, {160, 160}, {7, 301}, {257, 34}};
-    for (size_t i = 0; i < 7 * NBF_COUNT(shapes); i++) {
-        nbf_tensor t = random_weight((nbf_type)(1 + i % 7), shapes[i / 7][0], shapes[i / 7][1], 2);
+    for (size_t i = 0; i < NBF_F4_E2M1 * NBF_COUNT(shapes); i++) {
+        const int64_t *shape = shapes[i / NBF_F4_E2M1];
+        nbf_tensor t = random_weight((nbf_type)(1 + i % NBF_F4_E2M1), shape[0], shape[1], 2);
         if (t.scale.data) add_offsets(&t, NBF_OFFSET_SUBTRACTED, t.type);
         t.data = guarded(t.data, t.bytes);
         const dense before = dense_of(&t), expected = permuted(&before, (int64_t[]){1, 0});
         nbf_tensor folded = mirrored(&t);
-        if (element_count(&t) * nbf_type_bits(t.type) % 8)
-            assert_true(((const uint8_t *)folded.data)[folded.bytes - 1] < 16);
+        const int64_t used = element_count(&t) * nbf_type_bits(t.type) % 8;
+        if (used) assert_int_equal(((const uint8_t *)folded.data)[folded.bytes - 1] >> used, 0);
         assert_folded(&t, &folded, &expected);
     }
 }
@@ -177,6 +240,11 @@ static void declines_say_why(UNUSED_STATE) {
     REFUSED(fold_one(&columns, OP(NBF_RESHAPE, 256), 0, "[]"), NBF_DECLINED, "not be rectangular");
     add_order(&columns, 1);
     REFUSED(fold_one(&columns, OP(NBF_RESHAPE, 4, 2, 32), 0, "[]"), NBF_DECLINED, "out of order");
+    nbf_tensor vectors = {
+        .type = NBF_U2, .rank = 2, .shape = {4, 6}, .table.type = NBF_F16, .vector_length = 2};
+    fill_tensor(&vectors);
+    REFUSED(fold_one(&vectors, OP(NBF_RESHAPE, 24), 0, "[]"), NBF_DECLINED,
+            "in shape [24], the 2 values of a code would not be neighbours");
 }
 
 static void dialects_and_bad_ops(UNUSED_STATE) {
@@ -206,7 +274,9 @@ static void dialects_and_bad_ops(UNUSED_STATE) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(random_chains_are_exact_or_declined),
+                                       TEST(chains_on_compact_tensors_are_too),
                                        TEST(reshape_folds_whenever_a_grid_exists),
+                                       TEST(vectors_reshape_whenever_an_axis_and_a_grid_exist),
                                        TEST(large_transposes_are_exact),
                                        TEST(only_transposes_move_data),
                                        TEST(transpose_reshape_transpose),

@@ -1,4 +1,5 @@
 /* Allocation, seen through the linker's --wrap. */
+#include "tests/support/compact.h"
 #include "tests/support/products.h"
 
 #include <errno.h>
@@ -27,13 +28,15 @@ int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes) {
 // NOLINTEND(bugprone-reserved-identifier)
 
 static void a_matmul_allocates_nothing(UNUSED_STATE) {
-    nbf_tensor t = random_weight(NBF_I4, 500, 512, 32);
-    add_order(&t, 1);
-    for (int round = 0; round < 4; round++) {
-        nbf_weights *w = (round < 3 ? pack : borrow)(&t, NBF_NK);
+    for (int round = 0; round < 8; round++) {
+        nbf_tensor t =
+            round < 4 ? random_weight(NBF_I4, 500, 512, 32) : super_weight(NBF_IQ4_XS, 500, 512);
+        add_order(&t, 1);
+        nbf_weights *w = (round % 4 < 3 ? pack : borrow)(&t, NBF_NK);
         nbf_matmul_args args = args_for(random_stream(NBF_F32, 2048, 1), 4, precisions[round % 3]);
         args.y = scratch(2000 * sizeof(float));
         args.threads = 2;
+        args.flags = NBF_MATMUL_SUPER_BLOCKS;
         add_workspace(w, &args);
         assert_true(allocations > 0);
         allocations = 0;
@@ -96,17 +99,44 @@ static nbf_status quantize_fold_pack(const nbf_tensor *dense) {
     return status;
 }
 
+static nbf_status unpack_widen_optimize(const nbf_tensor *compact) {
+    nbf_tensor turned = NBF_INIT(nbf_tensor), wide = turned;
+    nbf_weights *w = NULL;
+    nbf_status status = nbf_weights_pack(compact, NULL, &w, &error);
+    if (status == NBF_OK) status = nbf_weights_unpack(w, NBF_KN, &wide, &error);
+    if (status == NBF_OK) status = nbf_weights_unpack_compact(w, NBF_KN, &turned, &error);
+    if (status == NBF_OK) status = optimize_and_run(&turned);
+    if (status == NBF_OK) status = nbf_tensor_widen(&turned, &turned, &error);
+    nbf_weights_destroy(w);
+    nbf_tensor_release(&turned);
+    nbf_tensor_release(&wide);
+    return status;
+}
+
 /* Under LeakSanitizer this also shows that no failure leaks. */
-static void any_allocation_may_fail(UNUSED_STATE) {
-    const nbf_tensor dense = random_weight(NBF_F32, 64, 8, 0);
+static void fail_each_allocation(nbf_status (*work)(const nbf_tensor *t), const nbf_tensor *t) {
     allocations = 0;
-    OK(quantize_fold_pack(&dense));
+    OK(work(t));
     for (int victim = allocations; victim-- > 0;) {
         allocations = 0;
         fail_at_allocation = victim;
-        const nbf_status status = quantize_fold_pack(&dense);
+        const nbf_status status = work(t);
         fail_at_allocation = -1;
         REFUSED(status, NBF_NO_MEMORY, "out of memory");
+    }
+}
+
+static void any_allocation_may_fail(UNUSED_STATE) {
+    const nbf_tensor dense = random_weight(NBF_F32, 64, 8, 0);
+    fail_each_allocation(quantize_fold_pack, &dense);
+    nbf_tensor levels = super_weight(NBF_Q5_K, 64, 8),
+               tables = {.type = NBF_U2, .rank = 2, .table = {.type = NBF_I8, .block = {16, 4}}};
+    for (int i = 0; i < 2; i++) {
+        nbf_tensor *t = i ? &tables : &levels;
+        memcpy(t->shape, dense.shape, sizeof t->shape);
+        fill_tensor(t);
+        add_order(t, 0);
+        fail_each_allocation(unpack_widen_optimize, t);
     }
 }
 

@@ -26,29 +26,31 @@ static void assert_within_half_a_step(const nbf_tensor *dense, const nbf_tensor 
 static void values_stay_within_half_a_step(UNUSED_STATE) {
     const int64_t blocks[] = {0, 1, 3, 16, 32};
     const float sizes[] = {1, 1e-3f, 1e-6f, 1e-39f, 3000}, centres[] = {0, 0, 2, -9};
-    for (int round = 0; round < 400; round++) {
+    for (int round = 0; round < 800; round++) {
         in_case("round %d", round);
         nbf_tensor dense = random_weight(NBF_F32, 1 + random_below(7), 1 + random_below(700), 0);
         const float size = PICK(sizes), centre = PICK(centres);
         float *values = (float *)dense.data;
         for (int64_t i = 0; i < element_count(&dense); i++) values[i] = size * (values[i] + centre);
         const nbf_tensor t = quantized(
-            &dense, (nbf_quantize_options){.type = PICK(code_types),
-                                           .scale_type = PICK(float_types),
-                                           .offset_kind = (nbf_offset_kind)random_below(3),
-                                           .block = {PICK(blocks), PICK(blocks)}});
+            &dense, (nbf_quantize_options){
+                        .type = (round % 2 ? signed_types : unsigned_types)[round / 2 % 8],
+                        .scale_type = PICK(float_types),
+                        .offset_kind = (nbf_offset_kind)random_below(3),
+                        .block = {PICK(blocks), PICK(blocks)}});
         assert_within_half_a_step(&dense, &t);
         release_scratch();
     }
 }
 
 static void codes_use_their_whole_range(UNUSED_STATE) {
-    for (int form = 0; form < 12; form++) {
+    for (int form = 0; form < 48; form++) {
         const nbf_tensor dense = random_weight(float_types[form % 3], 8, 256, 0);
-        const nbf_tensor t =
-            quantized(&dense, (nbf_quantize_options){.type = code_types[form % 4],
-                                                     .offset_kind = (nbf_offset_kind)(form / 4),
-                                                     .block = {1}});
+        const nbf_tensor t = quantized(
+            &dense,
+            (nbf_quantize_options){.type = (form % 2 ? signed_types : unsigned_types)[form / 2 % 8],
+                                   .offset_kind = (nbf_offset_kind)(form / 16),
+                                   .block = {1}});
         const float *steps = steps_of(t), levels = (float)(1 << nbf_type_bits(t.type));
         for (int64_t i = 0; i < element_count(&t); i++)
             CHECK(fabsf(steps[i]) <= 2.001f / (levels - 1), "form %d", form);
@@ -78,6 +80,10 @@ static void bad_requests_are_named(UNUSED_STATE) {
     REFUSED(nbf_quantize(&dense, &o, &out, &error), NBF_INVALID, "block -2");
     o.type = NBF_F16;
     REFUSED(nbf_quantize(&dense, &o, &out, &error), NBF_INVALID, "code type");
+    o.type = NBF_F8_E4M3;
+    REFUSED(nbf_quantize(&dense, &o, &out, &error), NBF_INVALID, "code type");
+    o = (nbf_quantize_options){.size = sizeof o, .type = NBF_I3, .scale_type = NBF_F8_E4M3};
+    REFUSED(nbf_quantize(&dense, &o, &out, &error), NBF_INVALID, "scale type");
     assert_null(out.data);
 }
 

@@ -1,24 +1,6 @@
 /* Packing, opening and reading back. */
 #include "tests/support/products.h"
 
-static nbf_weights_info info_of(const nbf_weights *w) {
-    nbf_weights_info info = NBF_INIT(nbf_weights_info);
-    OK(nbf_weights_describe(w, &info, &error));
-    return info;
-}
-
-static void assert_reads_back(const nbf_weights *w, const nbf_tensor *t) {
-    const int64_t first = random_below(t->shape[0]), count = t->shape[0] - first, k = t->shape[1];
-    float *rows = scratch((size_t)(count * k) * sizeof *rows);
-    OK(nbf_weights_read_rows(w, first, count, NBF_F32, rows, (size_t)(count * k) * sizeof *rows,
-                             &error));
-    assert_same_floats(rows, values_of(t) + first * k, count * k);
-    nbf_tensor unpacked = NBF_INIT(nbf_tensor);
-    OK(nbf_weights_unpack(w, NBF_NK, &unpacked, &error));
-    assert_same_floats(dequantized(&unpacked), values_of(t), element_count(t));
-    nbf_tensor_release(&unpacked);
-}
-
 /* pack() starts from random bytes, so this also shows that all padding is written. */
 static void both_orientations_give_the_same_bytes(UNUSED_STATE) {
     const int64_t along_n[] = {1, 1, 0, 4, 24}, along_k[] = {0, 16, 32, 96, 128, 5};
@@ -43,6 +25,7 @@ static void both_orientations_give_the_same_bytes(UNUSED_STATE) {
                     *again = pack(&turned, NBF_KN);
         assert_memory_equal(info_of(a->interleaved ? a : again).packed, info_of(b).packed,
                             info_of(b).bytes);
+        assert_int_equal(b->packed[8], 1); /* the version */
         assert_reads_back(a, &t);
         assert_reads_back(b, &t);
         nbf_weights_destroy(a);

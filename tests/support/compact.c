@@ -1,7 +1,5 @@
 #include "tests/support/compact.h"
 
-#include "kernels/weights/weights.h"
-
 static const int64_t blocks[] = {16, 32, 48, 64, 128, 256, 512, 0};
 
 static nbf_type any_type(void) { return (nbf_type)(1 + random_below(LAST_TYPE)); }

@@ -2,6 +2,7 @@
 #ifndef NBF_TESTS_COMPACT_H
 #define NBF_TESTS_COMPACT_H
 
+#include "kernels/weights/weights.h"
 #include "tests/support/tensors.h"
 
 /* `form` counts through what selects code in a kernel, and all else is drawn at random. */

@@ -1,5 +1,7 @@
 #include "tests/support/products.h"
 
+#include "tests/support/shapes.h"
+
 #include <float.h>
 
 const nbf_precision precisions[3] = {NBF_PRECISION_F32, NBF_PRECISION_INT16, NBF_PRECISION_INT8};
@@ -40,6 +42,36 @@ nbf_weights *borrow(const nbf_tensor *t, nbf_orientation orientation) {
     nbf_weights *w = NULL;
     OK(nbf_weights_borrow(t, &options, &w, &error));
     return w;
+}
+
+nbf_weights_info info_of(const nbf_weights *w) {
+    nbf_weights_info info = NBF_INIT(nbf_weights_info);
+    OK(nbf_weights_describe(w, &info, &error));
+    return info;
+}
+
+void assert_reads_back(const nbf_weights *w, const nbf_tensor *t) {
+    const int64_t first = random_below(t->shape[0]), count = t->shape[0] - first, k = t->shape[1];
+    const dense expected = dense_of(t), turned = permuted(&expected, (int64_t[]){1, 0});
+    const size_t bytes = (size_t)(count * k) * sizeof(float);
+    float *rows = scratch(bytes);
+    OK(nbf_weights_read_rows(w, first, count, NBF_F32, rows, bytes, &error));
+    assert_same_floats(rows, expected.values + first * k, count * k);
+
+    const nbf_weights_info info = info_of(w);
+    for (int compact = 0; compact < 2; compact++) {
+        const nbf_orientation orientation = (nbf_orientation)random_below(2);
+        nbf_tensor out = NBF_INIT(nbf_tensor);
+        OK((compact ? nbf_weights_unpack_compact : nbf_weights_unpack)(w, orientation, &out,
+                                                                       &error));
+        assert_same_floats(dequantized(&out), (orientation == NBF_NK ? expected : turned).values,
+                           element_count(t));
+        assert_int_equal(out.type, compact ? info.compact_type : info.type);
+        assert_true(compact ||
+                    (!nbf_is_compact(&out) && out.scale.type == info.scale_type &&
+                     out.offset.type == info.offset_type && out.offset_kind == info.offset_kind));
+        nbf_tensor_release(&out);
+    }
 }
 
 nbf_matmul_args args_for(const float *x, int64_t m, nbf_precision precision) {

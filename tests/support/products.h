@@ -14,6 +14,11 @@ const nbf_kernels *const *runnable_kernels(void);
 nbf_weights *pack(const nbf_tensor *t, nbf_orientation orientation);
 nbf_weights *borrow(const nbf_tensor *t, nbf_orientation orientation);
 
+nbf_weights_info info_of(const nbf_weights *w);
+
+/* Reads rows and unpacks, wide and compact, and compares the values with the [N, K] tensor `t`. */
+void assert_reads_back(const nbf_weights *w, const nbf_tensor *t);
+
 /* Arguments for f32 `x` on one thread. */
 nbf_matmul_args args_for(const float *x, int64_t m, nbf_precision precision);
 
