@@ -1,20 +1,6 @@
 /* Folds against coremltools, and blocked dequantization against ONNX Runtime. */
 #include "tests/support/golden.h"
-
-static size_t parse_ops(const char *text, nbf_shape_op *ops) {
-    size_t count = 0;
-    for (; text; text = strchr(text, ';') ? strchr(text, ';') + 1 : NULL) {
-        nbf_shape_op *op = &ops[count++];
-        *op = (nbf_shape_op){.size = sizeof *op, .dialect = NBF_DIALECT_COREML};
-        op->count = (size_t)parse_list(strchr(text, ':') + 1, op->args);
-        op->kind = text[0] == 't'   ? NBF_TRANSPOSE
-                   : text[0] == 'e' ? NBF_EXPAND_DIMS
-                   : text[0] == 'r' ? NBF_RESHAPE
-                   : op->count      ? NBF_SQUEEZE
-                                    : NBF_SQUEEZE_ALL;
-    }
-    return count;
-}
+#include "tests/support/shapes.h"
 
 /* The vectors hold 4-bit values a byte each. */
 static nbf_tensor with_type(nbf_tensor array, nbf_type type) {
@@ -55,6 +41,8 @@ static void coreml_fold(UNUSED_STATE) {
         }
         OK(status);
         assert_int_equal(folded.type, t.type);
+        assert_int_not_equal(t.coreml_op, NBF_COREML_NONE);
+        assert_true(folded.coreml_op == t.coreml_op || t.coreml_op == NBF_COREML_AFFINE);
         assert_string_equal(NBF_SHAPE_TEXT(&folded), NBF_SHAPE_TEXT(&expected));
         int64_t grid[NBF_MAX_RANK];
         const nbf_grid *finer =

@@ -1,8 +1,6 @@
 /* What each pass rewrites, and what it declines and why. */
 #include "tests/support/graphs.h"
 
-#define SAYS(findings, words) CHECK(strstr(findings, words), "no \"%s\" in:\n%s", words, findings)
-
 static nbf_value transposed(const char *name, nbf_value x) {
     return shape_op(name, x, OP(NBF_TRANSPOSE, -1, 0));
 }
@@ -39,8 +37,7 @@ static void the_order_of_passes_decides_the_layout(UNUSED_STATE) {
         const nbf_value x = input("x", SHAPE(1, 32));
         const nbf_value y = output(matmul("y", x, transposed("t", constant("w", t)), false, true));
         OK(nbf_graph_optimize(graph, old ? old_order : NULL, NBF_COUNT(old_order), &error));
-        nbf_tensor result = NBF_INIT(nbf_tensor);
-        OK(nbf_graph_tensor(graph, describe(y).operands[1], &result, &error));
+        const nbf_tensor result = tensor_of(describe(y).operands[1]);
         assert_string_equal(NBF_SHAPE_TEXT(&result), mirror ? "[32, 8]" : "[8, 32]");
         assert_true(describe(y).transpose_y == !mirror && result.type == t.type);
         assert_same_floats(values_of(&result), values_of(mirror ? &t : &turned), 256);
@@ -110,12 +107,13 @@ static void the_flag_leaves_the_transpose_to_its_other_users(UNUSED_STATE) {
 }
 
 static void quantized_weights_fuse_and_keep_their_codes(UNUSED_STATE) {
-    for (int round = 0; round < 96; round++) {
+    for (int round = 0; round < 640; round++) {
         new_graph();
         const bool transpose_x = round & 1, transpose_y = round & 2, bias_first = round & 4,
                    subtract = round & 8;
+        const dense shape = transpose_y ? SHAPE(5, 4) : SHAPE(4, 5);
         const nbf_tensor t =
-            dyadic_tensor(PICK(code_types), transpose_y ? SHAPE(5, 4) : SHAPE(4, 5));
+            round < 96 ? dyadic_tensor(PICK(code_types), shape) : dyadic_compact(shape);
         if (t.type == NBF_I4) set_element(t.type, (void *)t.data, 0, -8);
         if (t.offset.type == NBF_I8) set_element(NBF_I8, (void *)t.offset.data, 0, -128);
         const nbf_value x = input("x", transpose_x ? SHAPE(2, 4, 3) : SHAPE(2, 3, 4));
@@ -125,10 +123,25 @@ static void quantized_weights_fuse_and_keep_their_codes(UNUSED_STATE) {
             output((subtract ? sub : add)("y", bias_first ? b : product, bias_first ? product : b));
         optimize_exactly();
         assert_int_equal(describe(y).kind, NBF_NODE_LINEAR);
-        nbf_tensor fused = NBF_INIT(nbf_tensor);
-        OK(nbf_graph_tensor(graph, describe(y).operands[1], &fused, &error));
+        const nbf_tensor fused = tensor_of(describe(y).operands[1]);
         assert_int_equal(fused.type, t.type);
+        assert_true(!t.super_scale.type || fused.scale.type == t.scale.type);
         if (transpose_y) assert_ptr_equal(fused.data, t.data);
+    }
+}
+
+static void computed_scales_apply_to_tables_and_second_levels(UNUSED_STATE) {
+    for (int round = 0; round < 100; round++) {
+        nbf_tensor t = dyadic_compact(SHAPE(6, 4));
+        if (!t.scale.type) continue;
+        const nbf_tensor scales = dyadic_tensor(NBF_F32, SHAPE(block_count(&t, &t.scale)));
+        new_graph();
+        nbf_value w = 0;
+        OK(nbf_graph_dequantize(graph, "w", &t, constant("s", scales), 0, &w, &error));
+        output(w);
+        t.scale.type = NBF_F32;
+        t.scale.data = scales.data;
+        assert_same_floats(run_graph(false).values, values_of(&t), 24);
     }
 }
 
@@ -185,6 +198,7 @@ int main(void) {
                                        TEST(chains_stop_at_outputs_and_at_what_does_not_fit),
                                        TEST(the_flag_leaves_the_transpose_to_its_other_users),
                                        TEST(quantized_weights_fuse_and_keep_their_codes),
+                                       TEST(computed_scales_apply_to_tables_and_second_levels),
                                        TEST(bias_fusions_decline_with_reasons),
                                        TEST(linears_absorb_a_series_of_constants)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -23,6 +23,7 @@ static float *room_for(const dense *d) { return scratch((size_t)dense_count(d) *
 static term leaf(dense shape, bool variable) {
     nbf_tensor t = dyadic_tensor(
         variable || shape.rank == 0 ? NBF_F32 : (nbf_type)(1 + random_below(7)), shape);
+    if (!variable && shape.rank && random_below(3) == 0) t = dyadic_compact(shape);
     if (!dyadic) fill_tensor(&t);
     term made = {.d = dense_of(&t)};
     made.value = variable ? input(NULL, made.d) : constant(NULL, t);

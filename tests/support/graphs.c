@@ -1,5 +1,6 @@
 #include "tests/support/graphs.h"
 
+#include "tests/support/compact.h"
 #include "tests/support/files.h"
 
 nbf_graph *graph;
@@ -36,6 +37,37 @@ nbf_tensor dyadic_tensor(nbf_type type, dense shape) {
     t.offset = t.scale;
     t.offset.type = (nbf_type)(1 + random_below(7));
     t.offset.data = small_values(t.offset.type, block_count(&t, &t.offset), false);
+    return t;
+}
+
+static bool is_small(float value, int least, int most) {
+    return value == floorf(value) && fabsf(value) >= (float)least && fabsf(value) <= (float)most;
+}
+
+/* Redraws a stream until it holds whole numbers whose sizes are from `least` to `most`. */
+static void make_small(nbf_type type, const void *stream, int64_t count, int least, int most) {
+    for (int64_t i = 0; i < count; i++) {
+        while (!is_small(get_element(type, stream, i), least, most)) {
+            if (nbf_type_bits(type) > 8)
+                set_element(type, (void *)stream, i, (float)(random_below(7) - 3));
+            else
+                set_raw(type, (void *)stream, i, (uint32_t)random_bits());
+        }
+    }
+}
+
+nbf_tensor dyadic_compact(dense shape) {
+    nbf_tensor t = {.rank = shape.rank};
+    memcpy(t.shape, shape.shape, sizeof t.shape);
+    fill_compact(&t, any_block);
+    if (!t.table.type) make_small(t.type, t.data, element_count(&t), 0, 3);
+    const nbf_grid *grids[] = GRIDS_OF(&t);
+    for (size_t i = 0; i < NBF_COUNT(grids); i++) {
+        const nbf_grid *g = grids[i];
+        const bool super = g == &t.super_scale || g == &t.super_offset;
+        if (g->type)
+            make_small(g->type, g->data, entry_count(&t, g), super || g == &t.scale, super ? 1 : 2);
+    }
     return t;
 }
 
@@ -93,6 +125,12 @@ nbf_node describe(nbf_value value) {
     nbf_node node = NBF_INIT(nbf_node);
     OK(nbf_graph_describe(graph, value, &node, &error));
     return node;
+}
+
+nbf_tensor tensor_of(nbf_value value) {
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    OK(nbf_graph_tensor(graph, value, &t, &error));
+    return t;
 }
 
 int64_t count_of(nbf_value value) {

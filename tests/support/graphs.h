@@ -15,6 +15,9 @@ void new_graph(void);
 /* Small whole numbers, with scales that are powers of two, so that sums of products are exact. */
 nbf_tensor dyadic_tensor(nbf_type type, dense shape);
 
+/* The same with any codes, levels and table. */
+nbf_tensor dyadic_compact(dense shape);
+
 /* Its values are small whole numbers if `d` has none. */
 nbf_value input(const char *name, dense d);
 nbf_value constant(const char *name, nbf_tensor t);
@@ -27,6 +30,7 @@ nbf_value magnitude(const char *name, nbf_value x); /* an opaque op */
 nbf_value output(nbf_value value);
 
 nbf_node describe(nbf_value value);
+nbf_tensor tensor_of(nbf_value value);
 int64_t count_of(nbf_value value);
 char *graph_text(nbf_graph_format format);
 
@@ -36,5 +40,7 @@ dense run_graph(bool direct);
 /* Runs the default pipeline. Checks that the outputs stay and that a second run changes nothing.
  * Returns the findings of the first, a line each, with declines after a '!'. */
 char *optimize_exactly(void);
+
+#define SAYS(findings, words) CHECK(strstr(findings, words), "no \"%s\" in:\n%s", words, findings)
 
 #endif

@@ -1,5 +1,7 @@
 #include "tests/support/shapes.h"
 
+#include "tests/support/golden.h"
+
 dense dense_of(const nbf_tensor *t) {
     dense d = {.rank = t->rank, .values = values_of(t)};
     memcpy(d.shape, t->shape, sizeof d.shape);
@@ -71,4 +73,19 @@ nbf_shape_op apply_random_op(dense *d) {
         return OP(NBF_SQUEEZE, place);
     }
     return draw % 2 ? transpose(d) : reshape(d);
+}
+
+size_t parse_ops(const char *text, nbf_shape_op *ops) {
+    size_t count = 0;
+    for (; text; text = strchr(text, ';') ? strchr(text, ';') + 1 : NULL) {
+        nbf_shape_op *op = &ops[count++];
+        *op = (nbf_shape_op){.size = sizeof *op, .dialect = NBF_DIALECT_COREML};
+        op->count = (size_t)parse_list(strchr(text, ':') + 1, op->args);
+        op->kind = text[0] == 't'   ? NBF_TRANSPOSE
+                   : text[0] == 'e' ? NBF_EXPAND_DIMS
+                   : text[0] == 'r' ? NBF_RESHAPE
+                   : op->count      ? NBF_SQUEEZE
+                                    : NBF_SQUEEZE_ALL;
+    }
+    return count;
 }

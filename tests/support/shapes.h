@@ -25,4 +25,7 @@ nbf_shape_op apply_random_op(dense *d);
 /* `d` with the given axis order. */
 dense permuted(const dense *d, const int64_t *perm);
 
+/* Reads Core ML's ops from the golden vectors' "transpose:1,0;squeeze:-". Returns their count. */
+size_t parse_ops(const char *text, nbf_shape_op *ops);
+
 #endif
