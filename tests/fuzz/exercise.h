@@ -8,6 +8,10 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
 
+/* Aborts unless the status is NBF_OK. */
+void must(nbf_status status);
+
+void exercise_tensor(const nbf_tensor *t);
 void exercise_weights(const nbf_weights *weights);
 
 /* Reads a model file from memory, where ASan sees its end. `config` may be NULL, and is consumed.
