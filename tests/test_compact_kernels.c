@@ -223,6 +223,33 @@ static void a_nan_code_reaches_only_its_feature(UNUSED_STATE) {
     }
 }
 
+static void assert_vector_kernels(const nbf_tensor *t) {
+    nbf_weights *w = pack(t, NBF_NK);
+    for (int i = 0; i < 4 * 4; i++) {
+        const nbf_matmul_args args = args_in(i % 4, NULL, i < 12 ? 1 + i / 4 : 64);
+        name_case(t, args);
+        for (const nbf_kernels *const *k = runnable_kernels() + 1; *k; k++) {
+            nbf_job job;
+            OK(nbf_plan_job(w, &args, *k, &job, &error));
+            CHECK(job.isa != NBF_ISA_SCALAR, "%s has no kernel", nbf_isa_name((*k)->isa));
+        }
+    }
+    nbf_weights_destroy(w);
+}
+
+static void check_choice(const weight_family *f, int form) {
+    const nbf_tensor t = f->make(form, 1, 600);
+    assert_vector_kernels(&t);
+}
+
+static void interleaved_weights_get_vector_kernels(UNUSED_STATE) {
+    for_each_form(check_choice, 1);
+    for (nbf_type type = NBF_F32; type <= NBF_BF16; type++) {
+        const nbf_tensor t = random_weight(type, 1, 600, 0);
+        assert_vector_kernels(&t);
+    }
+}
+
 static void weights_that_lie_as_they_are(UNUSED_STATE) {
     for (int round = 0; round < 60; round++) {
         nbf_tensor t = {.rank = 2, .shape = {1 + random_below(12), 1 + random_below(40)}};
@@ -247,6 +274,7 @@ int main(void) {
                                        TEST(f32_times_identity_is_the_dequantized_weight),
                                        TEST(every_finite_minifloat_is_exact),
                                        TEST(a_nan_code_reaches_only_its_feature),
+                                       TEST(interleaved_weights_get_vector_kernels),
                                        TEST(weights_that_lie_as_they_are)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 /* Kinds of fault that quantized kernels are known to ship with. Tails and guard pages are in
  * test_kernels.c, task coverage in test_threads.c, and folds in test_fold.c. */
+#include "tests/support/compact.h"
 #include "tests/support/products.h"
 
 #include <fenv.h>
@@ -13,8 +14,9 @@ static float *filled(int64_t count, float value) {
 
 static void check_precisions(const nbf_tensor *t, const float *x, int64_t m, int group) {
     nbf_weights *w = pack(t, NBF_NK);
-    for (int p = 0; p < 3; p++) {
-        nbf_matmul_args args = args_for(x, m, precisions[p]);
+    for (int p = 0; p < (t->super_scale.type ? 4 : 3); p++) {
+        nbf_matmul_args args = args_for(x, m, precisions[nbf_min(p, 2)]);
+        args.flags = p == 3 ? NBF_MATMUL_SUPER_BLOCKS : 0;
         args.activation_block = group;
         check_all_kernels(t, w, args);
     }
@@ -50,6 +52,9 @@ static void huge_and_tiny_activations(UNUSED_STATE) {
         in_case("size %g", sizes[i]);
         check_precisions(&t, random_stream(NBF_F32, 128, sizes[i]), 2, 0);
         check_precisions(&t, filled(64, sizes[i]), 1, 0);
+        const nbf_tensor super = super_weight((int)i % NBF_NO_SUPER_FORM, 3, 256);
+        check_precisions(&super, random_stream(NBF_F32, 512, sizes[i]), 2, 0);
+        check_precisions(&super, filled(256, sizes[i]), 1, 0);
     }
 }
 
@@ -65,6 +70,21 @@ static void zero_and_subnormal_scales(UNUSED_STATE) {
             set_element(t.scale.type, (void *)t.scale.data, i, i < 2 ? 0 : tiny[type]);
         check_precisions(&t, random_stream(NBF_F32, 64, 1), 1, 0);
         check_precisions(&t, random_stream(NBF_F32, 128, 1), 2, 0);
+    }
+}
+
+/* Half of the least E8M0 scale, which E2M1 needs, is subnormal. */
+static void the_least_minifloat_scales(UNUSED_STATE) {
+    for (size_t i = 1; i < NBF_COUNT(minifloat_types); i++) {
+        nbf_tensor t = {.type = NBF_F4_E2M1,
+                        .rank = 2,
+                        .shape = {4, 64},
+                        .scale = {.type = minifloat_types[i], .block = {1, 32}}};
+        fill_tensor(&t);
+        t.scale.data = (uint8_t[]){0, 0, 1, 1, 2, 2, 3, 3};
+        in_case("%s", description_of(&t));
+        check_precisions(&t, random_stream(NBF_F32, 64, 1e20f), 1, 0);
+        check_precisions(&t, random_stream(NBF_F32, 320, 1e20f), 5, 0);
     }
 }
 
@@ -166,6 +186,29 @@ static void nothing_needs_alignment(UNUSED_STATE) {
     }
 }
 
+static void check_shifted(const weight_family *f, int form) {
+    const nbf_tensor t = f->make(form, 18, 70);
+    const size_t shift = 1 + (size_t)random_below(15);
+    nbf_weights *aligned = pack(&t, NBF_NK), *w = NULL;
+    const size_t bytes = info_of(aligned).bytes;
+    OK(nbf_weights_open(shifted(aligned->packed, bytes, shift), bytes, &w, &error));
+    in_case("%s", description_of(&t));
+    for (int round = 0; round < 4; round++) {
+        const int64_t m = round % 2 ? 5 : 1;
+        nbf_matmul_args args = args_for(random_stream(NBF_F32, m * w->k, 1), m,
+                                        round < 2 ? NBF_PRECISION_F32 : NBF_PRECISION_INT8);
+        args.flags = NBF_MATMUL_SUPER_BLOCKS;
+        add_workspace(w, &args);
+        args.workspace = shifted(args.workspace, args.workspace_bytes, shift);
+        for (const nbf_kernels *const *k = runnable_kernels(); *k; k++)
+            assert_same_floats(multiply(*k, w, args), multiply(*k, aligned, args), m * w->n);
+    }
+    nbf_weights_destroy(aligned);
+    nbf_weights_destroy(w);
+}
+
+static void compact_weights_need_none_either(UNUSED_STATE) { for_each_form(check_shifted, 13); }
+
 static void flush_to_zero(void) {
 #if defined(__x86_64__)
     nbf_float_mode_leave(nbf_float_mode_enter() | 0x8040);
@@ -197,11 +240,38 @@ static void the_host_float_mode_changes_nothing(UNUSED_STATE) {
     nbf_weights_destroy(w);
 }
 
+static void nor_does_it_change_compact_tensors(UNUSED_STATE) {
+    nbf_tensor t = {.type = NBF_U1,
+                    .rank = 2,
+                    .shape = {2, 32},
+                    .scale = {.type = NBF_F8_E8M0, .block = {1, 0}},
+                    .super_scale.type = NBF_F32,
+                    .table.type = NBF_F32};
+    fill_tensor(&t);
+    t.scale.data = (uint8_t[]){0, 140};
+    for (int subnormal = 0; subnormal < 2; subnormal++) {
+        t.table.data = (float[]){3, subnormal ? 0x1p-140f : -5};
+        const float *values = values_of(&t);
+        fesetround(FE_UPWARD);
+        flush_to_zero();
+        const nbf_tensor wide = widened(&t);
+        nbf_weights *w = pack(&t, NBF_NK);
+        fesetenv(FE_DFL_ENV);
+        (void)nbf_float_mode_enter();
+        assert_same_floats(values_of(&wide), values, 64);
+        assert_reads_back(w, &t);
+        assert_int_equal(w->class, subnormal ? NBF_CLASS_LOOKUP : NBF_CLASS_INT_TABLE);
+        nbf_weights_destroy(w);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(extreme_codes_do_not_saturate), TEST(huge_and_tiny_activations),
-        TEST(zero_and_subnormal_scales),     TEST(non_finite_values_stay_in_their_row),
-        TEST(every_block_length_is_right),   TEST(ties_round_to_even_everywhere),
-        TEST(nothing_needs_alignment),       TEST(the_host_float_mode_changes_nothing)};
+        TEST(extreme_codes_do_not_saturate),       TEST(huge_and_tiny_activations),
+        TEST(zero_and_subnormal_scales),           TEST(the_least_minifloat_scales),
+        TEST(non_finite_values_stay_in_their_row), TEST(every_block_length_is_right),
+        TEST(ties_round_to_even_everywhere),       TEST(nothing_needs_alignment),
+        TEST(compact_weights_need_none_either),    TEST(the_host_float_mode_changes_nothing),
+        TEST(nor_does_it_change_compact_tensors)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
