@@ -22,6 +22,7 @@ NBF_INLINE void apply_grid(const operation op, const nbf_grid *grid, const nbf_t
     }
     for (int64_t b = 0, i = 0, end = block - first % block; b < blocks; b++, end += block)
         for (const int64_t stop = nbf_min(end, count); i < stop; i++)
+            // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it forgets that i < count
             values[i] = apply(op, values[i], parameters[b]);
 }
 

@@ -86,8 +86,8 @@ static int64_t coarsest_grid_size(const dense *ids) {
     int64_t size = 1, stride = 1;
     for (int axis = ids->rank - 1; axis >= 0; stride *= ids->shape[axis--]) {
         int64_t run = ids->shape[axis];
-        while (ids->shape[axis] % run || !constant_in_runs(ids, stride, run)) run--;
-        size *= ids->shape[axis] / run;
+        while (run > 1 && (ids->shape[axis] % run || !constant_in_runs(ids, stride, run))) run--;
+        size *= ids->shape[axis] / nbf_max(run, 1);
     }
     return size;
 }
