@@ -159,7 +159,7 @@ NBF_INLINE float nbf_parameter(const nbf_weights *w, nbf_part part, int64_t n, i
 }
 
 /* The integer kernels multiply by a signed code, which is an integer less this. It is that of the
- * wide type, so that compact weights and their wide form give the same bits. */
+ * wide type, so that widening codes and grids changes no bit of a product. */
 NBF_INLINE int nbf_kernel_midpoint(const nbf_tensor *t) {
     return nbf_has_table(t) ? 0 : nbf_midpoint(nbf_wide_type(t->type));
 }
