@@ -1,0 +1,72 @@
+/* Writing Q4_0 and Q8_0, where they can hold a tensor exactly. */
+#include <nibfold/convert.h>
+
+#include "layout/formats/export.h"
+
+#include <math.h>
+
+/* Makes the 32 values from `index` on into a block, or declines. */
+static nbf_status encode_block(const nbf_tensor *t, int64_t index, int bits, uint8_t *block,
+                               nbf_error *error) {
+    const int64_t row = index / nbf_row_length(t), k = index % nbf_row_length(t);
+    const float scale = nbf_row_entry(&t->scale, t, row, k),
+                offset = nbf_row_entry(&t->offset, t, row, k), half = (float)(1 << (bits - 1));
+    nbf_narrow(block, NBF_F16, 0, &scale, 1);
+    if (nbf_get(NBF_F16, block, 0) != scale)
+        return NBF_FAIL(error, NBF_DECLINED, "the scale %.9g of element %" PRId64 " is no f16",
+                        (double)scale, index);
+    float codes[32];
+    nbf_widen(codes, t->type, t->data, index, 32);
+    for (int e = 0; e < 32; e++) {
+        const float code = codes[e] - offset;
+        if (!(code >= -half && code < half) || code != floorf(code))
+            return NBF_FAIL(error, NBF_DECLINED,
+                            "element %" PRId64 " is %g times its scale, which %d bits cannot hold",
+                            index + e, (double)code, bits);
+        if (bits == 8)
+            nbf_set_bits(block + 2, e, 8, (uint32_t)(int)code);
+        else /* byte j holds codes j and j + 16, which count up from -8 */
+            nbf_set_bits(block + 2, e % 16 * 2 + e / 16, 4, (uint32_t)(code + half));
+    }
+    return NBF_OK;
+}
+
+/* Only checks, if `out` is NULL. */
+NBF_NOINLINE static nbf_status encode_blocks(const nbf_tensor *t, int bits, uint8_t *out,
+                                             nbf_error *error) {
+    const size_t bytes = 2 + 4 * (size_t)bits;
+    for (int64_t index = 0; index < nbf_tensor_count(t); index += 32) {
+        uint8_t block[34] = {0};
+        NBF_TRY(encode_block(t, index, bits, block, error));
+        if (out) memcpy(out + (size_t)index / 32 * bytes, block, bytes);
+    }
+    return NBF_OK;
+}
+
+nbf_status nbf_export_gguf(const nbf_tensor *tensor, int ggml_type, void *out, size_t bytes,
+                           nbf_error *error) {
+    enum { Q4_0 = 2, Q8_0 = 8 };
+    nbf_tensor t;
+    size_t needed = 0;
+    NBF_TRY(nbf_tensor_accept(tensor, &t, error));
+    NBF_TRY(nbf_require(out, "out", error));
+    if (ggml_type != Q4_0 && ggml_type != Q8_0)
+        return NBF_FAIL(error, NBF_UNSUPPORTED,
+                        "nibfold writes Q4_0 (2) and Q8_0 (8), not GGUF type %d", ggml_type);
+    NBF_TRY(nbf_check_exportable(&t, 32, nbf_gguf_type_name(ggml_type), error));
+    if (t.order || nbf_row_length(&t) % 32)
+        return NBF_FAIL(
+            error, NBF_DECLINED,
+            "GGUF needs rows that are in order and a multiple of 32; these have %" PRId64,
+            nbf_row_length(&t));
+    NBF_TRY(nbf_gguf_size(ggml_type, t.rank, t.shape, &needed, error));
+    if (bytes < needed)
+        return NBF_FAIL(error, NBF_INVALID, "out has %zu bytes, but the blocks take %zu", bytes,
+                        needed);
+    const int bits = ggml_type == Q4_0 ? 4 : 8;
+    const nbf_float_mode host = nbf_float_mode_enter();
+    nbf_status status = encode_blocks(&t, bits, NULL, error);
+    if (status == NBF_OK) status = encode_blocks(&t, bits, out, error);
+    nbf_float_mode_leave(host);
+    return status;
+}
