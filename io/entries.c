@@ -3,11 +3,6 @@
 
 #include <stdlib.h>
 
-nbf_stored *nbf_find_stored(const nbf_model *model, const char *name) {
-    const json_t *place = json_object_get(model->stored_places, name);
-    return place ? &model->stored.items[json_integer_value(place)] : NULL;
-}
-
 static nbf_status describe_gguf(nbf_entry *e, nbf_error *error) {
     const nbf_stored *s = e->stored;
     nbf_tensor t = NBF_INIT(nbf_tensor);

@@ -40,7 +40,10 @@ nbf_status nbf_read_file(nbf_model *model, const nbf_file *file, nbf_error *erro
 nbf_status nbf_list_entries(nbf_model *model, const nbf_model_options *options, nbf_error *error);
 
 /* NULL if there is no such tensor. */
-nbf_stored *nbf_find_stored(const nbf_model *model, const char *name);
+NBF_INLINE nbf_stored *nbf_find_stored(const nbf_model *model, const char *name) {
+    const json_t *place = json_object_get(model->stored_places, name);
+    return place ? &model->stored.items[json_integer_value(place)] : NULL;
+}
 
 /* If `e->stored` holds the codes of a GPTQ, AWQ, MLX or compressed-tensors weight, describes it and
  * marks its other tensors as parts. A failure is a problem of that entry alone. */
