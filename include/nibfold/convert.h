@@ -33,19 +33,26 @@ NBF_API nbf_status nbf_import_gguf_compact(int ggml_type, int rank, const int64_
 NBF_API nbf_status nbf_import_gguf(int ggml_type, int rank, const int64_t *shape, const void *data,
                                    size_t bytes, nbf_tensor *out, nbf_error *error);
 
-/* Writes Q4_0 or Q8_0 blocks, or returns NBF_DECLINED if they cannot hold the values exactly. */
+/* Writes Q4_0 or Q8_0 blocks, or returns NBF_DECLINED if they cannot hold the values exactly. Both
+ * exports widen a compact tensor first. */
 NBF_API nbf_status nbf_export_gguf(const nbf_tensor *tensor, int ggml_type, void *out, size_t bytes,
                                    nbf_error *error);
 
-/* The formats that keep codes, scales and zero points apart, with the names of those buffers. */
+/* The formats that keep codes, scales and zero points apart, with the names of those buffers. FP8,
+ * MXFP4, NVFP4 and plain int8 need no scheme: their buffers are an nbf_tensor as they lie. */
 typedef enum nbf_scheme {
     NBF_SCHEME_MATMULNBITS = 1, /* B, scales, zero_points, g_idx; 2, 4 or 8 bits */
-    NBF_SCHEME_MLX = 2,         /* weight, scales, biases; 2, 3, 4, 5, 6 or 8 bits */
+    NBF_SCHEME_MLX = 2,         /* weight, scales, biases; 1 to 6 or 8 bits */
     NBF_SCHEME_GPTQ = 3,        /* qweight, scales, qzeros, g_idx; 2, 3, 4 or 8 bits */
     NBF_SCHEME_GPTQ_V2 = 4,     /* the same, but its zero points are not stored less one */
     NBF_SCHEME_AWQ = 5,         /* qweight, scales, qzeros in the GEMM layout; 4 bits */
-    /* weight_packed, weight_scale, weight_zero_point, weight_g_idx; 2, 4 or 8 bits */
-    NBF_SCHEME_COMPRESSED_TENSORS = 6
+    /* weight_packed, weight_scale, weight_zero_point, weight_g_idx; 1 to 8 bits */
+    NBF_SCHEME_COMPRESSED_TENSORS = 6,
+    /* The same from its older releases, in which a word holds 32 / bits whole fields. */
+    NBF_SCHEME_COMPRESSED_TENSORS_PADDED = 7,
+    /* weight, absmax, and quant_map as `table`; 4 bits. Blocks run on from row to row. A nested
+     * absmax is a tensor itself, with a table and an added offset: dequantize it first. */
+    NBF_SCHEME_BITSANDBYTES = 8
 } nbf_scheme;
 
 typedef struct nbf_buffer {
@@ -62,14 +69,19 @@ typedef struct nbf_foreign {
     int64_t n, k;
     int64_t block; /* the group size; 0 for whole rows */
     nbf_buffer codes, scales, offsets, groups;
-    void *storage; /* set by nbf_export_matmulnbits */
+    void *storage;    /* set by nbf_export_matmulnbits */
+    nbf_buffer table; /* the value of each code */
 } nbf_foreign;
 
 /* Checks the fields and the buffers' sizes as nbf_import does, without reading the buffers. */
 NBF_API nbf_status nbf_foreign_check(const nbf_foreign *weight, nbf_error *error);
 
-/* Gives an [N, K] tensor, which may borrow the buffers. Other widths become 4 or 8 bits. A shuffled
- * g_idx becomes the tensor's `order`; one with uneven groups gives each weight its own scale. */
+/* Gives an [N, K] tensor with codes of the weight's own width, which may borrow the buffers. A
+ * shuffled g_idx becomes the tensor's `order`; one with uneven groups gives each weight its own
+ * scale. */
+NBF_API nbf_status nbf_import_compact(const nbf_foreign *weight, nbf_tensor *out, nbf_error *error);
+
+/* The same, then nbf_tensor_widen. */
 NBF_API nbf_status nbf_import(const nbf_foreign *weight, nbf_tensor *out, nbf_error *error);
 
 /* Makes the operator's inputs, with f32 scales, from an [N, K] tensor, or returns NBF_DECLINED.

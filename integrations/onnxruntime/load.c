@@ -89,7 +89,7 @@ static OrtStatus *load(kernel *self, const OrtKernelInfo *info) {
 
     nbf_error error = NBF_INIT(nbf_error);
     nbf_tensor tensor = NBF_INIT(nbf_tensor);
-    nbf_status status = nbf_import(&weight, &tensor, &error);
+    nbf_status status = nbf_import_compact(&weight, &tensor, &error);
     if (status == NBF_OK) status = nbf_weights_pack(&tensor, NULL, &self->weights, &error);
     nbf_tensor_release(&tensor);
     return status_of(self, status, &error);

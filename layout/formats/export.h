@@ -8,8 +8,9 @@
 /* The largest power of two, at most `most`, along which both grids are constant. */
 int64_t nbf_shared_block(const nbf_tensor *t, int64_t most);
 
-/* Declines a tensor that has no such form with runs of `least_block`. */
-nbf_status nbf_check_exportable(const nbf_tensor *t, int64_t least_block, const char *format,
+/* Widens a checked tensor, which must then be released, or declines one that has no such form with
+ * runs of `least_block`. */
+nbf_status nbf_widen_for_export(nbf_tensor *t, int64_t least_block, const char *format,
                                 nbf_error *error);
 
 /* The entry for position `k` of a row; 0 if the grid is absent. */

@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+enum { Q4_0 = 2, Q8_0 = 8 };
+
 /* Makes the 32 values from `index` on into a block, or declines. */
 static nbf_status encode_block(const nbf_tensor *t, int64_t index, int bits, uint8_t *block,
                                nbf_error *error) {
@@ -43,30 +45,36 @@ NBF_NOINLINE static nbf_status encode_blocks(const nbf_tensor *t, int bits, uint
     return NBF_OK;
 }
 
-nbf_status nbf_export_gguf(const nbf_tensor *tensor, int ggml_type, void *out, size_t bytes,
-                           nbf_error *error) {
-    enum { Q4_0 = 2, Q8_0 = 8 };
-    nbf_tensor t;
+static nbf_status write_blocks(const nbf_tensor *t, int ggml_type, void *out, size_t bytes,
+                               nbf_error *error) {
     size_t needed = 0;
-    NBF_TRY(nbf_tensor_accept(tensor, &t, error));
-    NBF_TRY(nbf_require(out, "out", error));
-    if (ggml_type != Q4_0 && ggml_type != Q8_0)
-        return NBF_FAIL(error, NBF_UNSUPPORTED,
-                        "nibfold writes Q4_0 (2) and Q8_0 (8), not GGUF type %d", ggml_type);
-    NBF_TRY(nbf_check_exportable(&t, 32, nbf_gguf_type_name(ggml_type), error));
-    if (t.order || nbf_row_length(&t) % 32)
+    if (t->order || nbf_row_length(t) % 32)
         return NBF_FAIL(
             error, NBF_DECLINED,
             "GGUF needs rows that are in order and a multiple of 32; these have %" PRId64,
-            nbf_row_length(&t));
-    NBF_TRY(nbf_gguf_size(ggml_type, t.rank, t.shape, &needed, error));
+            nbf_row_length(t));
+    NBF_TRY(nbf_gguf_size(ggml_type, t->rank, t->shape, &needed, error));
     if (bytes < needed)
         return NBF_FAIL(error, NBF_INVALID, "out has %zu bytes, but the blocks take %zu", bytes,
                         needed);
     const int bits = ggml_type == Q4_0 ? 4 : 8;
     const nbf_float_mode host = nbf_float_mode_enter();
-    nbf_status status = encode_blocks(&t, bits, NULL, error);
-    if (status == NBF_OK) status = encode_blocks(&t, bits, out, error);
+    nbf_status status = encode_blocks(t, bits, NULL, error);
+    if (status == NBF_OK) status = encode_blocks(t, bits, out, error);
     nbf_float_mode_leave(host);
+    return status;
+}
+
+nbf_status nbf_export_gguf(const nbf_tensor *tensor, int ggml_type, void *out, size_t bytes,
+                           nbf_error *error) {
+    nbf_tensor t;
+    NBF_TRY(nbf_tensor_accept(tensor, &t, error));
+    NBF_TRY(nbf_require(out, "out", error));
+    if (ggml_type != Q4_0 && ggml_type != Q8_0)
+        return NBF_FAIL(error, NBF_UNSUPPORTED,
+                        "nibfold writes Q4_0 (2) and Q8_0 (8), not GGUF type %d", ggml_type);
+    NBF_TRY(nbf_widen_for_export(&t, 32, nbf_gguf_type_name(ggml_type), error));
+    const nbf_status status = write_blocks(&t, ggml_type, out, bytes, error);
+    nbf_tensor_release(&t);
     return status;
 }

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-static nbf_status lay_out(nbf_source *s, nbf_error *error) {
+static nbf_status check(nbf_source *s, nbf_error *error) {
     const nbf_foreign *f = &s->f;
     if (f->block < 16 || f->block & (f->block - 1))
         return NBF_FAIL(error, NBF_INVALID, "block %" PRId64 " is not a power of two of 16 or more",
@@ -14,11 +14,11 @@ static nbf_status lay_out(nbf_source *s, nbf_error *error) {
     s->zeros = (nbf_packing){.run_bytes = nbf_ceil_div(s->groups * f->bits, 8)};
     if (f->offsets.data)
         s->offsets = nbf_is_float(f->offsets.type) ? NBF_ZEROS_FLOAT : NBF_ZEROS_PACKED;
-    return NBF_OK;
+    return nbf_check_grouped(s, error);
 }
 
 const nbf_scheme_traits nbf_matmulnbits_scheme = {
-    "MatMulNBits", {[2] = true, [4] = true, [8] = true}, lay_out};
+    "MatMulNBits", NBF_WIDTH(2) | NBF_WIDTH(4) | NBF_WIDTH(8), check, nbf_read_grouped};
 
 /* `owner` collects the storage. */
 static nbf_status make_buffer(nbf_tensor *owner, nbf_buffer *b, nbf_type type, int64_t bytes,
@@ -87,9 +87,9 @@ nbf_status nbf_export_matmulnbits(const nbf_tensor *tensor, nbf_foreign *out, nb
     if (t.rank != 2)
         return NBF_FAIL(error, NBF_INVALID, "weights have rank 2, not shape %s",
                         NBF_SHAPE_TEXT(&t));
-    NBF_TRY(nbf_check_exportable(&t, 16, "MatMulNBits", error));
     if (t.order && t.order_axis == 0)
         return NBF_FAIL(error, NBF_DECLINED, "MatMulNBits cannot store N out of order");
+    NBF_TRY(nbf_widen_for_export(&t, 16, "MatMulNBits", error));
     /* ONNX Runtime miscomputes blocks longer than 256. */
     nbf_foreign f = {.scheme = NBF_SCHEME_MATMULNBITS,
                      .bits = nbf_bits(t.type),
@@ -100,6 +100,7 @@ nbf_status nbf_export_matmulnbits(const nbf_tensor *tensor, nbf_foreign *out, nb
     nbf_status status = write_parameters(&t, &owner, &f, error);
     nbf_float_mode_leave(host);
     if (status == NBF_OK) status = write_codes(&t, &owner, &f, error);
+    nbf_tensor_release(&t);
     f.storage = owner.storage;
     if (status == NBF_OK)
         NBF_WRITE_TAGGED(out, &f);

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 enum {
-    BATCH = 32,    /* runs that are turned together */
-    WORD_SLACK = 8 /* a run is unpacked to the end of its last word */
+    BATCH = 32,     /* runs that are turned together */
+    WORD_SLACK = 32 /* a run is unpacked to the end of its last word */
 };
 
 static bool rows_are_unpadded(const nbf_runs *m) {
@@ -22,15 +22,28 @@ bool nbf_runs_are_stream(const nbf_runs *m) {
 
 static int64_t awq_place(int64_t field) { return field / 2 + field % 2 * 4; }
 
-static void unpack_run(const nbf_runs *m, const uint8_t *run, int64_t length, uint8_t *fields) {
-    if (m->packing.words == NBF_WORD_STREAM) {
-        nbf_unpack_fields(fields, run, 0, length, m->bits);
-        return;
-    }
+static void unpack_awq(const uint8_t *run, int64_t length, uint8_t *fields) {
     for (int64_t first = 0; first < length; first += 8) {
         const uint32_t word = nbf_get_bits(run, first / 8, 32);
         NBF_UNROLL
         for (int i = 0; i < 8; i++) fields[first + i] = word >> 4 * awq_place(i) & 15;
+    }
+}
+
+static void unpack_whole_fields(const uint8_t *run, int64_t length, int bits, uint8_t *fields) {
+    const int per_word = 32 / bits;
+    for (int64_t first = 0, at = 0; first < length; first += per_word, at++) {
+        uint32_t word = nbf_get_bits(run, at, 32);
+        for (int i = 0; i < per_word; i++, word >>= bits)
+            fields[first + i] = (uint8_t)(word & ((1u << bits) - 1));
+    }
+}
+
+static void unpack_run(const nbf_runs *m, const uint8_t *run, int64_t length, uint8_t *fields) {
+    switch (m->packing.words) {
+    case NBF_WORD_STREAM: nbf_unpack_fields(fields, run, 0, length, m->bits); break;
+    case NBF_WORD_WHOLE_FIELDS: unpack_whole_fields(run, length, m->bits, fields); break;
+    case NBF_WORD_AWQ_ORDER: unpack_awq(run, length, fields); break;
     }
 }
 

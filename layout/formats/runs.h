@@ -7,8 +7,9 @@
 
 /* How a 32-bit word holds its fields. */
 typedef enum nbf_word_form {
-    NBF_WORD_STREAM,   /* in order, and a field may cross into the next word */
-    NBF_WORD_AWQ_ORDER /* fields 0, 2, 4, 6, 1, 3, 5, 7 */
+    NBF_WORD_STREAM,       /* in order, and a field may cross into the next word */
+    NBF_WORD_WHOLE_FIELDS, /* in order, as many as fit; the top bits are unused */
+    NBF_WORD_AWQ_ORDER     /* fields 0, 2, 4, 6, 1, 3, 5, 7 */
 } nbf_word_form;
 
 /* A run is a row of the matrix or, with `down_columns`, a column. */
