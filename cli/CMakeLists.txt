@@ -1,4 +1,4 @@
-nibfold_executable(nibfold_cli convert.c inspect.c main.c)
+nibfold_executable(nibfold_cli convert.c inspect.c kernels.c main.c)
 set_target_properties(nibfold_cli PROPERTIES OUTPUT_NAME nibfold)
 target_link_libraries(nibfold_cli PRIVATE nibfold_console nibfold_io_static nibfold_jansson)
 if(NIBFOLD_INSTALL)

@@ -121,7 +121,7 @@ static nbf_weights *quantize(const request *r, size_t index, const nbf_model_ent
 static void pack_entry(const request *r, size_t index, const nbf_model_entry *e, tally *t) {
     nbf_weights *weights = NULL;
     nbf_weights_info info = NBF_INIT(nbf_weights_info);
-    if (e->array) {
+    if (e->array && !is_quantized(e)) {
         weights = quantize(r, index, e, t);
     } else {
         check(nbf_model_weights(r->model, index, &weights, &failure));
@@ -156,7 +156,7 @@ int pack(const request *r) {
     for (int copying = 0; copying < 2; copying++) {
         for (size_t i = 0; i < nbf_model_count(r->model); i++) {
             const nbf_model_entry e = entry_of(r, i);
-            const bool packs = !e.problem && (!e.array || is_multiplied(&e));
+            const bool packs = !e.problem && (!e.array || is_quantized(&e) || is_multiplied(&e));
             next_tensor(r, copying ? "copying the other tensors" : "packing", i);
             if (packs && !copying) pack_entry(r, i, &e, &t);
             if (packs || !copying || !e.array) continue;
@@ -171,7 +171,7 @@ int pack(const request *r) {
 
 static void write_f32(const request *r, size_t index, nbf_model_entry e) {
     nbf_tensor t = NBF_INIT(nbf_tensor);
-    check(nbf_model_tensor(r->model, index, &t, &failure));
+    check(nbf_model_tensor_compact(r->model, index, &t, &failure));
     float *values = allocate((size_t)elements_of(&e), sizeof *values);
     e.format = "F32";
     e.array = values;

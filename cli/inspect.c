@@ -7,34 +7,17 @@ typedef struct row {
     nbf_model_entry entry;
     const char *role, *orientation;
     double bits;
-    nbf_matmul_plan plan; /* the kernel is "" if it is not multiplied */
+    const char *kernel; /* "" if it is not multiplied */
 } row;
-
-/* One row of zeros in the entry's format gets the same kernel, without a pass over the file. */
-static nbf_weights *stand_in(const nbf_model_entry *e) {
-    const int64_t k = e->shape[e->orientation == NBF_KN ? 0 : e->rank - 1];
-    void *zeros = allocate((size_t)k, sizeof(float));
-    nbf_tensor t = {.size = sizeof t, .type = e->type, .rank = 2, .shape = {1, k}, .data = zeros};
-    if (e->block) t.scale = (nbf_grid){.type = NBF_F16, .block = {1, e->block}, .data = zeros};
-    nbf_weights *weights = NULL;
-    check(nbf_weights_pack(&t, NULL, &weights, &failure));
-    free(zeros);
-    return weights;
-}
 
 static row row_of(const request *r, size_t index) {
     static const char *const roles[] = {"other", "linear", "embedding", "tied embedding"};
-    row out = {.entry = entry_of(r, index), .plan = NBF_INIT(nbf_matmul_plan)};
+    row out = {.entry = entry_of(r, index), .kernel = ""};
     const nbf_model_entry *e = &out.entry;
     out.role = roles[e->role];
-    out.orientation = !e->role ? NULL : e->orientation == NBF_KN ? "[K,N]" : "[N,K]";
+    out.orientation = e->orientation == NBF_KN ? "[K,N]" : e->role ? "[N,K]" : NULL;
     out.bits = elements_of(e) ? 8 * (double)e->bytes / (double)elements_of(e) : 0;
-    if (e->problem || !(is_multiplied(e) || e->block)) return out;
-    const nbf_matmul_args args = {.size = sizeof args, .m = 1, .precision = NBF_PRECISION_INT8};
-    nbf_weights *weights = e->packed ? NULL : stand_in(e);
-    if (e->packed) check(nbf_model_weights(r->model, index, &weights, &failure));
-    check(nbf_matmul_query(weights, &args, &out.plan, &failure));
-    nbf_weights_destroy(weights);
+    if (!e->problem && (is_multiplied(e) || is_quantized(e))) out.kernel = kernel_of(r, index);
     return out;
 }
 
@@ -60,7 +43,7 @@ static json_t *json_of(const row *t) {
                      "bytes", (json_int_t)e->bytes, "role", t->role, "orientation",
                      text_value(t->orientation), "orientation_reason",
                      text_value(e->orientation_reason), "packed", e->packed, "kernel",
-                     text_value(t->plan.kernel), "problem", text_value(e->problem));
+                     text_value(t->kernel), "problem", text_value(e->problem));
 }
 
 static void print_json(const request *r) {
@@ -102,7 +85,7 @@ static void print_table(const request *r) {
         printf("%-*s  %-16s %-*s %6s %6.2f  %-6s %s\n", name_width, printable(e->name).text,
                shape_text(e->rank, e->shape).text, format_width, e->format, block, t.bits,
                t.orientation ? t.orientation : "-",
-               *t.plan.kernel        ? t.plan.kernel
+               *t.kernel             ? t.kernel
                : is_unread_weight(e) ? "unreadable"
                                      : "-");
     }
@@ -113,7 +96,7 @@ static void print_table(const request *r) {
 
 int inspect(const request *r) {
     (r->json ? print_json : print_table)(r);
-    int status = EXIT_SUCCESS;
+    int status = forget_kernels() ? EXIT_SUCCESS : EXIT_FAILURE;
     for (size_t i = 0; i < nbf_model_count(r->model); i++) {
         const nbf_model_entry e = entry_of(r, i);
         if (is_unread_weight(&e)) fprintf(stderr, "%s: %s\n", program, e.problem);

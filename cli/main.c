@@ -8,7 +8,7 @@
 
 static const char usage[] =
     "usage: nibfold inspect MODEL [--json]\n"
-    "       nibfold pack MODEL -o OUT [--bits 4|8] [--block LENGTH] [--offsets KIND]\n"
+    "       nibfold pack MODEL -o OUT [--bits 2..8] [--block LENGTH] [--offsets KIND]\n"
     "       nibfold dequantize MODEL -o OUT.safetensors\n"
     "\n"
     "MODEL is a GGUF or safetensors file, a set of shards, a model folder or a packed file.\n"
@@ -21,7 +21,7 @@ static const char usage[] =
     "\n"
     "  -o, --output OUT      replaced only once it is complete\n"
     "  --json                one JSON object instead of a table\n"
-    "  --bits 4|8            for dense layers (default: 4)\n"
+    "  --bits 2..8           for dense layers (default: 4)\n"
     "  --block LENGTH        weights that share a scale (default: 32; 0 for whole rows)\n"
     "  --offsets KIND        none (default), subtracted or added\n"
     "  --orientation nk|kn   how dense linear layers lie (default: from config.json and names)\n"
@@ -46,11 +46,12 @@ static const struct option flags[] = {{"output", required_argument, NULL, 'o'},
                                       {0}};
 
 static void apply(int key, const char *text, request *r, nbf_model_options *options) {
-    static const char *const widths[] = {"4", "8", NULL};
+    static const char *const widths[] = {"2", "3", "4", "5", "6", "7", "8", NULL};
+    static const nbf_type types[] = {NBF_I2, NBF_I3, NBF_I4, NBF_I5, NBF_I6, NBF_I7, NBF_I8};
     switch (key) {
     case 'o': r->output = text; break;
     case 'j': r->json = true; break;
-    case 'b': r->type = parse_choice("bits", text, widths) ? NBF_I8 : NBF_I4; break;
+    case 'b': r->type = types[parse_choice("bits", text, widths)]; break;
     case 'B': r->block = parse_number("block", text, 0); break;
     case 'z': r->offsets = (nbf_offset_kind)parse_choice("offsets", text, offset_names); break;
     case 'r':

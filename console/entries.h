@@ -8,6 +8,11 @@ static inline bool is_multiplied(const nbf_model_entry *e) {
     return e->role == NBF_ROLE_LINEAR || e->role == NBF_ROLE_TIED_EMBEDDING;
 }
 
+/* Whether it holds codes, which stand for its values exactly. */
+static inline bool is_quantized(const nbf_model_entry *e) {
+    return !e->problem && nbf_type_bits(e->compact_type) <= 8;
+}
+
 /* As opposed to being in a format that nibfold merely lacks. */
 static inline bool is_damaged(const nbf_model_entry *e) {
     return e->status == NBF_INVALID || (e->packed && e->problem);

@@ -12,6 +12,8 @@ static nbf_status describe_gguf(nbf_entry *e, nbf_error *error) {
         return NBF_FAIL(error, NBF_UNSUPPORTED, "shape %s has no elements", NBF_SHAPE_TEXT(s));
     NBF_TRY(nbf_describe_gguf(s->ggml_type, s->rank, s->shape, &t, error));
     e->about.type = t.type;
+    NBF_TRY(nbf_describe_gguf_compact(s->ggml_type, s->rank, s->shape, &t, error));
+    e->about.compact_type = t.type;
     e->about.block = t.rank ? t.scale.block[t.rank - 1] : 0;
     return NBF_OK;
 }
@@ -46,9 +48,10 @@ static nbf_status describe_packed(nbf_entry *e, const char *record, nbf_error *e
     nbf_weights_destroy(weights);
     NBF_TRY(status);
     NBF_TRY(nbf_check_packed_shape(&about, &info, error));
-    snprintf(e->format, sizeof e->format, "nibfold-%s", nbf_type_name(info.type));
+    snprintf(e->format, sizeof e->format, "nibfold-%s", nbf_type_name(info.compact_type));
     about.format = e->format;
     about.type = info.type;
+    about.compact_type = info.compact_type;
     about.block = info.block_k;
     about.orientation_reason = "the packed file records it";
     e->about = about;
@@ -57,13 +60,11 @@ static nbf_status describe_packed(nbf_entry *e, const char *record, nbf_error *e
 
 nbf_status nbf_check_packed_shape(const nbf_model_entry *about, const nbf_weights_info *info,
                                   nbf_error *error) {
-    bool fits =
-        about->rank >= 1 && about->rank <= (about->orientation == NBF_KN ? 2 : NBF_MAX_RANK);
+    bool fits = about->rank >= 1 && about->rank <= NBF_MAX_RANK;
     int64_t count = 1;
     for (int axis = 0; fits && axis < about->rank; axis++)
         fits = about->shape[axis] > 0 && nbf_multiply_sizes(count, about->shape[axis], &count);
-    if (fits && count == info->n * info->k &&
-        about->shape[about->orientation == NBF_KN ? 0 : about->rank - 1] == info->k)
+    if (fits && count == info->n * info->k && about->shape[nbf_k_axis(about)] == info->k)
         return NBF_OK;
     return NBF_FAIL(error, NBF_INVALID,
                     "shape %s does not fit weights with N %" PRId64 " and K %" PRId64,
@@ -79,12 +80,13 @@ static nbf_status describe(const nbf_model *m, nbf_entry *e, nbf_error *error) {
     free(key);
     if (*record) return describe_packed(e, record, error);
     NBF_TRY(nbf_describe_quantized(m, e, error));
-    if (e->foreign.scheme) return NBF_OK;
+    if (e->recipe) return NBF_OK;
     if (!s->type)
-        return NBF_FAIL(error, NBF_UNSUPPORTED, "nibfold does not read type %s", s->format);
+        return NBF_FAIL(error, NBF_UNSUPPORTED, "nibfold does not read type %s%s", s->format,
+                        nbf_type_of_codes(s) ? " without a scale that it knows" : "");
     if (!s->bytes)
         return NBF_FAIL(error, NBF_UNSUPPORTED, "shape %s has no elements", NBF_SHAPE_TEXT(s));
-    e->about.type = s->type;
+    e->about.type = e->about.compact_type = s->type;
     return NBF_OK;
 }
 
@@ -109,8 +111,14 @@ static nbf_status make_entry(const nbf_model *m, nbf_entry *e, const nbf_stored 
 
 static bool is_hidden(const nbf_model *m, const nbf_stored *s) {
     assert(s);
-    return s->is_part || (*nbf_json_text(m->metadata, NBF_VERSION_KEY) &&
+    return s->is_part || (nbf_is_packed_file(m) &&
                           strncmp(s->name, NBF_PADDING_NAME, strlen(NBF_PADDING_NAME)) == 0);
+}
+
+void nbf_entry_free(nbf_entry *e) {
+    free(e->recipe);
+    free(e->name);
+    free(e->problem);
 }
 
 /* Parts are known only once every entry is described, so they are dropped afterwards. */
@@ -118,8 +126,7 @@ static void drop_hidden(nbf_model *m) {
     size_t kept = 0;
     for (nbf_entry *e = m->entries; e < m->entries + m->count; e++) {
         if (is_hidden(m, e->stored)) {
-            free(e->name);
-            free(e->problem);
+            nbf_entry_free(e);
             continue;
         }
         nbf_entry *place = &m->entries[kept++];

@@ -1,21 +1,28 @@
 #include "io/family.h"
 
-nbf_stored *nbf_sibling(const nbf_layer *l, const char *suffix) {
-    char name[sizeof l->stem + 32];
-    snprintf(name, sizeof name, "%s%s", l->stem, suffix);
+static nbf_stored *find(const nbf_layer *l, size_t kept, const char *suffix) {
+    char name[sizeof l->stem + 64];
+    snprintf(name, sizeof name, "%.*s%s", (int)kept, l->codes->name, suffix);
     return nbf_find_stored(l->model, name);
 }
 
-const nbf_stored *nbf_claim(nbf_layer *l, const char *suffix) {
-    nbf_stored *s = nbf_sibling(l, suffix);
+nbf_stored *nbf_sibling(const nbf_layer *l, const char *suffix) {
+    return find(l, strlen(l->stem), suffix);
+}
+
+nbf_stored *nbf_namesake(const nbf_layer *l, size_t cut, const char *suffix) {
+    return find(l, strlen(l->codes->name) - cut, suffix);
+}
+
+const nbf_stored *nbf_claim(nbf_layer *l, nbf_stored *part) {
     assert(l->part_count < NBF_MOST_PARTS);
-    if (s) l->parts[l->part_count++] = s;
-    return s;
+    if (part) l->parts[l->part_count++] = part;
+    return part;
 }
 
 nbf_buffer nbf_buffer_of(const nbf_stored *s) {
     if (!s) return (nbf_buffer){0};
-    return (nbf_buffer){strcmp(s->format, "I8") == 0 ? NBF_I8 : s->type, s->data, s->bytes};
+    return (nbf_buffer){nbf_stored_as(s, "I8") ? NBF_I8 : s->type, s->data, s->bytes};
 }
 
 nbf_status nbf_need_matrix(const nbf_layer *l, const nbf_stored *s, const char *name) {
@@ -35,19 +42,58 @@ int64_t nbf_block_for(int64_t k, int64_t groups, int64_t configured) {
                                                                : nbf_ceil_div(k, groups);
 }
 
-nbf_status nbf_give_foreign(nbf_layer *l, const nbf_foreign *f, const char *family,
-                            const nbf_stored *stack) {
-    nbf_entry *e = l->entry;
-    NBF_TRY(nbf_foreign_check(f, l->error));
-    e->foreign = *f;
-    snprintf(e->format, sizeof e->format, "%s-%d", family, f->bits);
-    e->about.format = e->format;
-    e->about.type = f->bits <= 4 ? NBF_U4 : NBF_U8;
-    e->about.block = nbf_min(f->block, f->k);
-    if (!stack) {
-        e->about.rank = 2;
-        e->about.shape[0] = f->n;
+void nbf_give_foreign(nbf_layer *l, const char *family, const nbf_foreign *f) {
+    l->recipe->foreign = *f;
+    l->about.shape[l->about.rank - 1] = f->k;
+    l->about.block = nbf_min(f->block, f->k);
+    snprintf(l->format, sizeof l->format, "%s-%d", family, f->bits);
+}
+
+bool nbf_is_unset(const nbf_stored *g_idx) {
+    const int32_t unset = -1;
+    return g_idx->bytes >= sizeof unset && memcmp(g_idx->data, &unset, sizeof unset) == 0;
+}
+
+bool nbf_is_all_zero(const nbf_stored *s) {
+    for (size_t i = 0; i < s->bytes; i++)
+        if (s->data[i]) return false;
+    return true;
+}
+
+nbf_type nbf_type_of_scales(const nbf_stored *s) {
+    return nbf_stored_as(s, "U8") || nbf_stored_as(s, "F8_E8M0") ? NBF_F8_E8M0 : s->type;
+}
+
+bool nbf_same_leading_axes(const nbf_stored *a, const nbf_stored *b, int ignored) {
+    for (int axis = 0; axis < a->rank - ignored; axis++)
+        if (a->shape[axis] != b->shape[axis]) return false;
+    return a->rank == b->rank;
+}
+
+const nbf_microscaled nbf_mxfp4 = {"mxfp4", NBF_F4_E2M1, NBF_F8_E8M0, 32},
+                      nbf_nvfp4 = {"nvfp4", NBF_F4_E2M1, NBF_F8_E4M3, 16},
+                      nbf_mxfp8 = {"mxfp8", NBF_F8_E4M3, NBF_F8_E8M0, 32};
+
+nbf_status nbf_give_microscaled(nbf_layer *l, const char *family, nbf_microscaled form,
+                                const nbf_stored *scales) {
+    const size_t block_bytes = (size_t)(form.block * nbf_type_bits(form.type) / 8);
+    if (l->codes->bytes != (size_t)nbf_stored_count(scales) * block_bytes)
+        return NBF_FAIL(l->error, NBF_INVALID,
+                        "codes %s %s and scales %s do not fit %s, which has blocks of %d",
+                        l->codes->format, NBF_SHAPE_TEXT(l->codes), NBF_SHAPE_TEXT(scales),
+                        form.name, form.block);
+    nbf_tensor *t = &l->recipe->tensor;
+    *t = (nbf_tensor){.size = sizeof *t,
+                      .type = form.type,
+                      .rank = scales->rank,
+                      .data = l->codes->data,
+                      .scale = {form.scale_type, .data = scales->data, .bytes = scales->bytes}};
+    for (int axis = 0; axis < t->rank; axis++) {
+        t->scale.block[axis] = axis == t->rank - 1 ? form.block : 1;
+        t->shape[axis] = scales->shape[axis] * t->scale.block[axis];
     }
-    e->about.shape[e->about.rank - 1] = f->k;
+    l->about.rank = t->rank;
+    memcpy(l->about.shape, t->shape, sizeof t->shape);
+    snprintf(l->format, sizeof l->format, "%s-%s", family, form.name);
     return NBF_OK;
 }

@@ -16,24 +16,45 @@ typedef struct nbf_layer {
     const char *leaf; /* the rest, with the dot */
     nbf_stored *parts[NBF_MOST_PARTS];
     int part_count;
-    nbf_entry *entry;
+    nbf_recipe *recipe;    /* zeroed, for the family to fill in */
+    nbf_model_entry about; /* begins as that of the codes; the family corrects the shape */
+    char format[sizeof((nbf_entry *)0)->format];
     nbf_error *error;
 } nbf_layer;
 
 typedef struct nbf_checkpoint_family {
     /* Whether `codes` is the codes of one of the family's weights. */
     bool (*recognizes)(const nbf_layer *l);
-    /* Claims the other tensors, and ends with a function that gives the entry its form. */
+    /* Claims the other tensors, and fills in the recipe, the shape and the format. */
     nbf_status (*describe)(nbf_layer *l);
+    /* The weight has the name of its codes, less as much as `stored_end`, and then `weight_end`. */
+    const char *stored_end, *weight_end;
+    /* Whether a weight that cannot be read is still one entry. Otherwise its tensors stay apart, as
+     * plain arrays. */
+    bool always_joined;
 } nbf_checkpoint_family;
 
-extern const nbf_checkpoint_family nbf_gptq_family, nbf_mlx_family, nbf_compressed_tensors_family;
+extern const nbf_checkpoint_family nbf_bitsandbytes_family, nbf_compressed_tensors_family,
+    nbf_gpt_oss_family, nbf_gptq_family, nbf_mlx_family, nbf_scaled_family;
 
 /* The tensor that is named by the stem and `suffix`, or NULL. */
 nbf_stored *nbf_sibling(const nbf_layer *l, const char *suffix);
 
-/* The same, and it becomes a part of the weight. */
-const nbf_stored *nbf_claim(nbf_layer *l, const char *suffix);
+/* The tensor whose name is that of the codes, less `cut` characters, and then `suffix`; or NULL. */
+nbf_stored *nbf_namesake(const nbf_layer *l, size_t cut, const char *suffix);
+
+/* Makes `part`, which may be NULL, a part of the weight, and returns it. */
+const nbf_stored *nbf_claim(nbf_layer *l, nbf_stored *part);
+
+NBF_INLINE const nbf_stored *nbf_claim_sibling(nbf_layer *l, const char *suffix) {
+    return nbf_claim(l, nbf_sibling(l, suffix));
+}
+
+NBF_INLINE const nbf_stored *nbf_claim_namesake(nbf_layer *l, const char *suffix) {
+    return nbf_claim(l, nbf_namesake(l, 0, suffix));
+}
+
+NBF_INLINE int64_t nbf_last_length(const nbf_stored *s) { return s->shape[s->rank - 1]; }
 
 /* Empty for NULL. */
 nbf_buffer nbf_buffer_of(const nbf_stored *s);
@@ -47,9 +68,32 @@ int64_t nbf_setting(const json_t *object, const char *key);
 /* The configured group size, unless the number of groups contradicts it. */
 int64_t nbf_block_for(int64_t k, int64_t groups, int64_t configured);
 
-/* The entry is `f`, and its format is `family` and the width. Unless `stack` is NULL, its axes but
- * the last make up N. */
-nbf_status nbf_give_foreign(nbf_layer *l, const nbf_foreign *f, const char *family,
-                            const nbf_stored *stack);
+/* Makes `f` the recipe, and `family`-BITS the format. The entry's last axis becomes K. */
+void nbf_give_foreign(nbf_layer *l, const char *family, const nbf_foreign *f);
+
+/* Whether a g_idx has the -1 that compressed-tensors stores when it has none. */
+bool nbf_is_unset(const nbf_stored *g_idx);
+
+bool nbf_is_all_zero(const nbf_stored *s);
+
+/* The type of an array of scales, in which a byte is an exponent; 0 if it cannot hold them. */
+nbf_type nbf_type_of_scales(const nbf_stored *s);
+
+/* Whether two tensors have the same rank, and the same lengths but for their last `ignored`. */
+bool nbf_same_leading_axes(const nbf_stored *a, const nbf_stored *b, int ignored);
+
+/* Minifloats that lie low bits first, with a scale for each `block` along their last axis. */
+typedef struct nbf_microscaled {
+    const char *name;
+    nbf_type type, scale_type;
+    int block;
+} nbf_microscaled;
+
+extern const nbf_microscaled nbf_mxfp4, nbf_nvfp4, nbf_mxfp8;
+
+/* Makes that the recipe's tensor, whose shape follows from that of `scales`, and the format
+ * `family`-NAME. The caller has checked that the leading axes of codes and scales agree. */
+nbf_status nbf_give_microscaled(nbf_layer *l, const char *family, nbf_microscaled form,
+                                const nbf_stored *scales);
 
 #endif

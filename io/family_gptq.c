@@ -33,8 +33,9 @@ static nbf_status describe(nbf_layer *l) {
     static const char *const names[] = {
         [NBF_SCHEME_GPTQ] = "GPTQ", [NBF_SCHEME_GPTQ_V2] = "GPTQv2", [NBF_SCHEME_AWQ] = "AWQ"};
     const json_t *q = l->model->quantization;
-    const nbf_stored *codes = l->codes, *scales = nbf_claim(l, ".scales"),
-                     *zeros = nbf_claim(l, ".qzeros"), *groups = nbf_claim(l, ".g_idx");
+    const nbf_stored *codes = l->codes, *scales = nbf_claim_sibling(l, ".scales"),
+                     *zeros = nbf_claim_sibling(l, ".qzeros"),
+                     *groups = nbf_claim_sibling(l, ".g_idx");
     nbf_foreign f = {.size = sizeof f,
                      .codes = nbf_buffer_of(codes),
                      .scales = nbf_buffer_of(scales),
@@ -54,7 +55,11 @@ static nbf_status describe(nbf_layer *l) {
     if (codes->shape[1] != (awq ? zeros->shape[1] : f.n))
         return NBF_FAIL(l->error, NBF_INVALID, "qweight %s and scales %s do not fit %s",
                         NBF_SHAPE_TEXT(codes), NBF_SHAPE_TEXT(scales), awq ? "AWQ" : "GPTQ");
-    return nbf_give_foreign(l, &f, names[f.scheme], NULL);
+    l->about.rank = 2;
+    l->about.shape[0] = f.n;
+    nbf_give_foreign(l, names[f.scheme], &f);
+    return NBF_OK;
 }
 
-const nbf_checkpoint_family nbf_gptq_family = {recognizes, describe};
+const nbf_checkpoint_family nbf_gptq_family = {recognizes, describe, ".qweight", ".weight",
+                                               .always_joined = true};

@@ -43,6 +43,17 @@ NBF_INLINE int64_t nbf_stored_count(const nbf_stored *tensor) {
     return nbf_product(tensor->shape, tensor->rank);
 }
 
+NBF_INLINE bool nbf_stored_as(const nbf_stored *tensor, const char *format) {
+    return strcmp(tensor->format, format) == 0;
+}
+
+/* The type of a plain array of int8 or FP8, which means nothing without a scale; otherwise 0. */
+NBF_INLINE nbf_type nbf_type_of_codes(const nbf_stored *tensor) {
+    if (nbf_stored_as(tensor, "F8_E4M3")) return NBF_F8_E4M3;
+    if (nbf_stored_as(tensor, "F8_E5M2")) return NBF_F8_E5M2;
+    return nbf_stored_as(tensor, "I8") ? NBF_I8 : NBF_TYPE_DEFAULT;
+}
+
 typedef struct nbf_stored_list {
     nbf_stored *items;
     size_t count, room;

@@ -101,7 +101,7 @@ static int count_of_parts(const char *path, size_t *number) {
 static nbf_status read_configuration(nbf_model *m, const char *path, nbf_error *error) {
     static const char *const keys[] = {"quantization", "quantization_config"},
                              *const files[] = {"quantize_config.json", "quant_config.json"};
-    if (nbf_is_gguf(m->files) || *nbf_json_text(m->metadata, NBF_VERSION_KEY)) return NBF_OK;
+    if (nbf_is_gguf(m->files) || nbf_is_packed_file(m)) return NBF_OK;
     NBF_TRY(nbf_json_read_beside(path, "config.json", &m->config, error));
     for (size_t i = 0; i < NBF_COUNT(keys) && !m->quantization; i++)
         if (json_is_object(json_object_get(m->config, keys[i])))

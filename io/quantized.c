@@ -1,30 +1,83 @@
 /* Finds the family that a stored tensor's weight belongs to, and joins its parts in one entry. */
 #include "io/family.h"
 
-static const nbf_checkpoint_family *const families[] = {&nbf_gptq_family, &nbf_mlx_family,
-                                                        &nbf_compressed_tensors_family};
+#include <stdlib.h>
 
-static nbf_status join(const nbf_checkpoint_family *family, nbf_layer *l) {
-    nbf_entry *e = l->entry;
-    e->name = nbf_text("%s.weight", l->stem);
-    if (!e->name) return nbf_no_memory(strlen(l->stem), l->error);
+/* The first that recognizes a tensor takes it. bitsandbytes' codes may pose as any type. */
+static const nbf_checkpoint_family *const families[] = {
+    &nbf_bitsandbytes_family,       &nbf_gptq_family,    &nbf_mlx_family,
+    &nbf_compressed_tensors_family, &nbf_gpt_oss_family, &nbf_scaled_family};
+
+/* The recipe's codes and table, as a tensor of one element. */
+static nbf_tensor sample_of(const nbf_recipe *r) {
+    static const nbf_type widths[] = {0,      NBF_U1, NBF_U2, NBF_U3, NBF_U4,
+                                      NBF_U5, NBF_U6, NBF_U7, NBF_U8};
+    static const float zero = 0;
+    const nbf_foreign *f = &r->foreign;
+    return (nbf_tensor){.size = sizeof(nbf_tensor),
+                        .type = f->scheme ? widths[f->bits] : r->tensor.type,
+                        .rank = 1,
+                        .shape = {1},
+                        .data = &zero,
+                        .scale = {NBF_F32, .data = &zero},
+                        .table = {f->table.type, .data = f->table.data}};
+}
+
+/* Checks what a family has described, and works out the rest. */
+static nbf_status complete(nbf_layer *l) {
+    const nbf_recipe *r = l->recipe;
+    const nbf_tensor *t = &r->tensor;
+    if (r->scales.data) NBF_TRY_IN(nbf_tensor_check(&r->scales, l->error), l->error, "its scales");
+    NBF_TRY(r->foreign.scheme ? nbf_foreign_check(&r->foreign, l->error)
+                              : nbf_tensor_check(t, l->error));
+    if (!r->foreign.scheme) l->about.block = t->scale.block[t->rank - 1];
+    nbf_tensor sample = sample_of(r);
+    l->about.compact_type = sample.type;
+    NBF_TRY(nbf_tensor_widen(&sample, &sample, l->error));
+    l->about.type = sample.type;
+    nbf_tensor_release(&sample);
+    return NBF_OK;
+}
+
+static nbf_status join(const nbf_checkpoint_family *family, const nbf_layer *l, nbf_entry *e) {
+    const size_t kept = strlen(l->codes->name) - strlen(family->stored_end);
+    e->name = nbf_text("%.*s%s", (int)kept, l->codes->name, family->weight_end);
+    if (!e->name) return nbf_no_memory(kept, l->error);
     e->about.name = e->name;
     e->about.array = NULL;
-    const nbf_status status = family->describe(l);
     for (int i = 0; i < l->part_count; i++) {
         l->parts[i]->is_part = true;
         e->about.bytes += l->parts[i]->bytes;
     }
+    return NBF_OK;
+}
+
+static nbf_status describe_as(const nbf_checkpoint_family *family, nbf_layer *l, nbf_entry *e) {
+    l->recipe = calloc(1, sizeof *l->recipe);
+    if (!l->recipe) return nbf_no_memory(sizeof *l->recipe, l->error);
+    nbf_status status = family->describe(l);
+    if (status == NBF_OK) status = complete(l);
+    if (status == NBF_OK) {
+        e->recipe = l->recipe;
+        e->about = l->about;
+        e->about.format = memcpy(e->format, l->format, sizeof e->format);
+    } else {
+        free(l->recipe);
+    }
+    if (status == NBF_OK || family->always_joined) NBF_TRY(join(family, l, e));
     return status;
 }
 
 nbf_status nbf_describe_quantized(const nbf_model *model, nbf_entry *e, nbf_error *error) {
-    const char *name = e->stored->name;
-    nbf_layer l = {
-        .model = model, .codes = e->stored, .leaf = strrchr(name, '.'), .entry = e, .error = error};
-    if (!l.leaf || (size_t)(l.leaf - name) >= sizeof l.stem) return NBF_OK;
+    const char *name = e->stored->name, *dot = strrchr(name, '.');
+    nbf_layer l = {.model = model,
+                   .codes = e->stored,
+                   .leaf = dot ? dot : name,
+                   .about = e->about,
+                   .error = error};
+    if (strlen(name) >= sizeof l.stem) return NBF_OK;
     memcpy(l.stem, name, (size_t)(l.leaf - name));
     for (size_t i = 0; i < NBF_COUNT(families); i++)
-        if (families[i]->recognizes(&l)) return join(families[i], &l);
+        if (families[i]->recognizes(&l)) return describe_as(families[i], &l, e);
     return NBF_OK;
 }

@@ -33,9 +33,18 @@ static bool is_other_embedding(const char *name) {
     return named(name, names) || (word && word < dot && !strstr(module, "proj"));
 }
 
+/* A weight's scales, zero points and biases are no layers, whatever format the weight has. */
+static bool is_parameter(const char *name) {
+    static const char *const words[] = {"scale", "zero", "absmax", "bias", "quant_map", "codebook"};
+    const char *dot = strrchr(name, '.'), *leaf = dot ? dot : name;
+    for (size_t i = 0; i < NBF_COUNT(words); i++)
+        if (strstr(leaf, words[i])) return true;
+    return false;
+}
+
 static nbf_role role_of(const nbf_model_entry *e) {
-    static const char *const not_weights[] = {"bias", "mask", "position_ids", "inv_freq", NULL};
-    if (e->rank != 2 || named(e->name, not_weights)) return NBF_ROLE_OTHER;
+    static const char *const not_weights[] = {"mask", "position_ids", "inv_freq", NULL};
+    if (e->rank != 2 || named(e->name, not_weights) || is_parameter(e->name)) return NBF_ROLE_OTHER;
     if (is_output_layer(e->name)) return NBF_ROLE_LINEAR;
     return is_token_embedding(e->name) || is_other_embedding(e->name) ? NBF_ROLE_EMBEDDING
                                                                       : NBF_ROLE_LINEAR;
@@ -82,6 +91,8 @@ static verdict orientation_of(const nbf_model *m, const nbf_entry *entry, verdic
                                                 "c_fc.weight", NULL};
     static const char *const kernels[] = {"kernel", NULL};
     const nbf_model_entry *e = &entry->about;
+    if (entry->recipe && entry->recipe->turned)
+        return (verdict){NBF_KN, "transformers holds these experts mirrored"};
     if (e->role != NBF_ROLE_LINEAR)
         return (verdict){NBF_NK, e->role ? "an embedding has a row for each token" : ""};
     if (e->block || entry->stored->in_gguf) return (verdict){NBF_NK, "the format fixes it"};

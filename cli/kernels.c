@@ -1,0 +1,71 @@
+/* Which kernel an entry gets. Only real weights can tell, but entries of one kind get the same, so
+ * the smallest of them is packed and the rest of the file stays unread. */
+#include "cli/commands.h"
+
+#include <stdlib.h>
+
+typedef struct kind {
+    struct kind *next;
+    nbf_model_entry entry;
+    nbf_matmul_plan plan;
+} kind;
+
+static kind *kinds;
+static bool met_damage;
+
+static int64_t k_of(const nbf_model_entry *e) {
+    return e->shape[e->orientation == NBF_KN ? e->rank - 2 : e->rank - 1];
+}
+
+static bool alike(const nbf_model_entry *a, const nbf_model_entry *b) {
+    return !b->problem && b->rank && strcmp(a->format, b->format) == 0 && a->block == b->block &&
+           a->orientation == b->orientation && k_of(a) == k_of(b);
+}
+
+static size_t smallest_alike(const request *r, size_t index) {
+    nbf_model_entry best = entry_of(r, index);
+    for (size_t i = index + 1; i < nbf_model_count(r->model); i++) {
+        const nbf_model_entry e = entry_of(r, i);
+        if (!alike(&best, &e) || e.bytes >= best.bytes) continue;
+        best = e;
+        index = i;
+    }
+    return index;
+}
+
+static nbf_matmul_plan plan_of(const request *r, size_t index) {
+    const nbf_matmul_args args = {.size = sizeof args, .m = 1, .precision = NBF_PRECISION_INT8};
+    nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
+    nbf_weights *weights = NULL;
+    if (nbf_model_weights(r->model, index, &weights, &failure) == NBF_OK) {
+        check(nbf_matmul_query(weights, &args, &plan, &failure));
+    } else {
+        fprintf(stderr, "%s: %s\n", program, failure.message);
+        met_damage = true;
+    }
+    nbf_weights_destroy(weights);
+    return plan;
+}
+
+const char *kernel_of(const request *r, size_t index) {
+    static nbf_matmul_plan own;
+    const nbf_model_entry e = entry_of(r, index);
+    if (e.packed) {
+        own = plan_of(r, index);
+        return own.kernel;
+    }
+    for (const kind *k = kinds; k; k = k->next)
+        if (alike(&k->entry, &e)) return k->plan.kernel;
+    kind *learned = allocate(1, sizeof *learned);
+    *learned = (kind){kinds, e, plan_of(r, smallest_alike(r, index))};
+    kinds = learned;
+    return learned->plan.kernel;
+}
+
+bool forget_kernels(void) {
+    for (kind *next; kinds; kinds = next) {
+        next = kinds->next;
+        free(kinds);
+    }
+    return !met_damage;
+}

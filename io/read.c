@@ -1,0 +1,145 @@
+/* From an entry to a tensor or to weights. */
+#include "io/model.h"
+
+#include <stdlib.h>
+
+static nbf_status check_readable(const nbf_model *model, size_t index, nbf_error *error) {
+    NBF_TRY(nbf_check_entry_index(model, index, error));
+    const nbf_model_entry *about = &model->entries[index].about;
+    return about->status == NBF_OK ? NBF_OK : NBF_FAIL(error, about->status, "%s", about->problem);
+}
+
+static nbf_status in_entry(const nbf_entry *e, nbf_status status, nbf_error *error) {
+    nbf_add_context(error, status, "%s: tensor %s", e->stored->file->path, e->about.name);
+    return status;
+}
+
+/* Whether a mirrored entry's values come as [..., N, K]. */
+static bool comes_turned(const nbf_entry *e) {
+    if (e->about.packed) return e->about.orientation == NBF_KN && e->about.rank > 2;
+    return e->recipe && e->recipe->turned;
+}
+
+static nbf_status unpack(const nbf_entry *e, nbf_tensor *t, nbf_error *error) {
+    nbf_weights *weights = NULL;
+    NBF_TRY(nbf_weights_open(e->stored->data, e->stored->bytes, &weights, error));
+    const nbf_orientation orientation = comes_turned(e) ? NBF_NK : e->about.orientation;
+    const nbf_status status = nbf_weights_unpack_compact(weights, orientation, t, error);
+    nbf_weights_destroy(weights);
+    return status;
+}
+
+/* The compact tensor, in whichever shape its source gives. */
+static nbf_status read_entry(const nbf_entry *e, nbf_tensor *t, nbf_error *error) {
+    const nbf_stored *s = e->stored;
+    if (s->in_gguf)
+        return nbf_import_gguf_compact(s->ggml_type, s->rank, s->shape, s->data, s->bytes, t,
+                                       error);
+    if (e->recipe) return nbf_follow_recipe(e->recipe, t, error);
+    if (e->about.packed) return unpack(e, t, error);
+    *t = (nbf_tensor){.size = sizeof *t, .type = s->type, .rank = s->rank, .data = s->data};
+    memcpy(t->shape, s->shape, sizeof t->shape);
+    return NBF_OK;
+}
+
+static nbf_status read_tensor(const nbf_entry *e, nbf_tensor *t, nbf_error *error) {
+    const int rank = e->about.rank;
+    nbf_shape_op ops[] = {{.size = sizeof *ops, .kind = NBF_RESHAPE, .count = (size_t)rank},
+                          {.size = sizeof *ops, .kind = NBF_TRANSPOSE, .count = (size_t)rank}};
+    for (int axis = 0; axis < rank; axis++) {
+        const int last_two_swapped = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+        ops[0].args[axis] = e->about.shape[comes_turned(e) ? last_two_swapped : axis];
+        ops[1].args[axis] = last_two_swapped;
+    }
+    NBF_TRY(read_entry(e, t, error));
+    return nbf_fold(t, ops, comes_turned(e) ? 2 : 1, t, error);
+}
+
+static nbf_status give_tensor(bool compact, const nbf_model *model, size_t index, nbf_tensor *out,
+                              nbf_error *error) {
+    NBF_TRY(check_readable(model, index, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
+    const nbf_entry *e = &model->entries[index];
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    nbf_status status = read_tensor(e, &t, error);
+    if (status == NBF_OK && !compact) status = nbf_tensor_widen(&t, &t, error);
+    const bool has_later_parts = t.table.type || t.super_scale.type || t.super_offset.type;
+    if (status == NBF_OK && has_later_parts && out->size < offsetof(nbf_tensor, coreml_op))
+        status = NBF_FAIL(error, NBF_DECLINED,
+                          "an nbf_tensor of %zu bytes cannot describe its table or second level",
+                          out->size);
+    if (status == NBF_OK)
+        NBF_WRITE_TAGGED(out, &t);
+    else
+        nbf_tensor_release(&t);
+    return in_entry(e, status, error);
+}
+
+nbf_status nbf_model_tensor(const nbf_model *model, size_t index, nbf_tensor *out,
+                            nbf_error *error) {
+    return give_tensor(false, model, index, out, error);
+}
+
+nbf_status nbf_model_tensor_compact(const nbf_model *model, size_t index, nbf_tensor *out,
+                                    nbf_error *error) {
+    return give_tensor(true, model, index, out, error);
+}
+
+/* Where the matrices of a stack end in a short block of rows, they cannot be joined until each row
+ * has entries of its own. `*owned` receives those, which are whole bytes. */
+static nbf_status spread_over_rows(const nbf_tensor *t, nbf_grid *grid, uint8_t **owned,
+                                   nbf_error *error) {
+    if (t->rank <= 2 || !grid->data) return NBF_OK;
+    const int64_t rows = t->shape[t->rank - 2], block = grid->block[t->rank - 2];
+    if (!block || rows % block == 0) return NBF_OK;
+    const int64_t matrices = nbf_product(t->shape, t->rank - 2), blocks = nbf_ceil_div(rows, block);
+    const size_t row_bytes = grid->bytes / (size_t)(matrices * blocks);
+    grid->bytes = (size_t)(matrices * rows) * row_bytes;
+    *owned = malloc(grid->bytes);
+    if (!*owned) return nbf_no_memory(grid->bytes, error);
+    for (int64_t row = 0; row < matrices * rows; row++) {
+        const size_t from = (size_t)(row / rows * blocks + row % rows / block);
+        memcpy(*owned + (size_t)row * row_bytes, (const uint8_t *)grid->data + from * row_bytes,
+               row_bytes);
+    }
+    grid->data = *owned;
+    grid->block[t->rank - 2] = 1;
+    return NBF_OK;
+}
+
+static nbf_status pack_gguf(const nbf_stored *s, nbf_weights **out, nbf_error *error) {
+    const int64_t k = s->rank ? s->shape[s->rank - 1] : 1;
+    return nbf_weights_pack_gguf(s->ggml_type, nbf_stored_count(s) / k, k, s->data, s->bytes, out,
+                                 error);
+}
+
+static nbf_status pack_entry(const nbf_entry *e, nbf_weights **out, nbf_error *error) {
+    if (e->stored->in_gguf) return pack_gguf(e->stored, out, error);
+    const nbf_weights_options options = {
+        .size = sizeof options, .orientation = comes_turned(e) ? NBF_NK : e->about.orientation};
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    uint8_t *scales = NULL, *offsets = NULL;
+    nbf_status status = read_entry(e, &t, error);
+    const nbf_shape_op matrix = {.size = sizeof matrix,
+                                 .kind = NBF_RESHAPE,
+                                 .count = 2,
+                                 .args = {-1, t.rank ? t.shape[t.rank - 1] : 1}};
+    if (status == NBF_OK) status = spread_over_rows(&t, &t.scale, &scales, error);
+    if (status == NBF_OK) status = spread_over_rows(&t, &t.offset, &offsets, error);
+    if (status == NBF_OK) status = nbf_fold(&t, &matrix, 1, &t, error);
+    if (status == NBF_OK) status = nbf_weights_pack(&t, &options, out, error);
+    nbf_tensor_release(&t);
+    free(scales);
+    free(offsets);
+    return status;
+}
+
+nbf_status nbf_model_weights(const nbf_model *model, size_t index, nbf_weights **out,
+                             nbf_error *error) {
+    NBF_TRY(nbf_require(out, "out", error));
+    *out = NULL;
+    NBF_TRY(check_readable(model, index, error));
+    const nbf_entry *e = &model->entries[index];
+    if (e->about.packed) return nbf_weights_open(e->stored->data, e->stored->bytes, out, error);
+    return in_entry(e, pack_entry(e, out, error), error);
+}

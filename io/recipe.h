@@ -1,0 +1,20 @@
+/* How a checkpoint's buffers become a tensor, once its family has described them. */
+#ifndef NBF_IO_RECIPE_H
+#define NBF_IO_RECIPE_H
+
+#include <nibfold/convert.h>
+
+typedef struct nbf_recipe {
+    nbf_foreign foreign; /* if its scheme is set */
+    nbf_tensor tensor;   /* otherwise: the buffers as they lie */
+    /* If this has data, the scales of either are its f32 values, over `divisor` unless that is 0.
+     * It may point to `addend`. */
+    nbf_tensor scales;
+    float addend, divisor;
+    bool turned; /* the result is [..., N, K], but the entry is mirrored */
+} nbf_recipe;
+
+/* Gives the compact tensor, which may borrow the model's buffers. */
+nbf_status nbf_follow_recipe(const nbf_recipe *recipe, nbf_tensor *t, nbf_error *error);
+
+#endif
