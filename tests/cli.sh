@@ -10,7 +10,7 @@ expect 0 '^nibfold [0-9]+\.' "$nibfold" --version
 expect 2 'usage' "$nibfold"
 expect 2 "'squash' is not a command" "$nibfold" squash m
 expect 2 'pack needs -o' "$nibfold" pack m
-expect 2 "'5' is not one of 4, 8" "$nibfold" pack m -o out --bits 5
+expect 2 "'9' is not one of 2, 3, 4, 5, 6, 7, 8" "$nibfold" pack m -o out --bits 9
 expect 2 'inspect does not take --bits' "$nibfold" inspect m --bits 4
 expect 1 'absent: No such file' "$nibfold" inspect absent
 
@@ -25,7 +25,28 @@ cmp direct through
 expect 0 'kept exactly' "$nibfold" pack packed -o again
 cmp packed again
 expect 2 'is the model itself' "$nibfold" pack packed -o packed
-[[ $# == 1 ]] || expect 0 'own/int8 .* q8-int8-' "$2" --model packed --benchmark_min_time=0.001
+[[ $# == 1 ]] || expect 0 'own/int8 .* table4-int8-' "$2" --model packed --benchmark_min_time=0.001
+
+# So it is for every type, and `inspect` names the kernels that the packed weights have.
+kernels() { "$nibfold" inspect --json "$1" 2>/dev/null | grep '"kernel": "'; }
+expect 3 '38 tensors were quantized already' "$nibfold" pack "$golden/types.gguf" -o packed
+expect 3 '38 tensors in f32' "$nibfold" dequantize "$golden/types.gguf" -o direct
+expect 0 '38 tensors in f32' "$nibfold" dequantize packed -o through
+cmp direct through
+[[ $(kernels "$golden/types.gguf") == "$(kernels packed)" ]]
+for model in "$golden"/models/{gpt_oss,fp8_experts,bnb_nf4,bnb_nf4_odd,ct_3,ct_nvfp4}; do
+    expect 0 'kept exactly' "$nibfold" pack "$model" -o packed
+    expect 0 '1 tensors in f32' "$nibfold" dequantize "$model" -o direct
+    expect 0 '1 tensors in f32' "$nibfold" dequantize packed -o through
+    cmp direct through
+    [[ $(kernels "$model") == "$(kernels packed)" ]]
+done
+expect 0 'down_proj +\[2, 64, 5\] +gpt-oss-mxfp4 +32 +4.25 +\[K,N\] +e2m1-' "$nibfold" inspect "$golden/models/gpt_oss"
+
+# Without its configuration, an FP8 weight is named, and it and its scales are copied.
+cp "$golden/models/fp8_experts/model.safetensors" alone
+expect 3 'experts.up_proj: config.json gives no one block size .* copied as it is' "$nibfold" pack alone -o packed
+expect 0 'up_proj_scale_inv +\[3, 2, 2\] +F32' "$nibfold" inspect packed
 
 # A mirrored layer comes back in its own shape, and its name prints as text.
 header='{"\u001b.kernel":{"dtype":"F16","shape":[64,32],"data_offsets":[0,4096]}}'
@@ -37,6 +58,10 @@ expect 0 'quantized to 8 bits: relative L2 error 0\.00[0-9]+, at worst .* in \\x
 expect 0 '^\\x1b.kernel +\[64, 32\] +nibfold-i8 +16 .*\[K,N\]' "$nibfold" inspect packed
 expect 0 'in f32' "$nibfold" dequantize packed -o restored
 expect 0 '\[64, 32\] +F32' "$nibfold" inspect restored
+for bits in 2 3 4 5 6 7; do
+    expect 0 "quantized to $bits bits" "$nibfold" pack dense -o packed --bits $bits
+    expect 0 "nibfold-i$bits +32 .* q$bits-int8-" "$nibfold" inspect packed
+done
 
 # A failure leaves the old output, and nothing else.
 cp packed before

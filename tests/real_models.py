@@ -57,7 +57,9 @@ def check_kernels(source):
 
 def check(path, expected, work):
     packed = work / "packed.safetensors"
-    print(" ", run(args.build / "nibfold", "pack", path, "-o", packed).splitlines()[0].split(": ")[1])
+    print(
+        " ", run(args.build / "nibfold", "pack", path, "-o", packed).splitlines()[0].split(": ")[1]
+    )
     for source in (path, packed):
         check_values(source, expected, work)
         if not args.values_only:

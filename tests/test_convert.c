@@ -126,10 +126,155 @@ static void compressed_tensors_with_plain_zero_points_and_g_idx(UNUSED_STATE) {
     nbf_tensor_release(&t);
 }
 
+/* Where field `i` of a run begins, in bits. */
+static int64_t place_of(const nbf_foreign *f, int64_t i) {
+    const int64_t per_word = 32 / f->bits;
+    if (f->scheme == NBF_SCHEME_AWQ) return (i / 8 * 8 + i % 8 / 2 + i % 2 * 4) * 4;
+    if (f->scheme != NBF_SCHEME_COMPRESSED_TENSORS_PADDED) return i * f->bits;
+    return i / per_word * 32 + i % per_word * f->bits;
+}
+
+/* `runs` runs of `length` random fields. Field i of run r is fields[r * length + i]. */
+static nbf_buffer random_runs(const nbf_foreign *f, int64_t runs, int64_t length, bool interleaved,
+                              const uint8_t **fields) {
+    const int64_t words = (place_of(f, length - 1) + f->bits + 31) / 32;
+    uint32_t *data = scratch((size_t)(4 * runs * words));
+    uint8_t *plain = scratch((size_t)(runs * length));
+    for (int64_t at = 0; at < runs * length; at++) {
+        plain[at] = (uint8_t)random_below(1 << f->bits);
+        for (int bit = 0; bit < f->bits; bit++) {
+            const int64_t run = at / length, place = place_of(f, at % length) + bit;
+            data[interleaved ? place / 32 * runs + run : run * words + place / 32] |=
+                (uint32_t)(plain[at] >> bit & 1) << place % 32;
+        }
+    }
+    *fields = plain;
+    return (nbf_buffer){0, guarded(data, (size_t)(4 * runs * words)), (size_t)(4 * runs * words)};
+}
+
+static void check_packing(nbf_scheme scheme, int bits, int64_t n, int64_t k, bool shuffled) {
+    in_case("scheme %d, %d bits, N %" PRId64 ", K %" PRId64, (int)scheme, bits, n, k);
+    const bool awq = scheme == NBF_SCHEME_AWQ, gptq = scheme == NBF_SCHEME_GPTQ_V2;
+    const int64_t block = 2, groups = nbf_ceil_div(k, block);
+    const uint8_t *codes = NULL, *zeros = NULL;
+    float *scales = scratch((size_t)(4 * n * groups)), *expected = scratch((size_t)(4 * n * k));
+    int32_t *g_idx = scratch((size_t)(4 * k));
+    nbf_foreign f = {
+        .size = sizeof f, .scheme = scheme, .bits = bits, .n = n, .k = k, .block = block};
+    f.codes = awq ? random_runs(&f, k, n, false, &codes) : random_runs(&f, n, k, gptq, &codes);
+    f.offsets = random_runs(&f, groups, n, !awq && !gptq, &zeros);
+    f.scales = (nbf_buffer){NBF_F32, scales, (size_t)(4 * n * groups)};
+    f.groups = (nbf_buffer){0, g_idx, (size_t)(4 * k)};
+    shuffle(g_idx, k);
+    for (int64_t i = 0; i < k; i++) g_idx[i] = (int32_t)((shuffled ? g_idx[i] : i) / block);
+    for (int64_t i = 0; i < n * groups; i++) scales[i] = random_unit();
+    for (int64_t i = 0; i < n * k; i++) {
+        const int64_t row = i / k, group = g_idx[i % k];
+        expected[i] = scales[awq || gptq ? group * n + row : row * groups + group] *
+                      (float)(codes[awq ? i % k * n + row : i] - zeros[group * n + row]);
+    }
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    OK(nbf_import_compact(&f, &t, &error));
+    assert_int_equal(nbf_type_bits(t.type), bits);
+    assert_same_floats(dequantized(&t), expected, n * k);
+    const bool as_it_lies =
+        !awq && !gptq && !shuffled && f.codes.bytes * 8 == (size_t)(n * k * bits);
+    assert_int_equal(t.data == f.codes.data, as_it_lies);
+    nbf_tensor_release(&t);
+}
+
+/* The golden vectors fix each layout on a few rows; these have more runs than are read at once. */
+static void packings_of_many_runs(UNUSED_STATE) {
+    for (int round = 0; round < 4; round++) {
+        const bool ragged = round % 2, shuffled = round / 2;
+        const int64_t n = ragged ? 75 : 96, k = ragged ? 83 : 96;
+        check_packing(NBF_SCHEME_AWQ, 4, ragged ? 72 : n, k, shuffled);
+        for (int bits = 1; bits <= 8; bits++) {
+            check_packing(NBF_SCHEME_COMPRESSED_TENSORS, bits, n, k, shuffled);
+            check_packing(NBF_SCHEME_COMPRESSED_TENSORS_PADDED, bits, n, k, shuffled);
+            if (bits == 3 || (bits > 1 && 8 % bits == 0))
+                check_packing(NBF_SCHEME_GPTQ_V2, bits, n, k, shuffled);
+        }
+    }
+}
+
+static void bitsandbytes_buffers_are_checked(UNUSED_STATE) {
+    const float table[16] = {[1] = 0.5f, [2] = -1}, scales[] = {2, 4}, expected[] = {1, -2, -4};
+    const nbf_foreign good = {.size = sizeof good,
+                              .scheme = NBF_SCHEME_BITSANDBYTES,
+                              .bits = 4,
+                              .n = 1,
+                              .k = 3,
+                              .block = 2,
+                              .codes = {0, guarded("\x12\x2f", 2), 2},
+                              .scales = {NBF_F32, scales, sizeof scales},
+                              .table = {NBF_F32, table, sizeof table}};
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    OK(nbf_import_compact(&good, &t, &error));
+    assert_same_floats(dequantized(&t), expected, 3);
+    nbf_tensor_release(&t);
+
+    nbf_foreign f[] = {good, good, good, good, good, good};
+    const char *const words[] = {"table has 60 bytes, not 64", "codes has 2 bytes, not 3",
+                                 "scales has 8 bytes, not 4",  "block 3 is not a power of two",
+                                 "takes no offsets",           "takes no table"};
+    f[0].table.bytes = 60;
+    f[1].n = 2;
+    f[2].block = 4;
+    f[3].block = 3;
+    f[4].offsets = good.scales;
+    f[5].scheme = NBF_SCHEME_MLX;
+    for (size_t i = 0; i < NBF_COUNT(f); i++)
+        REFUSED(nbf_import_compact(&f[i], &t, &error), NBF_INVALID, words[i]);
+}
+
+static void assert_exports_exactly(const nbf_tensor *t) {
+    uint8_t blocks[4 * 34];
+    nbf_foreign f = NBF_INIT(nbf_foreign);
+    nbf_tensor back = NBF_INIT(nbf_tensor);
+    OK(nbf_export_matmulnbits(t, &f, &error));
+    OK(nbf_import(&f, &back, &error));
+    assert_same_floats(dequantized(&back), values_of(t), element_count(t));
+    nbf_tensor_release(&back);
+    nbf_foreign_release(&f);
+    OK(nbf_export_gguf(t, 8, blocks, sizeof blocks, &error));
+    OK(nbf_import_gguf(8, 2, t->shape, blocks, sizeof blocks, &back, &error));
+    assert_same_floats(dequantized(&back), values_of(t), element_count(t));
+    nbf_tensor_release(&back);
+}
+
+static void assert_exports_decline(const nbf_tensor *t, const char *words) {
+    uint8_t blocks[4 * 34];
+    nbf_foreign f = NBF_INIT(nbf_foreign);
+    REFUSED(nbf_export_matmulnbits(t, &f, &error), NBF_DECLINED, words);
+    REFUSED(nbf_export_gguf(t, 8, blocks, sizeof blocks, &error), NBF_DECLINED, words);
+}
+
+static void exports_take_compact_tensors(UNUSED_STATE) {
+    for (int bits = 1; bits <= 8; bits++) {
+        const nbf_tensor narrow = random_weight(signed_types[bits - 1], 2, 64, 32);
+        assert_exports_exactly(&narrow);
+    }
+    nbf_tensor t = random_weight(NBF_U4, 2, 64, 32);
+    t.table = (nbf_grid){.type = NBF_I8, .data = random_stream(NBF_I8, 16, 0)};
+    assert_exports_exactly(&t);
+    t.scale = (nbf_grid){.type = NBF_I8, .block = {1, 32}, .data = (int8_t[]){3, -5, 7, 100}};
+    t.super_scale = (nbf_grid){.type = NBF_F32, .block = {1}, .data = (float[]){0.25f, 3}};
+    assert_exports_exactly(&t);
+    t.table = (nbf_grid){.type = NBF_F32, .data = random_stream(NBF_F32, 16, 1)};
+    assert_exports_decline(&t, "u4 codes and their table have no such form");
+    t = random_weight(NBF_F8_E4M3, 2, 64, 32);
+    assert_exports_decline(&t, "e4m3 codes have no such form");
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(matmulnbits_round_trips), TEST(exports_decline_what_is_not_exact),
-        TEST(uneven_groups_and_two_bits), TEST(gptq_zero_points_wrap_per_field),
-        TEST(compressed_tensors_with_plain_zero_points_and_g_idx)};
+    const struct CMUnitTest tests[] = {TEST(matmulnbits_round_trips),
+                                       TEST(exports_decline_what_is_not_exact),
+                                       TEST(uneven_groups_and_two_bits),
+                                       TEST(gptq_zero_points_wrap_per_field),
+                                       TEST(compressed_tensors_with_plain_zero_points_and_g_idx),
+                                       TEST(packings_of_many_runs),
+                                       TEST(bitsandbytes_buffers_are_checked),
+                                       TEST(exports_take_compact_tensors)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,15 +2,92 @@
 #include "tests/support/golden.h"
 #include "tests/support/models.h"
 
-static void gguf_files(UNUSED_STATE) {
-    for (golden g = open_golden("gguf"); next_case(&g);) {
+/* The values with K last, which is how weights give their rows. */
+static const float *as_rows(const nbf_tensor *dense, nbf_orientation orientation) {
+    if (orientation == NBF_NK) return dense->data;
+    const int64_t k = dense->shape[dense->rank - 2], n = dense->shape[dense->rank - 1];
+    float *rows = scratch(dense->bytes);
+    for (int64_t i = 0; i < element_count(dense); i++)
+        rows[i / (n * k) * n * k + i % n * k + i / n % k] = ((const float *)dense->data)[i];
+    return rows;
+}
+
+/* The entry's weights keep its width and its values, and so does a packed file of them. */
+static nbf_weights_info check_packing(const nbf_model *model, const char *name,
+                                      const nbf_tensor *expected) {
+    const nbf_model_entry e = entry_named(model, name);
+    nbf_weights_info info = NBF_INIT(nbf_weights_info);
+    nbf_weights *weights = NULL;
+    nbf_writer *writer = NULL;
+    float *rows = scratch(expected->bytes);
+    OK(nbf_model_weights(model, index_named(model, name), &weights, &error));
+    OK(nbf_weights_describe(weights, &info, &error));
+    assert_int_equal(nbf_type_bits(info.compact_type), nbf_type_bits(e.compact_type));
+    assert_int_equal(info.k, e.shape[e.rank - (e.orientation == NBF_KN ? 2 : 1)]);
+    assert_int_equal(info.block_k, e.block);
+    OK(nbf_weights_read_rows(weights, 0, info.n, NBF_F32, rows, expected->bytes, &error));
+    assert_same_floats(rows, as_rows(expected, e.orientation), element_count(expected));
+
+    OK(nbf_writer_create("packed", &writer, &error));
+    OK(nbf_writer_add_weights(writer, &e, weights, &error));
+    OK(nbf_writer_commit(writer, &error));
+    nbf_writer_destroy(writer);
+    nbf_weights_destroy(weights);
+    nbf_model *packed = open_model("packed");
+    assert_entry_equals(packed, name, expected);
+    nbf_model_destroy(packed);
+    return info;
+}
+
+static void check_gguf_set(golden g) {
+    while (next_case(&g)) {
         nbf_model *model = open_model(golden_path(&g, golden_text(&g, "file")));
+        const char *name = golden_text(&g, "name"), *type = golden_text(&g, "type");
         const nbf_tensor expected = golden_field(&g, "");
-        assert_entry_equals(model, golden_text(&g, "name"), &expected);
-        assert_string_equal(entry_named(model, golden_text(&g, "name")).format,
-                            golden_text(&g, "type"));
+        nbf_weights *weights = NULL;
+        assert_string_equal(entry_named(model, name).format, type);
+        if (expected.data) {
+            assert_entry_equals(model, name, &expected);
+            assert_true(check_packing(model, name, &expected).interleaved);
+        } else {
+            REFUSED(nbf_model_weights(model, index_named(model, name), &weights, &error),
+                    NBF_UNSUPPORTED, text_of("does not read GGUF type %s", type));
+        }
         nbf_model_destroy(model);
     }
+}
+
+static void gguf_files(UNUSED_STATE) { check_gguf_set(open_golden("gguf")); }
+static void every_gguf_type(UNUSED_STATE) { check_gguf_set(open_optional_golden("gguf_types")); }
+
+static void model_folders(UNUSED_STATE) {
+    for (golden g = open_optional_golden("models"); next_case(&g);) {
+        nbf_model *model =
+            open_model(golden_path(&g, text_of("models/%s", golden_text(&g, "name"))));
+        const char *name = golden_text(&g, "entry");
+        const nbf_model_entry e = entry_named(model, name);
+        const nbf_tensor expected = golden_field(&g, "");
+        assert_entry_equals(model, name, &expected);
+        assert_int_equal(nbf_model_count(model), 1); /* it took all its parts */
+        assert_string_equal(e.format, golden_text(&g, "format"));
+        assert_string_equal(nbf_type_name(e.compact_type), golden_text(&g, "codes"));
+        assert_int_equal(e.orientation, golden_number(&g, "mirrored") ? NBF_KN : NBF_NK);
+        assert_null(e.array);
+        const nbf_weights_info info = check_packing(model, name, &expected);
+        assert_int_equal(info.interleaved, e.block % 16 == 0 || e.block == info.k);
+        nbf_model_destroy(model);
+    }
+}
+
+/* Such a struct would lose the table, and with it the values. */
+static void a_short_struct_gets_no_table(UNUSED_STATE) {
+    nbf_model *model = open_model(TESTS_DIR "/golden/models/bnb_nf4");
+    nbf_tensor t = {.size = offsetof(nbf_tensor, super_scale)};
+    REFUSED(nbf_model_tensor_compact(model, 0, &t, &error), NBF_DECLINED, "its table");
+    OK(nbf_model_tensor(model, 0, &t, &error));
+    assert_int_equal(t.type, NBF_F32);
+    nbf_tensor_release(&t);
+    nbf_model_destroy(model);
 }
 
 /* Opens the set's own file in a folder with this configuration, and checks the current case. */
@@ -21,6 +98,9 @@ static void check_case(const golden *g, const char *file, const char *config,
     const nbf_tensor expected = golden_field(g, expected_field);
     const char *name = text_of("%s.weight", golden_text(g, "name"));
     assert_entry_equals(model, name, &expected);
+    assert_int_equal(nbf_type_bits(entry_named(model, name).compact_type),
+                     golden_number(g, "bits"));
+    check_packing(model, name, &expected);
     assert_int_equal(entry_named(model, name).role,
                      expected.rank == 2 ? NBF_ROLE_LINEAR : NBF_ROLE_OTHER);
     REFUSED(
@@ -82,7 +162,9 @@ static void gptq_awq_and_compressed_tensors_folders(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(gguf_files), FILE_TEST(mlx_folders),
-                                       FILE_TEST(gptq_awq_and_compressed_tensors_folders)};
+    const struct CMUnitTest tests[] = {
+        FILE_TEST(gguf_files),    FILE_TEST(every_gguf_type),
+        FILE_TEST(model_folders), TEST(a_short_struct_gets_no_table),
+        FILE_TEST(mlx_folders),   FILE_TEST(gptq_awq_and_compressed_tensors_folders)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

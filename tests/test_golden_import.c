@@ -43,15 +43,56 @@ static void check_gguf_set(golden g) {
 static void gguf(UNUSED_STATE) { check_gguf_set(open_golden("gguf")); }
 static void q5_k(UNUSED_STATE) { check_gguf_set(open_optional_golden("q5_k")); }
 
+static void assert_packs_near_file_size(int type) {
+    const int64_t shape[] = {16, 1024};
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    size_t in_file = 0, packed = 0;
+    OK(nbf_gguf_size(type, 2, shape, &in_file, &error));
+    OK(nbf_import_gguf_compact(type, 2, shape, scratch(in_file), in_file, &t, &error));
+    OK(nbf_weights_packed_size(&t, NULL, &packed, &error));
+    nbf_tensor_release(&t);
+    /* Trits take two bits each, as in TQ2_0. */
+    if (strcmp(nbf_gguf_type_name(type), "TQ1_0") == 0) in_file = in_file * 66 / 54;
+    CHECK(packed <= in_file * 104 / 100 + 512, "%zu bytes pack to %zu", in_file, packed);
+}
+
+static void every_gguf_type(UNUSED_STATE) {
+    for (golden g = open_optional_golden("gguf_types"); next_case(&g);) {
+        const contents file = read_file(golden_path(&g, golden_text(&g, "file")));
+        const size_t bytes = (size_t)golden_number(&g, "nbytes");
+        const void *blocks = guarded(file.data + golden_number(&g, "offset"), bytes);
+        const float *expected = golden_field(&g, "").data;
+        int64_t shape[NBF_MAX_RANK];
+        const int type = (int)golden_number(&g, "type_id"), rank = golden_list(&g, "shape", shape);
+        for (int compact = 0; compact < 2; compact++) {
+            nbf_tensor t = NBF_INIT(nbf_tensor);
+            const nbf_status status = (compact ? nbf_import_gguf_compact : nbf_import_gguf)(
+                type, rank, shape, blocks, bytes, &t, &error);
+            REFUSED(status, expected ? NBF_OK : NBF_UNSUPPORTED,
+                    expected ? "" : golden_text(&g, "type"));
+            if (expected) assert_same_floats(dequantized(&t), expected, element_count(&t));
+            if (expected && rank == 2) assert_runs_packed(&t);
+            nbf_tensor_release(&t);
+        }
+        if (expected) assert_packs_near_file_size(type);
+    }
+}
+
 static nbf_buffer buffer(const golden *g, const char *field) {
     const nbf_tensor t = golden_field(g, field);
     return (nbf_buffer){t.type, t.data ? guarded(t.data, t.bytes) : NULL, t.bytes};
 }
 
+/* The compact tensor, once the wide one has shown the same values. */
 static nbf_tensor imported(nbf_foreign f) {
-    nbf_tensor t = NBF_INIT(nbf_tensor);
+    nbf_tensor t = NBF_INIT(nbf_tensor), wide = t;
     f.size = sizeof f;
-    OK(nbf_import(&f, &t, &error));
+    OK(nbf_import_compact(&f, &t, &error));
+    OK(nbf_import(&f, &wide, &error));
+    assert_int_equal(nbf_type_bits(t.type), f.bits);
+    assert_int_equal(wide.type, f.bits <= 4 ? NBF_U4 : NBF_U8);
+    assert_same_floats(dequantized(&wide), dequantized(&t), f.n * f.k);
+    nbf_tensor_release(&wide);
     return into_scratch(&t);
 }
 
@@ -138,7 +179,7 @@ static void checkpoints(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(gguf), TEST(q5_k), TEST(matmulnbits), TEST(mlx),
-                                       TEST(checkpoints)};
+    const struct CMUnitTest tests[] = {TEST(gguf),        TEST(q5_k), TEST(every_gguf_type),
+                                       TEST(matmulnbits), TEST(mlx),  TEST(checkpoints)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

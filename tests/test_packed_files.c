@@ -81,12 +81,103 @@ static void version_1_still_opens(UNUSED_STATE) {
     check_samples(TESTS_DIR "/data/version-1.safetensors");
 }
 
-static void every_cpu_writes_the_same_bytes(UNUSED_STATE) {
-    write_samples("m");
-    const contents written = read_file("m"),
-                   stored = read_file(TESTS_DIR "/data/version-1.safetensors");
+static void assert_same_file(const char *written_path, const char *stored_path) {
+    const contents written = read_file(written_path), stored = read_file(stored_path);
     assert_int_equal(written.bytes, stored.bytes);
     assert_memory_equal(written.data, stored.data, stored.bytes);
+}
+
+static void every_cpu_writes_the_same_bytes(UNUSED_STATE) {
+    write_samples("m");
+    assert_same_file("m", TESTS_DIR "/data/version-1.safetensors");
+}
+
+// clang-format off
+/* The same for version 2 of the weights, and data/version-2.safetensors. */
+static const struct {
+    nbf_orientation orientation;
+    bool interleaved, ordered;
+    nbf_tensor form;
+} compact_samples[] = {
+    {NBF_NK, true, false, {.type = NBF_U1, .scale = {NBF_F16, {1, 32}}}},
+    {NBF_NK, true, false, {.type = NBF_U2, .scale = {NBF_U4, {1, 16}}, .offset = {NBF_U4, {1, 16}},
+        .offset_kind = NBF_OFFSET_ADDED, .super_scale = {NBF_F16, {1, 32}},
+        .super_offset = {NBF_F16, {1, 32}}}},
+    {NBF_NK, true, true, {.type = NBF_U3, .scale = {NBF_BF16, {1, 16}}, .offset = {NBF_U3, {1, 16}},
+        .offset_kind = NBF_OFFSET_SUBTRACTED}},
+    {NBF_KN, true, false, {.type = NBF_I5, .scale = {NBF_F32, {16, 1}}}},
+    {NBF_NK, true, false, {.type = NBF_I6, .scale = {NBF_I8, {1, 16}}, .super_scale = {NBF_F16, {1}}}},
+    {NBF_NK, true, false, {.type = NBF_I7, .scale = {NBF_GGUF_E4M3, {1, 16}}}},
+    {NBF_NK, true, false, {.type = NBF_U4, .scale = {NBF_GGUF_E8M0, {1, 32}}, .table = {NBF_I8}}},
+    {NBF_NK, true, false, {.type = NBF_U2, .table = {NBF_F16, {8, 32}}}},
+    {NBF_NK, true, false, {.type = NBF_F4_E2M1, .scale = {NBF_F8_E8M0, {1, 32}}}},
+    {NBF_NK, true, false, {.type = NBF_F8_E4M3}},
+    {NBF_NK, true, false, {.type = NBF_F8_E5M2, .scale = {NBF_F32, {8, 32}}}},
+    {NBF_NK, false, true, {.type = NBF_I3, .scale = {NBF_F8_E4M3, {2, 5}}}},
+    {NBF_KN, false, false, {.type = NBF_U3, .table = {NBF_F32}, .vector_length = 2, .vector_axis = 1}},
+};
+// clang-format on
+
+/* With bit 6 of each byte clear, a float of any type is finite. */
+static const void *finite_noise(nbf_type type, int64_t count) {
+    const bool floats = type <= NBF_BF16 || (type > NBF_F4_E2M1);
+    uint8_t *bytes = scratch(byte_count(type, count));
+    for (size_t i = 0; i < byte_count(type, count); i++)
+        bytes[i] = (uint8_t)(random_bits() & (floats ? 0xbf : 0xff));
+    return bytes;
+}
+
+static nbf_tensor compact_sample(size_t kind) {
+    set_seed(kind);
+    nbf_tensor t = compact_samples[kind].form;
+    nbf_grid *const grids[] = GRIDS_OF(&t);
+    t.size = sizeof t;
+    t.rank = 2;
+    t.shape[0] = 19;
+    t.shape[1] = 42;
+    t.data = finite_noise(t.type, element_count(&t));
+    for (size_t i = 0; i < NBF_COUNT(grids); i++)
+        if (grids[i]->type)
+            grids[i]->data = finite_noise(grids[i]->type, entry_count(&t, grids[i]));
+    if (compact_samples[kind].ordered) add_order(&t, 1);
+    return t;
+}
+
+static void version_2_opens(UNUSED_STATE) {
+    nbf_model *model = open_model(TESTS_DIR "/data/version-2.safetensors");
+    assert_int_equal(nbf_model_count(model), NBF_COUNT(compact_samples));
+    for (size_t kind = 0; kind < NBF_COUNT(compact_samples); kind++) {
+        const char *name = text_of("w%zu", kind);
+        in_case("%s", name);
+        const nbf_tensor t = compact_sample(kind);
+        nbf_weights *w = NULL;
+        assert_entry_equals(model, name, &t);
+        assert_string_equal(entry_named(model, name).format,
+                            text_of("nibfold-%s", nbf_type_name(t.type)));
+        OK(nbf_model_weights(model, index_named(model, name), &w, &error));
+        assert_memory_equal(w->packed, "nibfold\0\2", 9);
+        assert_true(!w->owned && w->interleaved == compact_samples[kind].interleaved);
+        nbf_weights_destroy(w);
+    }
+    nbf_model_destroy(model);
+}
+
+static void every_cpu_writes_the_same_version_2(UNUSED_STATE) {
+    nbf_writer *writer = NULL;
+    OK(nbf_writer_create("m", &writer, &error));
+    for (size_t kind = 0; kind < NBF_COUNT(compact_samples); kind++) {
+        const nbf_tensor t = compact_sample(kind);
+        const nbf_model_entry e = {.size = sizeof e,
+                                   .name = text_of("w%zu", kind),
+                                   .role = NBF_ROLE_LINEAR,
+                                   .orientation = compact_samples[kind].orientation};
+        nbf_weights *w = pack(&t, e.orientation);
+        OK(nbf_writer_add_weights(writer, &e, w, &error));
+        nbf_weights_destroy(w);
+    }
+    OK(nbf_writer_commit(writer, &error));
+    nbf_writer_destroy(writer);
+    assert_same_file("m", TESTS_DIR "/data/version-2.safetensors");
 }
 
 static void change(const contents *file, const char *from, const char *to, size_t length) {
@@ -164,6 +255,8 @@ static void a_full_disk_or_a_kill_leaves_the_old_file(UNUSED_STATE) {
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(version_1_still_opens),
                                        FILE_TEST(every_cpu_writes_the_same_bytes),
+                                       FILE_TEST(every_cpu_writes_the_same_version_2),
+                                       TEST(version_2_opens),
                                        FILE_TEST(wrong_versions_and_records_are_named),
                                        FILE_TEST(a_full_disk_or_a_kill_leaves_the_old_file)};
     return cmocka_run_group_tests(tests, NULL, NULL);

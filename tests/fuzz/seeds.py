@@ -24,6 +24,10 @@ def read(path):
     return metadata, {name: (header[name], spans[name]) for name in header}
 
 
+def cases(kind):
+    return csv.DictReader((TESTS / f"golden/{kind}.tsv").read_text().splitlines(), delimiter="\t")
+
+
 def save_model(name, config, metadata, tensors):
     header, data = {"__metadata__": metadata}, b""
     for key, (record, content) in tensors.items():
@@ -40,17 +44,32 @@ def save_model(name, config, metadata, tensors):
 for path in TESTS.glob("golden/*.gguf"):
     save("gguf", path.name, path.read_bytes())
 
-metadata, tensors = read(TESTS / "data/version-1.safetensors")
-for name, tensor in tensors.items():
-    save("packed", name, tensor[1])
-    own = {key: value for key, value in metadata.items() if key in ("nibfold", f"nibfold.{name}")}
-    save_model(name, {"model_type": "gpt2"}, own, {name: tensor})
+# One tensor to a file, since the fuzzer is slow to change a large one.
+raw = (TESTS / "golden/types.gguf").read_bytes()
+for case in cases("gguf_types"):
+    shape = [int(length) for length in reversed(case["shape"].split(","))]
+    layout = f"<4sIQQQ1sI{len(shape)}QIQ"
+    header = struct.pack(
+        layout, b"GGUF", 3, 1, 0, 1, b"w", len(shape), *shape, int(case["type_id"]), 0
+    )
+    blocks = raw[int(case["offset"]) :][: int(case["nbytes"])]
+    save("gguf", case["name"], header + bytes(-len(header) % 32) + blocks)
+
+for path in TESTS.glob("data/version-*.safetensors"):
+    metadata, tensors = read(path)
+    for name, tensor in tensors.items():
+        save("packed", f"{path.stem}-{name}", tensor[1])
+        own = {k: value for k, value in metadata.items() if k in ("nibfold", f"nibfold.{name}")}
+        save_model(f"{path.stem}-{name}", {"model_type": "gpt2"}, own, {name: tensor})
+
+for folder in TESTS.glob("golden/models/*"):
+    config = json.loads((folder / "config.json").read_text())
+    settings = config.get("quantization") or config.get("quantization_config", {})
+    save_model(folder.name, settings, *read(folder / "model.safetensors"))
 
 for kind in ("mlx", "checkpoints"):
     _, tensors = read(TESTS / f"golden/{kind}.safetensors")
-    for case in csv.DictReader(
-        (TESTS / f"golden/{kind}.tsv").read_text().splitlines(), delimiter="\t"
-    ):
+    for case in cases(kind):
         sizes = {
             "group_size": int(case.get("block") or case["group_size"]),
             "bits": int(case["bits"]),
