@@ -92,6 +92,11 @@ static void every_cpu_writes_the_same_bytes(UNUSED_STATE) {
     assert_same_file("m", TESTS_DIR "/data/version-1.safetensors");
 }
 
+#define GRID(entries, rows, columns) \
+    { \
+        .type = (entries), .block = {(rows), (columns) } \
+    }
+
 // clang-format off
 /* The same for version 2 of the weights, and data/version-2.safetensors. */
 static const struct {
@@ -99,22 +104,27 @@ static const struct {
     bool interleaved, ordered;
     nbf_tensor form;
 } compact_samples[] = {
-    {NBF_NK, true, false, {.type = NBF_U1, .scale = {NBF_F16, {1, 32}}}},
-    {NBF_NK, true, false, {.type = NBF_U2, .scale = {NBF_U4, {1, 16}}, .offset = {NBF_U4, {1, 16}},
-        .offset_kind = NBF_OFFSET_ADDED, .super_scale = {NBF_F16, {1, 32}},
-        .super_offset = {NBF_F16, {1, 32}}}},
-    {NBF_NK, true, true, {.type = NBF_U3, .scale = {NBF_BF16, {1, 16}}, .offset = {NBF_U3, {1, 16}},
+    {NBF_NK, true, false, {.type = NBF_U1, .scale = GRID(NBF_F16, 1, 32)}},
+    {NBF_NK, true, false, {.type = NBF_U2, .scale = GRID(NBF_U4, 1, 16),
+        .offset = GRID(NBF_U4, 1, 16),
+        .offset_kind = NBF_OFFSET_ADDED, .super_scale = GRID(NBF_F16, 1, 32),
+        .super_offset = GRID(NBF_F16, 1, 32)}},
+    {NBF_NK, true, true, {.type = NBF_U3, .scale = GRID(NBF_BF16, 1, 16),
+        .offset = GRID(NBF_U3, 1, 16),
         .offset_kind = NBF_OFFSET_SUBTRACTED}},
-    {NBF_KN, true, false, {.type = NBF_I5, .scale = {NBF_F32, {16, 1}}}},
-    {NBF_NK, true, false, {.type = NBF_I6, .scale = {NBF_I8, {1, 16}}, .super_scale = {NBF_F16, {1}}}},
-    {NBF_NK, true, false, {.type = NBF_I7, .scale = {NBF_GGUF_E4M3, {1, 16}}}},
-    {NBF_NK, true, false, {.type = NBF_U4, .scale = {NBF_GGUF_E8M0, {1, 32}}, .table = {NBF_I8}}},
-    {NBF_NK, true, false, {.type = NBF_U2, .table = {NBF_F16, {8, 32}}}},
-    {NBF_NK, true, false, {.type = NBF_F4_E2M1, .scale = {NBF_F8_E8M0, {1, 32}}}},
+    {NBF_KN, true, false, {.type = NBF_I5, .scale = GRID(NBF_F32, 16, 1)}},
+    {NBF_NK, true, false, {.type = NBF_I6, .scale = GRID(NBF_I8, 1, 16),
+        .super_scale = GRID(NBF_F16, 1, 0)}},
+    {NBF_NK, true, false, {.type = NBF_I7, .scale = GRID(NBF_GGUF_E4M3, 1, 16)}},
+    {NBF_NK, true, false, {.type = NBF_U4, .scale = GRID(NBF_GGUF_E8M0, 1, 32),
+        .table = GRID(NBF_I8, 0, 0)}},
+    {NBF_NK, true, false, {.type = NBF_U2, .table = GRID(NBF_F16, 8, 32)}},
+    {NBF_NK, true, false, {.type = NBF_F4_E2M1, .scale = GRID(NBF_F8_E8M0, 1, 32)}},
     {NBF_NK, true, false, {.type = NBF_F8_E4M3}},
-    {NBF_NK, true, false, {.type = NBF_F8_E5M2, .scale = {NBF_F32, {8, 32}}}},
-    {NBF_NK, false, true, {.type = NBF_I3, .scale = {NBF_F8_E4M3, {2, 5}}}},
-    {NBF_KN, false, false, {.type = NBF_U3, .table = {NBF_F32}, .vector_length = 2, .vector_axis = 1}},
+    {NBF_NK, true, false, {.type = NBF_F8_E5M2, .scale = GRID(NBF_F32, 8, 32)}},
+    {NBF_NK, false, true, {.type = NBF_I3, .scale = GRID(NBF_F8_E4M3, 2, 5)}},
+    {NBF_KN, false, false, {.type = NBF_U3, .table = GRID(NBF_F32, 0, 0), .vector_length = 2,
+        .vector_axis = 1}},
 };
 // clang-format on
 

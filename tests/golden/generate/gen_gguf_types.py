@@ -1,4 +1,4 @@
-"""gguf_types vectors: every quantized type that nibfold reads, and the lattice types that it refuses.
+"""gguf_types vectors: every quantized type that nibfold reads, and the lattices that it refuses.
 
 Needs numpy, safetensors, and the gguf package and libggml-base of one llama.cpp that has F8_E4M3.
 Both must give the same values.
