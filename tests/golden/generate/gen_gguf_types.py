@@ -9,7 +9,7 @@ import ctypes.util
 
 import gguf
 import numpy as np
-from common import setup, write_set
+from common import finish_gguf, setup, write_set
 
 # The byte positions of each type's fp16 factors.
 FACTORS = dict(Q1_0=[0], Q2_0=[0], Q4_0=[0], Q4_1=[0, 2], Q5_0=[0], Q5_1=[0, 2], Q8_0=[0])
@@ -82,10 +82,5 @@ for kind in FACTORS:
         tensors[name] = values_of(kind, raw, shape)
 for kind in LATTICES:
     add(f"{kind.lower()}.refused", kind, empty(kind, (1, 256)), (1, 256))
-writer.write_header_to_file()
-writer.write_kv_data_to_file()
-writer.write_tensors_to_file()
-writer.close()
-for row, tensor in zip(rows, gguf.GGUFReader(args.out / "types.gguf").tensors):
-    row.update(offset=tensor.data_offset, nbytes=tensor.n_bytes)
+finish_gguf(writer, args.out / "types.gguf", rows)
 write_set(args, "gguf_types", rows, tensors)

@@ -2,7 +2,7 @@
 
 import gguf
 import numpy as np
-from common import setup, write_set
+from common import finish_gguf, setup, write_set
 
 args, rng = setup(__doc__)
 kind = gguf.GGMLQuantizationType.Q5_K
@@ -18,10 +18,5 @@ for name, shape in (("q5_k.matrix", (5, 512)), ("q5_k.experts", (2, 3, 256))):
     writer.add_tensor(name, raw, raw_dtype=kind)
     tensors[name] = gguf.quants.dequantize(raw, kind)
     rows.append(dict(name=name, file="q5_k.gguf", type="Q5_K", type_id=int(kind), shape=shape))
-writer.write_header_to_file()
-writer.write_kv_data_to_file()
-writer.write_tensors_to_file()
-writer.close()
-for row, tensor in zip(rows, gguf.GGUFReader(args.out / "q5_k.gguf").tensors):
-    row.update(offset=tensor.data_offset, nbytes=tensor.n_bytes)
+finish_gguf(writer, args.out / "q5_k.gguf", rows)
 write_set(args, "q5_k", rows, tensors)
