@@ -55,7 +55,7 @@ workload list_model(const options *o, FILE *out) {
             continue;
         }
         add_layer(&w, (layer){.n = e.shape[!k_axis], .k = e.shape[k_axis], .entry = i});
-        w.quantized = w.quantized || e.block || e.packed;
+        w.quantized = w.quantized || is_quantized(&e) || e.packed;
     }
     if (!w.count)
         die(1, "%s: none of its %zu tensors is a linear layer that nibfold reads", o->model,

@@ -1,6 +1,8 @@
 /* From an entry to a tensor or to weights. */
 #include "io/model.h"
 
+#include "layout/parts.h"
+
 #include <stdlib.h>
 
 static nbf_status check_readable(const nbf_model *model, size_t index, nbf_error *error) {
@@ -63,11 +65,7 @@ static nbf_status give_tensor(bool compact, const nbf_model *model, size_t index
     nbf_tensor t = NBF_INIT(nbf_tensor);
     nbf_status status = read_tensor(e, &t, error);
     if (status == NBF_OK && !compact) status = nbf_tensor_widen(&t, &t, error);
-    const bool has_later_parts = t.table.type || t.super_scale.type || t.super_offset.type;
-    if (status == NBF_OK && has_later_parts && out->size < offsetof(nbf_tensor, coreml_op))
-        status = NBF_FAIL(error, NBF_DECLINED,
-                          "an nbf_tensor of %zu bytes cannot describe its table or second level",
-                          out->size);
+    if (status == NBF_OK) status = nbf_check_room(&t, out, error);
     if (status == NBF_OK)
         NBF_WRITE_TAGGED(out, &t);
     else

@@ -49,18 +49,9 @@ void nbf_tensor_release(nbf_tensor *tensor) {
     NBF_WRITE_TAGGED(tensor, &empty);
 }
 
-/* A tensor that has lost a part has other values. */
-static nbf_status check_room(const nbf_tensor *made, const nbf_tensor *out, nbf_error *error) {
-    if (!nbf_has_compact_parts(made) || out->size >= offsetof(nbf_tensor, coreml_op)) return NBF_OK;
-    return NBF_FAIL(error, NBF_DECLINED,
-                    "the result has a table or a second level, which an nbf_tensor of %zu bytes "
-                    "cannot describe: widen it, or use newer headers",
-                    out->size);
-}
-
 nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *out,
                              nbf_error *error) {
-    if (status == NBF_OK) status = check_room(made, out, error);
+    if (status == NBF_OK) status = nbf_check_room(made, out, error);
     if (status != NBF_OK) {
         free_storage(made->storage);
         return status;
@@ -78,7 +69,7 @@ static bool uses(const nbf_tensor *t, const void *buffer) {
 
 nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_tensor *input,
                               nbf_tensor *out, nbf_error *error) {
-    if (status == NBF_OK) status = check_room(made, out, error);
+    if (status == NBF_OK) status = nbf_check_room(made, out, error);
     for (owned *link = status == NBF_OK && out == input ? out->storage : NULL, *next; link;
          link = next) {
         const bool used = uses(made, link->buffer);

@@ -55,7 +55,7 @@ static void any_compact_tensor_comes_back(UNUSED_STATE) {
     CHECK(interleaved > 100 && interleaved < 300, "%d were interleaved", interleaved);
 }
 
-static void a_midpoint_offset_makes_signed_codes(UNUSED_STATE) {
+static void a_midpoint_offset_makes_only_wide_codes_signed(UNUSED_STATE) {
     for (int bits = 1; bits <= 8; bits++) {
         const float midpoint = (float)(1 << (bits - 1));
         nbf_tensor t = random_weight(unsigned_types[bits - 1], 19, 70, 32);
@@ -63,7 +63,9 @@ static void a_midpoint_offset_makes_signed_codes(UNUSED_STATE) {
         t.offset = (nbf_grid){.type = NBF_F32, .data = &midpoint, .bytes = sizeof midpoint};
         check_round_trip(&t);
         nbf_weights *w = pack(&t, NBF_NK);
-        assert_true(info_of(w).compact_type == signed_types[bits - 1] && !info_of(w).offset_kind);
+        const bool wide = bits == 4 || bits == 8;
+        assert_int_equal(info_of(w).compact_type, (wide ? signed_types : unsigned_types)[bits - 1]);
+        assert_int_equal(info_of(w).offset_kind, wide ? NBF_OFFSET_NONE : NBF_OFFSET_SUBTRACTED);
         nbf_weights_destroy(w);
     }
 }
@@ -193,7 +195,7 @@ static void what_a_sealed_header_claims_stays_in_bounds(UNUSED_STATE) {
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(interleaved_forms_come_back),
                                        TEST(any_compact_tensor_comes_back),
-                                       TEST(a_midpoint_offset_makes_signed_codes),
+                                       TEST(a_midpoint_offset_makes_only_wide_codes_signed),
                                        TEST(a_table_that_is_not_finite_lies_as_it_is),
                                        TEST(compact_weights_keep_their_size),
                                        TEST(any_flipped_bit_is_damage),

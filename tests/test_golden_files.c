@@ -83,7 +83,7 @@ static void model_folders(UNUSED_STATE) {
 static void a_short_struct_gets_no_table(UNUSED_STATE) {
     nbf_model *model = open_model(TESTS_DIR "/golden/models/bnb_nf4");
     nbf_tensor t = {.size = offsetof(nbf_tensor, super_scale)};
-    REFUSED(nbf_model_tensor_compact(model, 0, &t, &error), NBF_DECLINED, "its table");
+    REFUSED(nbf_model_tensor_compact(model, 0, &t, &error), NBF_DECLINED, "has a table");
     OK(nbf_model_tensor(model, 0, &t, &error));
     assert_int_equal(t.type, NBF_F32);
     nbf_tensor_release(&t);

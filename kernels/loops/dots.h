@@ -67,12 +67,19 @@ NBF_INLINE void look_up_chunk(chunk_codes *w, bytes table) {
     }
 }
 
-NBF_INLINE void lift_chunk(chunk_codes *w, const int lift, const int quads) {
+NBF_INLINE void make_unsigned(chunk_codes *w, const int quads) {
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
         NBF_UNROLL
-        for (int q = 0; q < quads; q++)
-            w->quad[v][q] = (ints)((bytes)w->quad[v][q] + (uint8_t)lift);
+        for (int q = 0; q < quads; q++) w->quad[v][q] ^= (int32_t)0x80808080;
+    }
+}
+
+NBF_INLINE void lower_chunk(chunk_codes *w, const uint8_t lift) {
+    NBF_UNROLL
+    for (int v = 0; v < DOT_VECTORS; v++) {
+        NBF_UNROLL
+        for (int q = 0; q < 8; q++) w->quad[v][q] = (ints)((bytes)w->quad[v][q] - lift);
     }
 }
 

@@ -89,7 +89,7 @@ NBF_INLINE void run_chunk(const tile_state *s, const panels *p, unsigned vector,
     chunk_codes w;
     columns c = {.sums = s->sums + vector, .carried = s->carried + vector};
     load_chunk(&w, p->codes, vector, chunk * (form.quads * form.bits / 8), form.bits, form.quads);
-    if (form.bits == 8 && LIFTS_BYTES) lift_chunk(&w, 128, form.quads);
+    if (form.bits == 8 && LIFTS_BYTES) make_unsigned(&w, form.quads);
     arrange(&w, form.quads);
     NBF_UNROLL
     for (unsigned i = 0; i < DOT_VECTORS; i++) {

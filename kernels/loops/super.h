@@ -45,7 +45,7 @@ NBF_INLINE void add_chunk(ints *totals, super_planes planes, bytes table, unsign
     chunk_codes w;
     load_chunk(&w, planes[NBF_CODES], vector, chunk * bits, bits, 8);
     if (f.weights.table) look_up_chunk(&w, table);
-    if (lowers_fields(f)) lift_chunk(&w, -field_lift(f), 8);
+    if (lowers_fields(f)) lower_chunk(&w, (uint8_t)field_lift(f));
     arrange(&w, 8);
     ints scales[2][DOT_VECTORS];
     NBF_UNROLL

@@ -6,10 +6,11 @@
 
 #include <math.h>
 
-/* Unsigned codes with their midpoint as the only offset are signed codes with none. */
+/* Unsigned codes with their midpoint as the only offset are signed codes with none. Compact codes
+ * keep it: callers who see them widened know them as unsigned, with an offset. */
 static bool offset_is_midpoint(const nbf_tensor *t) {
     if (t->offset_kind != NBF_OFFSET_SUBTRACTED || nbf_grid_count(&t->offset, t) != 1 ||
-        !nbf_is_integer(t->type) || t->table.type || t->super_offset.type)
+        nbf_is_compact(t))
         return false;
     return nbf_float_bits(nbf_get(t->offset.type, t->offset.data, 0)) ==
            nbf_float_bits((float)nbf_midpoint(t->type));

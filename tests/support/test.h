@@ -4,7 +4,7 @@
 
 #include <nibfold/nibfold.h>
 
-#include "base/tags.h"
+#include "layout/parts.h"
 
 #include <math.h>
 #include <setjmp.h>
