@@ -21,6 +21,12 @@ NBF_INLINE __m256i multiply_quad(ints w, const int8_t *x, const int width) {
     return _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(activations, codes));
 }
 
+/* Keeps GCC from putting off a chain of sums until all its terms are made, and spilling those. */
+NBF_INLINE __m256i in_order(__m256i sum) {
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+
 /* `total` plus a dot product times `factors`, which are 16 bits each. Pairs add up in int16 for as
  * long as they fit: eight of 2 * 15 * 127 do, and half as many for each further bit. */
 NBF_INLINE ints add_dot(ints total, const ints *w, const nbf_octets *x, int slot, __m256i factors,
@@ -28,12 +34,13 @@ NBF_INLINE ints add_dot(ints total, const ints *w, const nbf_octets *x, int slot
     const int together = (int)nbf_min(form.quads, nbf_max(1, 128 >> form.width));
     NBF_UNROLL
     for (int first = 0; first < form.quads; first += together) {
-        __m256i shorts = _mm256_setzero_si256();
+        __m256i shorts = multiply_quad(w[form.first + first], quad_of(x, slot, first), form.width);
         NBF_UNROLL
-        for (int q = first; q < first + together; q++)
-            shorts = _mm256_add_epi16(
-                shorts, multiply_quad(w[form.first + q], quad_of(x, slot, q), form.width));
-        total += (ints)_mm256_madd_epi16(shorts, factors);
+        for (int q = first + 1; q < first + together; q++)
+            shorts = in_order(_mm256_add_epi16(
+                shorts, multiply_quad(w[form.first + q], quad_of(x, slot, q), form.width)));
+        total =
+            (ints)in_order(_mm256_add_epi32((__m256i)total, _mm256_madd_epi16(shorts, factors)));
     }
     return total;
 }
