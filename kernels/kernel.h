@@ -42,7 +42,19 @@ typedef struct nbf_super_pair {
     _Alignas(64) nbf_octets codes[NBF_SUPER_BLOCK / 8];
     int16_t sums16[2][16], sums32[2][8]; /* of the codes of each block of that length */
     float scale[2];
+    int32_t starts16[16][2], starts32[8][2]; /* -128 times those sums */
 } nbf_super_pair;
+
+/* Sets a slot's other sums, and its starts, from its sums16. */
+NBF_INLINE void nbf_derive_sums(nbf_super_pair *pair, int slot) {
+    for (int64_t b = 0; b < 8; b++) {
+        const int first = pair->sums16[slot][2 * b], second = pair->sums16[slot][2 * b + 1];
+        pair->sums32[slot][b] = (int16_t)(first + second);
+        pair->starts16[2 * b][slot] = -128 * first;
+        pair->starts16[2 * b + 1][slot] = -128 * second;
+        pair->starts32[b][slot] = -128 * (first + second);
+    }
+}
 
 NBF_INLINE int nbf_chunk_of(int group) { return group < NBF_CHUNK ? group : NBF_CHUNK; }
 
@@ -74,7 +86,7 @@ typedef struct nbf_tile {
     const void *x;
     int rows; /* at most NBF_TILE_ROWS */
     int group, terms;
-    float (*sums)[NBF_TILE_COLUMNS]; /* zeroed, and aligned to 64 bytes */
+    float (*sums)[NBF_TILE_COLUMNS]; /* zeroed for whole pairs of rows; aligned to 64 bytes */
 } nbf_tile;
 
 enum { NBF_DIRECT_UNIT = 128, NBF_DIRECT_SUMS = 4096 };

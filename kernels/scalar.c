@@ -59,7 +59,7 @@ static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
         sums[k / 16] += code;
     }
     for (int b = 0; b < 16; b++) out->sums16[slot][b] = (int16_t)sums[b];
-    for (int b = 0; b < 8; b++) out->sums32[slot][b] = (int16_t)(sums[2 * b] + sums[2 * b + 1]);
+    nbf_derive_sums(out, slot);
 }
 
 /* The integers that one chunk of a feature's codes stand for. */

@@ -55,7 +55,9 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
 
 /* Widening the pairs is a multiplication anyway, so the scale comes free. */
 NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
-                                const nbf_octets *x, const ints *scale, dot_form form, int slots) {
+                                const nbf_octets *x, const int32_t *start, const ints *scale,
+                                dot_form form, int slots) {
+    (void)start;
     const __m256i factors = (__m256i)pair_up(scale[0], scale[0]);
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++)

@@ -40,8 +40,9 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
 }
 
 NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
-                                const nbf_octets *x, const ints *scale, dot_form form, int slots) {
-    scale_after_dots(total, w, x, scale, form, slots);
+                                const nbf_octets *x, const int32_t *start, const ints *scale,
+                                dot_form form, int slots) {
+    scale_after_dots(total, w, x, start, scale, form, slots);
 }
 
 /* Half of each product would go to waste on one slot. */

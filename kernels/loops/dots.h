@@ -29,16 +29,18 @@ NBF_INLINE void arrange(chunk_codes *w, int quads);
 NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
                           const int32_t *start, dot_form form, int slots);
 
-/* Adds `scale`, which fits 16 bits, times those products to `total`. */
+/* Adds `scale`, which fits 16 bits, times those products to `total`. The form is lifted only where
+ * bytes are. */
 NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
-                                const nbf_octets *x, const ints *scale, dot_form form, int slots);
+                                const nbf_octets *x, const int32_t *start, const ints *scale,
+                                dot_form form, int slots);
 
 /* add_scaled_dots where nothing does it faster. */
 NBF_INLINE void scale_after_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
-                                 const nbf_octets *x, const ints *scale, const dot_form form,
-                                 const int slots) {
+                                 const nbf_octets *x, const int32_t *start, const ints *scale,
+                                 const dot_form form, const int slots) {
     ints dot[2][DOT_VECTORS];
-    dot_slots(dot, w, x, NULL, form, slots);
+    dot_slots(dot, w, x, start, form, slots);
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++) {
         NBF_UNROLL
@@ -75,11 +77,11 @@ NBF_INLINE void make_unsigned(chunk_codes *w, const int quads) {
     }
 }
 
-NBF_INLINE void lower_chunk(chunk_codes *w, const uint8_t lift) {
+NBF_INLINE void add_to_chunk(chunk_codes *w, const int addend) {
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
         NBF_UNROLL
-        for (int q = 0; q < 8; q++) w->quad[v][q] = (ints)((bytes)w->quad[v][q] - lift);
+        for (int q = 0; q < 8; q++) w->quad[v][q] = (ints)((bytes)w->quad[v][q] + (uint8_t)addend);
     }
 }
 

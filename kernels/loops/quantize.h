@@ -103,8 +103,7 @@ static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
         memcpy(out->codes[2 * block + 1][slot], codes + 8, 8);
         out->sums16[slot][block] = (int16_t)sum_of_lanes(sum);
     }
-    for (int64_t b = 0; b < 8; b++)
-        out->sums32[slot][b] = (int16_t)(out->sums16[slot][2 * b] + out->sums16[slot][2 * b + 1]);
+    nbf_derive_sums(out, slot);
 }
 
 #endif

@@ -27,8 +27,16 @@ NBF_INLINE int field_lift(const super_loop_form f) {
     return nbf_is_signed(f.weights.type) ? nbf_code_count(f.weights.type) / 2 : 0;
 }
 
-/* Rows share the cost of subtracting that from each code, where the products allow it. */
-NBF_INLINE bool lowers_fields(const super_loop_form f) { return TAKES_SIGNED && !f.one_row; }
+/* Rows share the cost of moving such codes to where the products need no correction afterwards:
+ * down to signed bytes, or up to bytes that are 128 too high, for which x has starts. Loading those
+ * pays only if several vectors share them. */
+NBF_INLINE bool recentres(const super_loop_form f) {
+    return (TAKES_SIGNED || (LIFTS_BYTES && DOT_VECTORS > 1)) && !f.one_row && field_lift(f);
+}
+
+NBF_INLINE floats second_level(super_planes planes, const nbf_part part, unsigned v) {
+    return widen(planes[part][v / PANEL_VECTORS], v % PANEL_VECTORS * LANES, NBF_F16);
+}
 
 NBF_INLINE ints block_code(super_planes planes, const nbf_part part, unsigned v, int64_t block,
                            const nbf_type type) {
@@ -45,7 +53,7 @@ NBF_INLINE void add_chunk(ints *totals, super_planes planes, bytes table, unsign
     chunk_codes w;
     load_chunk(&w, planes[NBF_CODES], vector, chunk * bits, bits, 8);
     if (f.weights.table) look_up_chunk(&w, table);
-    if (lowers_fields(f)) lower_chunk(&w, (uint8_t)field_lift(f));
+    if (recentres(f)) add_to_chunk(&w, 128 * LIFTS_BYTES - field_lift(f));
     arrange(&w, 8);
     ints scales[2][DOT_VECTORS];
     NBF_UNROLL
@@ -63,8 +71,10 @@ NBF_INLINE void add_chunk(ints *totals, super_planes planes, bytes table, unsign
                 totals[i / DOT_VECTORS * TILE_VECTORS + i % DOT_VECTORS];
         NBF_UNROLL
         for (int b = 0; b < blocks; b++)
-            add_scaled_dots(total, &w, x->codes + 4 * chunk + b * quads / 2, scales[b],
-                            (dot_form){width, b * quads, quads, false}, slots);
+            add_scaled_dots(
+                total, &w, x->codes + 4 * chunk + b * quads / 2,
+                blocks == 2 ? x->starts16[2 * chunk + b] : x->starts32[chunk], scales[b],
+                (dot_form){width, b * quads, quads, recentres(f) && LIFTS_BYTES}, slots);
         NBF_UNROLL
         for (int i = 0; i < slots * DOT_VECTORS; i++)
             totals[i / DOT_VECTORS * TILE_VECTORS + i % DOT_VECTORS] =
@@ -72,35 +82,49 @@ NBF_INLINE void add_chunk(ints *totals, super_planes planes, bytes table, unsign
     }
 }
 
-/* Moves one vector's totals into its sums, and leaves them zero. No form has both minimums and a
- * lift, and either is a product of a code for each block with that block's sum of activations. */
-NBF_INLINE void close_super_block(floats *sums, ints *totals, super_planes planes, unsigned v,
+/* Moves the totals of DOT_VECTORS vectors into their sums, and leaves them zero. No form has both
+ * minimums and a lift, and either is a product of a code for each block with that block's sum of
+ * activations. */
+NBF_INLINE void close_super_block(floats *sums, ints *totals, super_planes planes, unsigned vector,
                                   const nbf_super_pair *x, int rows, const super_loop_form f) {
     const bool minimums = f.weights.offset_type != NBF_TYPE_DEFAULT;
-    const int lift = lowers_fields(f) ? 0 : field_lift(f);
+    const int lift = recentres(f) ? 0 : field_lift(f), slots = f.one_row ? 1 : 2;
     const int pairs = minimums || lift ? NBF_SUPER_BLOCK / f.weights.block / 2 : 0;
     const nbf_part part = minimums ? NBF_OFFSETS : NBF_SCALES;
     const nbf_type type = minimums ? f.weights.offset_type : f.weights.scale_type;
-    const unsigned panel = v / PANEL_VECTORS, lane = v % PANEL_VECTORS * LANES;
-    const floats scale = widen(planes[NBF_SUPER_SCALES][panel], lane, NBF_F16),
-                 offset = minimums ? widen(planes[NBF_SUPER_OFFSETS][panel], lane, NBF_F16) : scale;
-    ints codes[8];
+    floats scale[DOT_VECTORS], offset[DOT_VECTORS];
+    ints codes[DOT_VECTORS][8];
     NBF_UNROLL
-    for (int i = 0; i < pairs; i++)
-        codes[i] = pair_up(block_code(planes, part, v, 2 * i, type),
-                           block_code(planes, part, v, 2 * i + 1, type));
-
-    for (int64_t row = 0, at = v; row < rows; row++, at += TILE_VECTORS) {
-        const nbf_super_pair *pair = x + (row >> 1);
-        const int16_t *block_sums = pairs == 8 ? pair->sums16[row & 1] : pair->sums32[row & 1];
-        ints products = {0};
+    for (unsigned v = 0; v < DOT_VECTORS; v++) {
+        scale[v] = second_level(planes, NBF_SUPER_SCALES, vector + v);
+        if (minimums) offset[v] = second_level(planes, NBF_SUPER_OFFSETS, vector + v);
         NBF_UNROLL
         for (int i = 0; i < pairs; i++)
-            products = add_pair_products(products, codes[i], block_sums + 2 * i);
-        floats value = to_floats(totals[at] - lift * products) * scale;
-        if (minimums) value = fused(to_floats(products), offset, value);
-        sums[at] = fused(value, splat(pair->scale[row & 1]), sums[at]);
-        totals[at] = (ints){0};
+            codes[v][i] = pair_up(block_code(planes, part, vector + v, 2 * i, type),
+                                  block_code(planes, part, vector + v, 2 * i + 1, type));
+    }
+    for (int64_t row = 0, first = vector; row < rows; row += 2, first += 2 * TILE_VECTORS, x++) {
+        ints products[2][DOT_VECTORS] = {0};
+        NBF_UNROLL
+        for (int i = 0; i < pairs; i++) {
+            NBF_UNROLL
+            for (int j = 0; j < slots * DOT_VECTORS; j++) {
+                const int slot = j / DOT_VECTORS, v = j % DOT_VECTORS;
+                const int16_t *block_sums = pairs == 8 ? x->sums16[slot] : x->sums32[slot];
+                products[slot][v] =
+                    add_pair_products(products[slot][v], codes[v][i], block_sums + 2 * i);
+            }
+        }
+        const floats x_scales[] = {splat(x->scale[0]), splat(x->scale[slots - 1])};
+        NBF_UNROLL
+        for (int j = 0; j < slots * DOT_VECTORS; j++) {
+            const int slot = j / DOT_VECTORS, v = j % DOT_VECTORS;
+            const int64_t at = first + slot * TILE_VECTORS + v;
+            floats value = to_floats(totals[at] - lift * products[slot][v]) * scale[v];
+            if (minimums) value = fused(to_floats(products[slot][v]), offset[v], value);
+            sums[at] = fused(value, x_scales[slot], sums[at]);
+            totals[at] = (ints){0};
+        }
     }
 }
 
@@ -149,9 +173,9 @@ NBF_INLINE void super_loop(const nbf_tile *t, const super_loop_form f) {
                 add_chunk(all_totals, planes, table, v, chunk, x, rows, f);
         }
         NBF_UNROLL
-        for (unsigned v = 0; v < unrolled; v++)
+        for (unsigned v = 0; v < unrolled; v += DOT_VECTORS)
             close_super_block(sums, row_totals, planes, v, x, 1, f);
-        for (unsigned v = unrolled; v < TILE_VECTORS; v++)
+        for (unsigned v = unrolled; v < TILE_VECTORS; v += DOT_VECTORS)
             close_super_block(sums, all_totals, planes, v, x, rows, f);
         next_super_block(planes, f.weights);
     }

@@ -58,7 +58,7 @@ NBF_NOINLINE static void multiply_panels(const nbf_job *job, int64_t band, int64
     for (int64_t panel = first; panel < first + tiles; panel++) {
         const int panels = (int)nbf_ceil_div(stop - panel, tiles);
         for (int i = 0; i < NBF_TILE_PANELS; i++) t.panel[i] = panel + (i < panels ? i * tiles : 0);
-        memset(sums, 0, (size_t)t.rows * sizeof sums[0]);
+        memset(sums, 0, (size_t)nbf_round_up(t.rows, 2) * sizeof sums[0]);
         job->kernel->tile(&t);
         for (int64_t i = 0; i < panels; i++)
             store(job, (result){.sums = &sums[0][i * NBF_PANEL],
