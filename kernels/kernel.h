@@ -43,16 +43,22 @@ typedef struct nbf_super_pair {
     int16_t sums16[2][16], sums32[2][8]; /* of the codes of each block of that length */
     float scale[2];
     int32_t starts16[16][2], starts32[8][2]; /* -128 times those sums */
+    /* -32 times the two parts of a sum of 16: of the codes at k % 4 < 2, and of the others. */
+    int16_t half_starts[16][2][2];
 } nbf_super_pair;
 
-/* Sets a slot's other sums, and its starts, from its sums16. */
-NBF_INLINE void nbf_derive_sums(nbf_super_pair *pair, int slot) {
-    for (int64_t b = 0; b < 8; b++) {
-        const int first = pair->sums16[slot][2 * b], second = pair->sums16[slot][2 * b + 1];
-        pair->sums32[slot][b] = (int16_t)(first + second);
-        pair->starts16[2 * b][slot] = -128 * first;
-        pair->starts16[2 * b + 1][slot] = -128 * second;
-        pair->starts32[b][slot] = -128 * (first + second);
+/* Sets a slot's sums and starts from the two parts of each sum of 16. */
+NBF_INLINE void nbf_set_sums(nbf_super_pair *pair, int slot, int parts[16][2]) {
+    for (int b = 0; b < 16; b++) {
+        const int sum = parts[b][0] + parts[b][1];
+        pair->sums16[slot][b] = (int16_t)sum;
+        pair->starts16[b][slot] = -128 * sum;
+        for (int i = 0; i < 2; i++) pair->half_starts[b][slot][i] = (int16_t)(-32 * parts[b][i]);
+    }
+    for (int b = 0; b < 8; b++) {
+        const int sum = pair->sums16[slot][2 * b] + pair->sums16[slot][2 * b + 1];
+        pair->sums32[slot][b] = (int16_t)sum;
+        pair->starts32[b][slot] = -128 * sum;
     }
 }
 

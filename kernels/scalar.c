@@ -52,14 +52,13 @@ static void quantize(const nbf_row_piece *p) {
 
 static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
     const float scale = out->scale[slot] = group_scale(x, NBF_SUPER_BLOCK);
-    int sums[16] = {0};
+    int parts[16][2] = {0};
     for (int k = 0; k < NBF_SUPER_BLOCK; k++) {
         const int code = to_code(scale > 0 ? x[k] / scale : 0);
         out->codes[k / 8][slot][k % 8] = (int8_t)code;
-        sums[k / 16] += code;
+        parts[k / 16][k % 4 / 2] += code;
     }
-    for (int b = 0; b < 16; b++) out->sums16[slot][b] = (int16_t)sums[b];
-    nbf_derive_sums(out, slot);
+    nbf_set_sums(out, slot, parts);
 }
 
 /* The integers that one chunk of a feature's codes stand for. */

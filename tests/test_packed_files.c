@@ -125,6 +125,9 @@ static const struct {
     {NBF_NK, false, true, {.type = NBF_I3, .scale = GRID(NBF_F8_E4M3, 2, 5)}},
     {NBF_KN, false, false, {.type = NBF_U3, .table = GRID(NBF_F32, 0, 0), .vector_length = 2,
         .vector_axis = 1}},
+    {NBF_NK, true, false, {.type = NBF_U2, .shape = {0, 512}, .scale = GRID(NBF_U4, 1, 16),
+        .offset = GRID(NBF_U4, 1, 16), .offset_kind = NBF_OFFSET_ADDED,
+        .super_scale = GRID(NBF_F16, 1, 256), .super_offset = GRID(NBF_F16, 1, 256)}},
 };
 // clang-format on
 
@@ -144,7 +147,7 @@ static nbf_tensor compact_sample(size_t kind) {
     t.size = sizeof t;
     t.rank = 2;
     t.shape[0] = 19;
-    t.shape[1] = 42;
+    if (!t.shape[1]) t.shape[1] = 42;
     t.data = finite_noise(t.type, element_count(&t));
     for (size_t i = 0; i < NBF_COUNT(grids); i++)
         if (grids[i]->type)

@@ -104,12 +104,12 @@ static void compact_results_match_the_stored_ones(UNUSED_STATE) {
 
 static void super_block_results_match_the_stored_ones(UNUSED_STATE) {
     static const uint64_t hashes[NBF_NO_SUPER_FORM][3] = {
-        [NBF_Q2_K] = {0x361b59a7da54b8d2, 0x67935389150a7995, 0x43b9aa89c8b0a8a5},
-        [NBF_Q3_K] = {0x519e6d2a36173624, 0x78a9a4154eae6d81, 0xcb914132186e8f20},
-        [NBF_Q4_K] = {0xa419881905df7c36, 0x18ce34083822743f, 0x3e7077dc4a01e17b},
-        [NBF_Q5_K] = {0xbeed4177ad86337b, 0x503862deed018846, 0x5b80001a62383ca3},
-        [NBF_Q6_K] = {0x65a58be03e46a6b4, 0xca67070e5368c1db, 0x44147287d7da1331},
-        [NBF_IQ4_XS] = {0xf4a4a3f8bae959f3, 0x89f8694fa0978455, 0x68463b7662076a17},
+        [NBF_Q2_K] = {0x218795f273139e3f, 0x67935389150a7995, 0x43b9aa89c8b0a8a5},
+        [NBF_Q3_K] = {0xdaba0ae3aab3639d, 0x78a9a4154eae6d81, 0xcb914132186e8f20},
+        [NBF_Q4_K] = {0x66e57d824b31253c, 0x18ce34083822743f, 0x3e7077dc4a01e17b},
+        [NBF_Q5_K] = {0x6537624ea3c6eae3, 0x503862deed018846, 0x5b80001a62383ca3},
+        [NBF_Q6_K] = {0x8f73f9275bb24a6c, 0xca67070e5368c1db, 0x44147287d7da1331},
+        [NBF_IQ4_XS] = {0xe2d433157b76e198, 0x89f8694fa0978455, 0x68463b7662076a17},
     };
     nbf_matmul_args args = args_for(NULL, 3, NBF_PRECISION_INT8);
     args.flags = NBF_MATMUL_SUPER_BLOCKS;

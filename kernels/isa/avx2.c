@@ -2,7 +2,7 @@
 #include "kernels/isa/avx2_vectors.h"
 
 enum { DOT_VECTORS = 1, FLOAT_VECTORS = 2, FLOAT_DEPTH = 4 };
-enum { LIFTS_BYTES = 0, TAKES_SIGNED = 0 };
+#define PRODUCTS PAIRED_PRODUCTS
 
 #include "kernels/loops/float_kernels.h"
 #include "kernels/loops/integer_kernels.h"
@@ -27,6 +27,15 @@ NBF_INLINE __m256i in_order(__m256i sum) {
     return sum;
 }
 
+NBF_INLINE __m256i add_quads(__m256i shorts, const ints *w, const nbf_octets *x, int slot,
+                             const int first, const int end, const int width) {
+    NBF_UNROLL
+    for (int q = first; q < end; q++)
+        shorts =
+            in_order(_mm256_add_epi16(shorts, multiply_quad(w[q], quad_of(x, slot, q), width)));
+    return shorts;
+}
+
 /* `total` plus a dot product times `factors`, which are 16 bits each. Pairs add up in int16 for as
  * long as they fit: eight of 2 * 15 * 127 do, and half as many for each further bit. */
 NBF_INLINE ints add_dot(ints total, const ints *w, const nbf_octets *x, int slot, __m256i factors,
@@ -34,11 +43,9 @@ NBF_INLINE ints add_dot(ints total, const ints *w, const nbf_octets *x, int slot
     const int together = (int)nbf_min(form.quads, nbf_max(1, 128 >> form.width));
     NBF_UNROLL
     for (int first = 0; first < form.quads; first += together) {
-        __m256i shorts = multiply_quad(w[form.first + first], quad_of(x, slot, first), form.width);
-        NBF_UNROLL
-        for (int q = first + 1; q < first + together; q++)
-            shorts = in_order(_mm256_add_epi16(
-                shorts, multiply_quad(w[form.first + q], quad_of(x, slot, q), form.width)));
+        const __m256i shorts =
+            add_quads(multiply_quad(w[form.first + first], quad_of(x, slot, first), form.width),
+                      w + form.first, x, slot, first + 1, first + together, form.width);
         total =
             (ints)in_order(_mm256_add_epi32((__m256i)total, _mm256_madd_epi16(shorts, factors)));
     }
@@ -57,11 +64,18 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
 NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
                                 const nbf_octets *x, const int32_t *start, const ints *scale,
                                 dot_form form, int slots) {
-    (void)start;
     const __m256i factors = (__m256i)pair_up(scale[0], scale[0]);
     NBF_UNROLL
-    for (int slot = 0; slot < slots; slot++)
-        total[slot][0] = add_dot(total[slot][0], w->quad[0], x, slot, factors, form);
+    for (int slot = 0; slot < slots; slot++) {
+        if (!form.lifted) {
+            total[slot][0] = add_dot(total[slot][0], w->quad[0], x, slot, factors, form);
+            continue;
+        }
+        /* The sums may wrap on the way. They end as eight products of at most 32 * 127. */
+        const __m256i shorts = add_quads((__m256i)splat_word(start + slot), w->quad[0] + form.first,
+                                         x, slot, 0, form.quads, form.width);
+        total[slot][0] += (ints)_mm256_madd_epi16(shorts, factors);
+    }
 }
 
 NBF_INLINE floats madd(floats a, floats b, floats c) { return fused(a, b, c); }

@@ -5,7 +5,7 @@
 #include "kernels/isa/neon_vectors.h"
 
 enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
-enum { LIFTS_BYTES = 0, TAKES_SIGNED = 1 };
+#define PRODUCTS SIGNED_PRODUCTS
 
 #include "kernels/loops/float_kernels.h"
 #include "kernels/loops/integer_kernels.h"

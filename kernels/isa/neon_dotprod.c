@@ -2,7 +2,7 @@
 #include "kernels/isa/neon_vectors.h"
 
 enum { DOT_VECTORS = 2 };
-enum { LIFTS_BYTES = 0, TAKES_SIGNED = 1 };
+#define PRODUCTS SIGNED_PRODUCTS
 
 #include "kernels/loops/integer_kernels.h"
 

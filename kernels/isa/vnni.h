@@ -2,7 +2,7 @@
 #ifndef NBF_VNNI_H
 #define NBF_VNNI_H
 
-enum { LIFTS_BYTES = 1, TAKES_SIGNED = 0 };
+#define PRODUCTS UNSIGNED_PRODUCTS
 
 #include "kernels/loops/integer_kernels.h"
 

@@ -61,7 +61,7 @@ NBF_INLINE void add_row_chunk(floats *sums, const slab *s, const row_state *r, u
     const int quads = form.group / 4;
     chunk_codes w;
     load_chunk(&w, s->codes, vector, chunk * form.bits, form.bits, 8);
-    if (form.table) look_up_chunk(&w, r->table);
+    if (form.table) look_up_chunk(&w, r->table, 8);
     arrange(&w, 8);
     NBF_UNROLL
     for (int first = 0; first < 8; first += quads) {

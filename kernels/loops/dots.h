@@ -1,13 +1,19 @@
 /* Decoding a chunk of codes into registers, and its exact dot products with activations.
  *
- * An instruction set defines three constants:
- *   DOT_VECTORS   how many vectors of features it holds at once
- *   LIFTS_BYTES   whether codes of 8 bits must be made unsigned, by adding 128
- *   TAKES_SIGNED  whether narrower codes may be negative */
+ * An instruction set defines DOT_VECTORS, how many vectors of features it holds at once, and
+ * PRODUCTS, one of the kinds below. */
 #ifndef NBF_LOOPS_DOTS_H
 #define NBF_LOOPS_DOTS_H
 
 #include "kernels/loops/panels.h"
+
+enum {
+    SIGNED_PRODUCTS,   /* of any two bytes */
+    UNSIGNED_PRODUCTS, /* of an unsigned code, so codes of 8 bits are lifted by 128 */
+    PAIRED_PRODUCTS    /* of a code that is unsigned or has 8 bits, summed in int16 at first */
+};
+
+enum { LIFTS_BYTES = PRODUCTS == UNSIGNED_PRODUCTS };
 
 /* Lane i of quad[v][q] holds K = 4q to 4q + 3 of one feature, a byte each. */
 typedef struct chunk_codes {
@@ -29,8 +35,8 @@ NBF_INLINE void arrange(chunk_codes *w, int quads);
 NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
                           const int32_t *start, dot_form form, int slots);
 
-/* Adds `scale`, which fits 16 bits, times those products to `total`. The form is lifted only where
- * bytes are. */
+/* Adds `scale`, which fits 16 bits, times those products to `total`. If products are paired, a
+ * start has an int16 for the first two of every four values of K, and one for the last two. */
 NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
                                 const nbf_octets *x, const int32_t *start, const ints *scale,
                                 dot_form form, int slots);
@@ -60,11 +66,11 @@ NBF_INLINE void load_chunk(chunk_codes *w, const uint8_t *const *codes, unsigned
         load_fields(w->quad[v], codes, vector + v, first, bits, quads);
 }
 
-NBF_INLINE void look_up_chunk(chunk_codes *w, bytes table) {
+NBF_INLINE void look_up_chunk(chunk_codes *w, bytes table, const int quads) {
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
         NBF_UNROLL
-        for (int q = 0; q < 8; q++)
+        for (int q = 0; q < quads; q++)
             w->quad[v][q] = (ints)shuffle_bytes(table, (bytes)w->quad[v][q]);
     }
 }

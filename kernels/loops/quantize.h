@@ -90,6 +90,10 @@ static void quantize(const nbf_row_piece *p) {
 static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
     const float scale = out->scale[slot] = group_scale(x, NBF_SUPER_BLOCK);
     const floats divisor = splat(scale > 0 ? scale : 1);
+    words part_shifts; /* one sum of lanes gives both parts, in its two halves */
+    NBF_UNROLL
+    for (unsigned lane = 0; lane < LANES; lane++) part_shifts[lane] = lane % 4 / 2 * 16;
+    int parts[16][2];
     for (int64_t block = 0; block < 16; block++, x += 16) {
         int8_t codes[16];
         ints sum = {0};
@@ -101,9 +105,11 @@ static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
         }
         memcpy(out->codes[2 * block][slot], codes, 8);
         memcpy(out->codes[2 * block + 1][slot], codes + 8, 8);
-        out->sums16[slot][block] = (int16_t)sum_of_lanes(sum);
+        const int32_t both = sum_of_lanes((ints)((words)sum << part_shifts));
+        parts[block][0] = (int16_t)both;
+        parts[block][1] = (both - parts[block][0]) / 65536;
     }
-    nbf_derive_sums(out, slot);
+    nbf_set_sums(out, slot, parts);
 }
 
 #endif

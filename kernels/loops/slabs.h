@@ -110,6 +110,16 @@ static NBF_NOINLINE void start_slabs(slab *s, const nbf_tile *t) {
     }
 }
 
+_Static_assert((int)SLAB == NBF_SUPER_BLOCK, "woven grids start afresh with each slab");
+
+NBF_INLINE void find_woven_entries(slab *s) {
+    const nbf_weights *w = s->tile->weights;
+    for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++)
+        for (int i = 0; i < NBF_TILE_PANELS; i++)
+            s->cursors[part].entries[i] =
+                nbf_panel_start(w, part, s->tile->panel[i]) + s->first / SLAB * w->woven_bytes;
+}
+
 /* Moves on, and widens the scales, times `unit`, and the offsets. False at the end of K. */
 NBF_INLINE bool next_slab(slab *s, float unit) {
     const nbf_weights *w = s->tile->weights;
@@ -120,6 +130,7 @@ NBF_INLINE bool next_slab(slab *s, float unit) {
     for (int i = 0; i < NBF_TILE_PANELS; i++)
         s->wide.codes[i] = s->codes[i] = nbf_panel_start(w, NBF_CODES, s->tile->panel[i]) +
                                          nbf_stream_bytes(w->tensor.type, s->first * NBF_PANEL);
+    if (w->woven_bytes) find_woven_entries(s);
     expand(s->scales, s, NBF_SCALES, unit);
     if (s->wide.offset_type) expand(s->offsets, s, NBF_OFFSETS, 1);
     return true;

@@ -12,8 +12,21 @@ NBF_INLINE ints pair_up(ints first, ints second);
 /* total + first * sums[0] + second * sums[1]. */
 NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums);
 
-/* Each plane's bytes for the super-block in hand. */
-typedef const uint8_t *super_planes[NBF_TABLE][NBF_TILE_PANELS];
+/* The super-block in hand. Its grids are woven. */
+typedef struct super_planes {
+    const uint8_t *codes[NBF_TILE_PANELS], *grids[NBF_TILE_PANELS];
+} super_planes;
+
+/* Where a part's entries start among those grids. The part after the last gives their length. */
+NBF_INLINE int64_t place_of(const nbf_part part, const nbf_super_form f) {
+    const int64_t entries = NBF_SUPER_BLOCK / f.block * NBF_PANEL;
+    const size_t scales = nbf_stream_bytes(f.scale_type, entries),
+                 offsets = nbf_stream_bytes(f.offset_type, entries),
+                 level = nbf_stream_bytes(NBF_F16, NBF_PANEL);
+    return (int64_t)((part > NBF_SCALES ? scales : 0) + (part > NBF_OFFSETS ? offsets : 0) +
+                     (part > NBF_SUPER_SCALES ? level : 0) +
+                     (part > NBF_SUPER_OFFSETS && offsets ? level : 0));
+}
 
 /* The constants that a version of the loop is compiled for. */
 typedef struct super_loop_form {
@@ -27,40 +40,74 @@ NBF_INLINE int field_lift(const super_loop_form f) {
     return nbf_is_signed(f.weights.type) ? nbf_code_count(f.weights.type) / 2 : 0;
 }
 
-/* Rows share the cost of moving such codes to where the products need no correction afterwards:
- * down to signed bytes, or up to bytes that are 128 too high, for which x has starts. Loading those
- * pays only if several vectors share them. */
-NBF_INLINE bool recentres(const super_loop_form f) {
-    return (TAKES_SIGNED || (LIFTS_BYTES && DOT_VECTORS > 1)) && !f.one_row && field_lift(f);
+/* How that is taken out of the products again. */
+typedef enum correction {
+    AT_THE_END,  /* by close_super_block */
+    LOWERED,     /* the codes are made signed; rows share that cost */
+    FROM_STARTS, /* they are lifted on to 128; several vectors must share the loads of starts */
+    FROM_HALVES  /* from half_starts, which lets twice as many products add up in int16 */
+} correction;
+
+NBF_INLINE correction correction_of(const super_loop_form f) {
+    if (PRODUCTS == PAIRED_PRODUCTS) return f.weights.type == NBF_I6 ? FROM_HALVES : AT_THE_END;
+    if (f.one_row || !field_lift(f)) return AT_THE_END;
+    if (PRODUCTS == SIGNED_PRODUCTS) return LOWERED;
+    return DOT_VECTORS > 1 ? FROM_STARTS : AT_THE_END;
 }
 
-NBF_INLINE floats second_level(super_planes planes, const nbf_part part, unsigned v) {
-    return widen(planes[part][v / PANEL_VECTORS], v % PANEL_VECTORS * LANES, NBF_F16);
+NBF_INLINE const int32_t *starts_of(const nbf_super_pair *x, int64_t block,
+                                    const super_loop_form f) {
+    if (correction_of(f) == FROM_HALVES) return (const void *)x->half_starts[block];
+    return f.weights.block == 16 ? x->starts16[block] : x->starts32[block];
 }
 
-NBF_INLINE ints block_code(super_planes planes, const nbf_part part, unsigned v, int64_t block,
-                           const nbf_type type) {
-    return widen_integers(planes[part][v / PANEL_VECTORS],
-                          block * NBF_PANEL + v % PANEL_VECTORS * LANES, type);
+NBF_INLINE floats second_level(const super_planes *planes, const nbf_part part, unsigned v,
+                               const super_loop_form f) {
+    return widen(planes->grids[v / PANEL_VECTORS] + place_of(part, f.weights),
+                 v % PANEL_VECTORS * LANES, NBF_F16);
 }
 
-/* `totals` has TILE_VECTORS for each row, and a spare row if their number is odd. */
-NBF_INLINE void add_chunk(ints *totals, super_planes planes, bytes table, unsigned vector,
-                          int64_t chunk, const nbf_super_pair *x, int rows,
-                          const super_loop_form f) {
-    const int bits = nbf_bits(f.weights.type), quads = f.weights.block / 4, blocks = 8 / quads;
-    const int width = f.weights.table ? 8 : (int)nbf_max(4, bits), slots = f.one_row ? 1 : 2;
+/* The first level of a block's scale or offset. */
+NBF_INLINE ints block_code(const super_planes *planes, const nbf_part part, unsigned v,
+                           int64_t block, const super_loop_form f) {
+    return widen_integers(planes->grids[v / PANEL_VECTORS] + place_of(part, f.weights),
+                          block * NBF_PANEL + v % PANEL_VECTORS * LANES,
+                          part == NBF_SCALES ? f.weights.scale_type : f.weights.offset_type);
+}
+
+/* The quads that stand still at once. Paired products of whole bytes keep both a code and its
+ * magnitude, so only half a chunk of those fits the registers. */
+NBF_INLINE int quads_held(const super_loop_form f) {
+    return PRODUCTS == PAIRED_PRODUCTS && f.weights.table && !f.one_row ? 4 : 8;
+}
+
+NBF_INLINE void decode_quads(chunk_codes *w, const super_planes *planes, bytes table,
+                             unsigned vector, uint64_t first, const super_loop_form f) {
+    const int bits = nbf_bits(f.weights.type), quads = quads_held(f);
+    load_chunk(w, planes->codes, vector, (int64_t)(first * (uint64_t)bits / 8), bits, quads);
+    if (f.weights.table) look_up_chunk(w, table, quads);
+    if (correction_of(f) == LOWERED) add_to_chunk(w, -field_lift(f));
+    if (correction_of(f) == FROM_STARTS) add_to_chunk(w, 128 - field_lift(f));
+    arrange(w, quads);
+}
+
+/* Takes the rows past the quads that are held, from quad `first` of the super-block on. `totals`
+ * has TILE_VECTORS for each row, and a spare row if their number is odd. */
+NBF_INLINE void add_quads_to_totals(ints *totals, const super_planes *planes, bytes table,
+                                    unsigned vector, uint64_t first, const nbf_super_pair *x,
+                                    int rows, const super_loop_form f) {
+    const int quads = (int)nbf_min(quads_held(f), f.weights.block / 4),
+              blocks = quads_held(f) / quads;
+    const int width = f.weights.table ? 8 : (int)nbf_max(4, nbf_bits(f.weights.type));
+    const int slots = f.one_row ? 1 : 2;
+    const int64_t block = (int64_t)(4 * first / (uint64_t)f.weights.block);
     chunk_codes w;
-    load_chunk(&w, planes[NBF_CODES], vector, chunk * bits, bits, 8);
-    if (f.weights.table) look_up_chunk(&w, table);
-    if (recentres(f)) add_to_chunk(&w, 128 * LIFTS_BYTES - field_lift(f));
-    arrange(&w, 8);
     ints scales[2][DOT_VECTORS];
+    decode_quads(&w, planes, table, vector, first, f);
     NBF_UNROLL
     for (unsigned i = 0; i < (unsigned)blocks * DOT_VECTORS; i++)
         scales[i / DOT_VECTORS][i % DOT_VECTORS] =
-            block_code(planes, NBF_SCALES, vector + i % DOT_VECTORS,
-                       chunk * blocks + i / DOT_VECTORS, f.weights.scale_type);
+            block_code(planes, NBF_SCALES, vector + i % DOT_VECTORS, block + i / DOT_VECTORS, f);
 
     totals += vector;
     for (int row = 0; row < rows; row += 2, x++, totals += 2 * TILE_VECTORS) {
@@ -71,10 +118,10 @@ NBF_INLINE void add_chunk(ints *totals, super_planes planes, bytes table, unsign
                 totals[i / DOT_VECTORS * TILE_VECTORS + i % DOT_VECTORS];
         NBF_UNROLL
         for (int b = 0; b < blocks; b++)
-            add_scaled_dots(
-                total, &w, x->codes + 4 * chunk + b * quads / 2,
-                blocks == 2 ? x->starts16[2 * chunk + b] : x->starts32[chunk], scales[b],
-                (dot_form){width, b * quads, quads, recentres(f) && LIFTS_BYTES}, slots);
+            add_scaled_dots(total, &w, x->codes + first / 2 + b * quads / 2,
+                            starts_of(x, block + b, f), scales[b],
+                            (dot_form){width, b * quads, quads, correction_of(f) >= FROM_STARTS},
+                            slots);
         NBF_UNROLL
         for (int i = 0; i < slots * DOT_VECTORS; i++)
             totals[i / DOT_VECTORS * TILE_VECTORS + i % DOT_VECTORS] =
@@ -85,23 +132,23 @@ NBF_INLINE void add_chunk(ints *totals, super_planes planes, bytes table, unsign
 /* Moves the totals of DOT_VECTORS vectors into their sums, and leaves them zero. No form has both
  * minimums and a lift, and either is a product of a code for each block with that block's sum of
  * activations. */
-NBF_INLINE void close_super_block(floats *sums, ints *totals, super_planes planes, unsigned vector,
-                                  const nbf_super_pair *x, int rows, const super_loop_form f) {
+NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes *planes,
+                                  unsigned vector, const nbf_super_pair *x, int rows,
+                                  const super_loop_form f) {
     const bool minimums = f.weights.offset_type != NBF_TYPE_DEFAULT;
-    const int lift = recentres(f) ? 0 : field_lift(f), slots = f.one_row ? 1 : 2;
+    const int lift = correction_of(f) == AT_THE_END ? field_lift(f) : 0, slots = f.one_row ? 1 : 2;
     const int pairs = minimums || lift ? NBF_SUPER_BLOCK / f.weights.block / 2 : 0;
     const nbf_part part = minimums ? NBF_OFFSETS : NBF_SCALES;
-    const nbf_type type = minimums ? f.weights.offset_type : f.weights.scale_type;
     floats scale[DOT_VECTORS], offset[DOT_VECTORS];
     ints codes[DOT_VECTORS][8];
     NBF_UNROLL
     for (unsigned v = 0; v < DOT_VECTORS; v++) {
-        scale[v] = second_level(planes, NBF_SUPER_SCALES, vector + v);
-        if (minimums) offset[v] = second_level(planes, NBF_SUPER_OFFSETS, vector + v);
+        scale[v] = second_level(planes, NBF_SUPER_SCALES, vector + v, f);
+        if (minimums) offset[v] = second_level(planes, NBF_SUPER_OFFSETS, vector + v, f);
         NBF_UNROLL
         for (int i = 0; i < pairs; i++)
-            codes[v][i] = pair_up(block_code(planes, part, vector + v, 2 * i, type),
-                                  block_code(planes, part, vector + v, 2 * i + 1, type));
+            codes[v][i] = pair_up(block_code(planes, part, vector + v, 2 * i, f),
+                                  block_code(planes, part, vector + v, 2 * i + 1, f));
     }
     for (int64_t row = 0, first = vector; row < rows; row += 2, first += 2 * TILE_VECTORS, x++) {
         ints products[2][DOT_VECTORS] = {0};
@@ -128,24 +175,16 @@ NBF_INLINE void close_super_block(floats *sums, ints *totals, super_planes plane
     }
 }
 
-/* Prefetches for the grids, and moves every plane on to the next super-block. */
-NBF_INLINE void next_super_block(super_planes planes, const nbf_super_form f) {
-    const int64_t blocks = NBF_SUPER_BLOCK / f.block * NBF_PANEL;
-    const size_t steps[NBF_TABLE] = {
-        [NBF_CODES] = nbf_stream_bytes(f.type, NBF_SUPER_BLOCK * NBF_PANEL),
-        [NBF_SCALES] = nbf_stream_bytes(f.scale_type, blocks),
-        [NBF_OFFSETS] = nbf_stream_bytes(f.offset_type, blocks),
-        [NBF_SUPER_SCALES] = nbf_stream_bytes(NBF_F16, NBF_PANEL),
-        [NBF_SUPER_OFFSETS] = f.offset_type ? nbf_stream_bytes(NBF_F16, NBF_PANEL) : 0};
+/* The grids are fetched two super-blocks ahead, which is about as far as the codes are. */
+NBF_INLINE void next_super_block(super_planes *planes, const nbf_super_form f) {
+    const int64_t woven_bytes = place_of(NBF_TABLE, f);
     NBF_UNROLL
-    for (int i = 0; i < NBF_TABLE * NBF_TILE_PANELS; i++) {
-        const int part = i / NBF_TILE_PANELS;
-        const uint8_t **plane = &planes[part][i % NBF_TILE_PANELS];
-        const size_t fetched = part == NBF_CODES ? 0 : steps[part];
+    for (int i = 0; i < NBF_TILE_PANELS; i++) {
         NBF_UNROLL
-        for (size_t at = 0; at < fetched; at += NBF_LINE)
-            nbf_prefetch(*plane, (int64_t)(4 * steps[part] + at));
-        *plane += steps[part];
+        for (int64_t at = 0; at < woven_bytes; at += NBF_LINE)
+            nbf_prefetch(planes->grids[i], 2 * woven_bytes + at);
+        planes->grids[i] += woven_bytes;
+        planes->codes[i] += nbf_stream_bytes(f.type, NBF_SUPER_BLOCK * NBF_PANEL);
     }
 }
 
@@ -155,9 +194,10 @@ NBF_INLINE void super_loop(const nbf_tile *t, const super_loop_form f) {
     const bytes table = (bytes)load_ints(w->int_table.values) + (uint8_t)field_lift(f);
     super_planes planes;
     NBF_UNROLL
-    for (int i = 0; i < NBF_TABLE * NBF_TILE_PANELS; i++)
-        planes[i / NBF_TILE_PANELS][i % NBF_TILE_PANELS] =
-            nbf_panel_start(w, (nbf_part)(i / NBF_TILE_PANELS), t->panel[i % NBF_TILE_PANELS]);
+    for (int i = 0; i < NBF_TILE_PANELS; i++) {
+        planes.codes[i] = nbf_panel_start(w, NBF_CODES, t->panel[i]);
+        planes.grids[i] = nbf_panel_start(w, NBF_SCALES, t->panel[i]);
+    }
     floats row_sums[TILE_VECTORS] = {0}, *sums = f.one_row ? row_sums : (floats *)t->sums;
     ints row_totals[TILE_VECTORS] = {0}, all_totals[NBF_TILE_ROWS * TILE_VECTORS];
     if (!f.one_row) memset(all_totals, 0, 2 * (size_t)pairs * sizeof row_totals);
@@ -165,19 +205,19 @@ NBF_INLINE void super_loop(const nbf_tile *t, const super_loop_form f) {
     const unsigned unrolled = f.one_row ? TILE_VECTORS : 0; /* so that its sums stay in registers */
     const nbf_super_pair *x = t->x;
     for (int64_t left = w->k / NBF_SUPER_BLOCK; left > 0; left--, x += pairs) {
-        for (int64_t chunk = 0; chunk < NBF_SUPER_BLOCK / NBF_CHUNK; chunk++) {
+        for (uint64_t quad = 0; quad < NBF_SUPER_BLOCK / 4; quad += (uint64_t)quads_held(f)) {
             NBF_UNROLL
             for (unsigned v = 0; v < unrolled; v += DOT_VECTORS)
-                add_chunk(row_totals, planes, table, v, chunk, x, 1, f);
+                add_quads_to_totals(row_totals, &planes, table, v, quad, x, 1, f);
             for (unsigned v = unrolled; v < TILE_VECTORS; v += DOT_VECTORS)
-                add_chunk(all_totals, planes, table, v, chunk, x, rows, f);
+                add_quads_to_totals(all_totals, &planes, table, v, quad, x, rows, f);
         }
         NBF_UNROLL
         for (unsigned v = 0; v < unrolled; v += DOT_VECTORS)
-            close_super_block(sums, row_totals, planes, v, x, 1, f);
+            close_super_block(sums, row_totals, &planes, v, x, 1, f);
         for (unsigned v = unrolled; v < TILE_VECTORS; v += DOT_VECTORS)
-            close_super_block(sums, all_totals, planes, v, x, rows, f);
-        next_super_block(planes, f.weights);
+            close_super_block(sums, all_totals, &planes, v, x, rows, f);
+        next_super_block(&planes, f.weights);
     }
     if (f.one_row) store_row_sums(t, row_sums);
 }

@@ -69,9 +69,9 @@ static void write_packed(const nbf_weights *source, const nbf_weights *w, uint8_
     nbf_write_header(w, packed);
     for (nbf_part part = NBF_CODES; part < NBF_PARTS; part++) {
         uint8_t *plane = packed + w->plane_start[part];
-        if (w->plane_start[part + 1] == w->plane_start[part]) continue;
-        memset(packed + w->plane_start[part + 1] - NBF_ALIGNMENT, 0, NBF_ALIGNMENT);
-        if (!nbf_part_data(t, part)) continue;
+        if (w->plane_start[part + 1] > w->plane_start[part])
+            memset(packed + w->plane_start[part + 1] - NBF_ALIGNMENT, 0, NBF_ALIGNMENT);
+        if (!nbf_part_data(&w->tensor, part)) continue;
         if (part == NBF_ORDER)
             memcpy(plane, t->order, nbf_part_bytes(t, part));
         else if (!w->interleaved)
@@ -81,7 +81,7 @@ static void write_packed(const nbf_weights *source, const nbf_weights *w, uint8_
         else if (part == NBF_TABLE)
             pack_tables(source, w, plane);
         else
-            nbf_pack_grid(source, w, part, plane);
+            nbf_pack_grid(source, w, part, packed + w->first_panel[part]);
     }
 }
 

@@ -6,7 +6,8 @@
 #include "kernels/weights/weights.h"
 
 void nbf_pack_codes(const nbf_weights *source, const nbf_weights *w, uint8_t *codes);
-void nbf_pack_grid(const nbf_weights *source, const nbf_weights *w, nbf_part part, uint8_t *plane);
+void nbf_pack_grid(const nbf_weights *source, const nbf_weights *w, nbf_part part,
+                   uint8_t *first_panel);
 
 /* Makes `chunks` chunks of a panel of `t` from its 16 rows of codes, a byte each. */
 void nbf_pack_byte_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64_t chunks,

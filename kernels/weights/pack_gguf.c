@@ -9,20 +9,37 @@
 /* Values of K that are decoded together: their codes, and the entries of their grids. */
 enum { CODE_RUN = NBF_SUPER_BLOCK, GRID_RUN = 2048, ROWS_AHEAD = NBF_PANEL };
 
+/* No type has more than a byte of entries in a grid for each 16 values. */
+enum { MOST_ENTRY_BYTES = NBF_PANEL * GRID_RUN / NBF_MIN_BLOCK };
+
 /* One panel of the source, and where it goes. */
 typedef struct strip {
     const nbf_gguf_type *type;
     const nbf_weights *weights;
     const uint8_t *blocks;
-    int64_t stride, rows;
-    uint8_t *planes[NBF_TABLE];
+    int64_t stride, panel, rows;
+    uint8_t *planes[NBF_OFFSETS + 1];
 } strip;
+
+/* Stores the entries of 16 rows for `length` values of K, from `first` on. */
+static void pack_entries(const strip *s, nbf_part part, const uint8_t *rows, int64_t first,
+                         int64_t length) {
+    const nbf_weights *w = s->weights;
+    const nbf_grid *grid = nbf_grid_of(&w->tensor, part);
+    const int64_t count = length / grid->block[1];
+    uint8_t *out = (uint8_t *)nbf_block_start(w, part, s->panel, first / grid->block[1]);
+    uint8_t together[MOST_ENTRY_BYTES];
+    nbf_interleave_entries(w->woven_bytes ? together : out, 0, rows, 0, count,
+                           nbf_bits(grid->type));
+    const size_t bytes = nbf_stream_bytes(grid->type, nbf_blocks_together(w, part) * NBF_PANEL);
+    for (int64_t i = 0; w->woven_bytes && i < length / NBF_SUPER_BLOCK; i++)
+        memcpy(out + i * w->woven_bytes, together + (size_t)i * bytes, bytes);
+}
 
 static void pack_run(const strip *s, int64_t first, int64_t length) {
     const nbf_gguf_type *g = s->type;
     const nbf_tensor *t = &s->weights->tensor;
-    /* No type has more than a byte of entries in a grid for each 16 values. */
-    uint8_t entries[NBF_TABLE][NBF_PANEL * GRID_RUN / NBF_MIN_BLOCK];
+    uint8_t entries[NBF_TABLE][MOST_ENTRY_BYTES];
     void *const parts[NBF_TABLE] = {NULL, entries[1], entries[2], entries[3], entries[4]};
     _Alignas(64) uint8_t codes[NBF_PANEL][CODE_RUN];
     if (s->rows < NBF_PANEL) {
@@ -45,12 +62,8 @@ static void pack_run(const strip *s, int64_t first, int64_t length) {
                                nbf_stream_bytes(t->type, (first + at) * NBF_PANEL),
                            codes[0], CODE_RUN, count / NBF_CHUNK, t);
     }
-    for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++) {
-        const nbf_grid *grid = nbf_grid_of(t, part);
-        if (!grid->type) continue;
-        nbf_interleave_entries(s->planes[part], first / grid->block[1] * NBF_PANEL, entries[part],
-                               0, length / grid->block[1], nbf_bits(grid->type));
-    }
+    for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++)
+        if (nbf_part_type(t, part)) pack_entries(s, part, entries[part], first, length);
 }
 
 /* The oldest blocks are a scale, perhaps an offset, and 16 bytes of which byte j has codes j and
@@ -112,9 +125,10 @@ nbf_status nbf_weights_pack_gguf(int ggml_type, int64_t n, int64_t k, const void
     strip s = {.type = nbf_find_gguf_type(ggml_type), .weights = w, .stride = (int64_t)bytes / n};
     for (int64_t row = 0; row < n; row += NBF_PANEL) {
         s.blocks = (const uint8_t *)data + row * s.stride;
+        s.panel = row / NBF_PANEL;
         s.rows = nbf_min(NBF_PANEL, n - row);
-        for (nbf_part part = NBF_CODES; part < NBF_TABLE; part++)
-            s.planes[part] = (uint8_t *)nbf_panel_start(w, part, row / NBF_PANEL);
+        for (nbf_part part = NBF_CODES; part <= NBF_OFFSETS; part++)
+            s.planes[part] = (uint8_t *)nbf_panel_start(w, part, s.panel);
         pack_strip(&s);
     }
     return NBF_OK;

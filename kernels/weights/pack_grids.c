@@ -14,8 +14,10 @@ NBF_INLINE void copy_entry(uint8_t *to, nbf_type type, int64_t index, const nbf_
 }
 
 /* Gives every feature and block its own entry, repeating the source's where those are coarser. */
-NBF_INLINE void spread_grid(const nbf_weights *source, const nbf_grid *grid, const nbf_weights *w,
-                            const nbf_grid *packed, uint8_t *plane, const int bits) {
+NBF_INLINE void spread_grid(const nbf_weights *source, const nbf_weights *w, nbf_part part,
+                            uint8_t *plane, const int bits) {
+    const nbf_grid *grid = nbf_grid_of(&source->tensor, part),
+                   *packed = nbf_grid_of(&w->tensor, part);
     const size_t bytes =
         bits ? (size_t)(NBF_PANEL * bits / 8) : nbf_stream_bytes(packed->type, NBF_PANEL);
     const int k_axis = source->k_axis;
@@ -23,15 +25,19 @@ NBF_INLINE void spread_grid(const nbf_weights *source, const nbf_grid *grid, con
     const int64_t row = nbf_grid_length(grid, &source->tensor, 1);
     const int64_t n_stride = k_axis ? row : 1, k_stride = k_axis ? 1 : row;
     const int64_t repeats = nbf_ceil_div(grid->block[k_axis], block);
-    for (int64_t n = 0; n < w->n; n += NBF_PANEL) {
+    const int64_t together = nbf_blocks_together(w, part);
+    const int64_t gap = w->woven_bytes ? w->woven_bytes - together * (int64_t)bytes : 0;
+    for (int64_t n = 0, place = 0; n < w->n; n += NBF_PANEL) {
         const int64_t features = nbf_min(NBF_PANEL, w->n - n);
         int64_t starts[NBF_PANEL];
         for (int64_t i = 0; i < features; i++)
             starts[i] = (n + i) / grid->block[1 - k_axis] * n_stride;
-        for (int64_t b = 0, at = 0, left = repeats; b < blocks; b++, plane += bytes) {
-            memset(plane, 0, bytes);
+        for (int64_t b = 0, at = 0, left = repeats, run = together; b < blocks; b++) {
+            memset(plane + place, 0, bytes);
             for (int64_t i = 0; i < features; i++)
-                copy_entry(plane, packed->type, i, grid, starts[i] + at, bits);
+                copy_entry(plane + place, packed->type, i, grid, starts[i] + at, bits);
+            place += (int64_t)bytes + (--run ? 0 : gap);
+            if (!run) run = together;
             if (--left) continue;
             left = repeats;
             at += k_stride;
@@ -99,20 +105,21 @@ static void move_grid(const nbf_weights *source, const nbf_grid *grid, uint8_t *
                        (const uint8_t *)grid->data + (b * panels + panel) * bytes, (size_t)bytes);
 }
 
-void nbf_pack_grid(const nbf_weights *source, const nbf_weights *w, nbf_part part, uint8_t *plane) {
+void nbf_pack_grid(const nbf_weights *source, const nbf_weights *w, nbf_part part,
+                   uint8_t *first_panel) {
     const nbf_grid *grid = nbf_grid_of(&source->tensor, part),
                    *packed = nbf_grid_of(&w->tensor, part);
     const int k_axis = source->k_axis, bits = grid->type == packed->type ? nbf_bits(grid->type) : 0;
     if (bits && grid->block[1 - k_axis] == 1 && grid->block[k_axis] == packed->block[1] &&
-        w->n % NBF_PANEL == 0) {
-        move_grid(source, grid, plane, bits);
+        w->n % NBF_PANEL == 0 && !w->woven_bytes) {
+        move_grid(source, grid, first_panel, bits);
         return;
     }
     switch (bits) {
-    case 4: spread_grid(source, grid, w, packed, plane, 4); break;
-    case 8: spread_grid(source, grid, w, packed, plane, 8); break;
-    case 16: spread_grid(source, grid, w, packed, plane, 16); break;
-    case 32: spread_grid(source, grid, w, packed, plane, 32); break;
-    default: spread_grid(source, grid, w, packed, plane, 0); break;
+    case 4: spread_grid(source, w, part, first_panel, 4); break;
+    case 8: spread_grid(source, w, part, first_panel, 8); break;
+    case 16: spread_grid(source, w, part, first_panel, 16); break;
+    case 32: spread_grid(source, w, part, first_panel, 32); break;
+    default: spread_grid(source, w, part, first_panel, 0); break;
     }
 }

@@ -64,15 +64,37 @@ static int64_t panel_bytes(const nbf_weights *w, nbf_part part) {
     return length * (int64_t)nbf_stream_bytes(type, NBF_PANEL);
 }
 
+static bool is_woven(const nbf_weights *w) {
+    for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++) {
+        const nbf_grid *grid = nbf_grid_of(&w->tensor, part);
+        if (grid->type && NBF_SUPER_BLOCK % grid->block[1]) return false;
+    }
+    return w->tensor.super_scale.type && w->k % NBF_SUPER_BLOCK == 0;
+}
+
+/* Once the planes have their places: the other grids move into that of the scales. */
+static void weave(nbf_weights *w) {
+    const int64_t super_blocks = w->k / NBF_SUPER_BLOCK, all = w->panel_bytes[NBF_SCALES];
+    for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++) {
+        w->first_panel[part] = w->plane_start[NBF_SCALES] + w->woven_bytes;
+        w->woven_bytes += panel_bytes(w, part) / super_blocks;
+        w->panel_bytes[part] = all;
+    }
+}
+
 nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error) {
     const nbf_tensor *t = &w->tensor;
     w->k = t->shape[w->k_axis];
     w->n = t->shape[1 - w->k_axis];
+    const bool woven = w->interleaved && is_woven(w);
+    for (nbf_part part = NBF_CODES; w->interleaved && part < NBF_TABLE; part++)
+        w->panel_bytes[woven && part != NBF_CODES ? NBF_SCALES : part] += panel_bytes(w, part);
+
     w->plane_start[0] = nbf_header_bytes(t);
     for (nbf_part part = NBF_CODES; part < NBF_PARTS; part++) {
         int64_t bytes = (int64_t)nbf_part_bytes(t, part);
         if (w->interleaved && part < NBF_TABLE) {
-            w->panel_bytes[part] = panel_bytes(w, part);
+            w->first_panel[part] = w->plane_start[part];
             if (!nbf_multiply_sizes(w->panel_bytes[part], nbf_ceil_div(w->n, NBF_PANEL), &bytes))
                 return NBF_FAIL(error, NBF_INVALID,
                                 "packing shape %s overflows: the limit is 2^56 bytes",
@@ -80,5 +102,6 @@ nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error) {
         }
         w->plane_start[part + 1] = w->plane_start[part] + nbf_round_up(bytes, NBF_ALIGNMENT);
     }
+    if (woven) weave(w);
     return NBF_OK;
 }

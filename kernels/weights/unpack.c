@@ -19,10 +19,14 @@ static void unpack_fields(const nbf_weights *w, void *codes) {
 /* For a plane that has the 16 features' entries side by side, `length` times. */
 static void unpack_entries(const nbf_weights *w, nbf_part part, int64_t length, void *entries) {
     const int bits = nbf_bits(nbf_part_type(&w->tensor, part));
-    for (int64_t n = 0; n < w->n; n += NBF_PANEL)
-        nbf_transpose_window(entries, (nbf_window){n * length, length},
-                             nbf_panel_start(w, part, n / NBF_PANEL), (nbf_window){0, NBF_PANEL},
-                             length, nbf_min(NBF_PANEL, w->n - n), bits);
+    const int64_t together = part == NBF_CODES ? length : nbf_blocks_together(w, part);
+    for (int64_t n = 0; n < w->n; n += NBF_PANEL) {
+        const uint8_t *panel = nbf_panel_start(w, part, n / NBF_PANEL);
+        for (int64_t run = 0; run < length / together; run++)
+            nbf_transpose_window(entries, (nbf_window){n * length + run * together, length},
+                                 panel + run * w->woven_bytes, (nbf_window){0, NBF_PANEL}, together,
+                                 nbf_min(NBF_PANEL, w->n - n), bits);
+    }
 }
 
 static nbf_status unpack(const nbf_weights *w, nbf_tensor *t, nbf_error *error) {

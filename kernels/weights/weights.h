@@ -14,8 +14,10 @@
  *   floats   (dense or FP8) for each k, the 16 features' values
  *   grids    for each block, the 16 features' entries
  *
- * The table alone is not interleaved. K is padded to whole chunks and N to whole panels, with zero
- * bits. */
+ * Grids that all repeat with the super-blocks are woven: they share the scales' plane, and take
+ * turns within a panel, a super-block at a time. On Zen 5 that one stream decodes Q4_K 5% faster
+ * than four. The table alone is not interleaved. K is padded to whole chunks and N to whole panels,
+ * with zero bits. */
 #ifndef NBF_WEIGHTS_H
 #define NBF_WEIGHTS_H
 
@@ -84,10 +86,12 @@ struct nbf_weights {
     nbf_int_table int_table; /* for that class; otherwise only its unit is set, to 1 */
     int k_axis;              /* of `tensor` */
     int64_t n, k;
-    int64_t panel_bytes[NBF_TABLE];     /* from panel to panel in each plane; 0 if it is absent */
     int64_t plane_start[NBF_PARTS + 1]; /* in the packed bytes; the last entry is their end */
-    uint64_t order_hash;                /* of K's order; 0 if it has none */
-    const uint8_t *packed;              /* NULL if the tensor is borrowed */
+    /* Where each part's first panel starts, and from panel to panel; 0 if it is absent. */
+    int64_t first_panel[NBF_TABLE], panel_bytes[NBF_TABLE];
+    int64_t woven_bytes; /* that a panel's grids take for a super-block; 0 if they are not woven */
+    uint64_t order_hash; /* of K's order; 0 if it has none */
+    const uint8_t *packed; /* NULL if the tensor is borrowed */
     void *owned;
 };
 
@@ -96,7 +100,8 @@ struct nbf_weights {
  * such form. No buffer is read. */
 bool nbf_interleaved_form(const nbf_weights *source, nbf_tensor *form);
 
-/* Sets the sizes and places that follow from `tensor`'s description, `interleaved` and `k_axis`. */
+/* Sets the sizes and places that follow from `tensor`'s description, `interleaved` and `k_axis`.
+ * Those of panels must still be zero. */
 nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error);
 
 /* Sets the class, and what belongs to it. */
@@ -121,7 +126,24 @@ NBF_INLINE const void *nbf_n_order(const nbf_weights *w) {
 /* The rest is for interleaved weights. */
 
 NBF_INLINE const uint8_t *nbf_panel_start(const nbf_weights *w, nbf_part plane, int64_t panel) {
-    return w->packed + w->plane_start[plane] + panel * w->panel_bytes[plane];
+    return w->packed + w->first_panel[plane] + panel * w->panel_bytes[plane];
+}
+
+/* The 16 entries of a grid's panel for one block. */
+NBF_INLINE const uint8_t *nbf_block_start(const nbf_weights *w, nbf_part part, int64_t panel,
+                                          int64_t block) {
+    const nbf_grid *grid = nbf_grid_of(&w->tensor, part);
+    const uint8_t *start = nbf_panel_start(w, part, panel);
+    if (!w->woven_bytes) return start + nbf_stream_bytes(grid->type, block * NBF_PANEL);
+    const int64_t blocks = NBF_SUPER_BLOCK / grid->block[1];
+    return start + block / blocks * w->woven_bytes +
+           nbf_stream_bytes(grid->type, block % blocks * NBF_PANEL);
+}
+
+/* How many of a grid's blocks follow one another in a panel. */
+NBF_INLINE int64_t nbf_blocks_together(const nbf_weights *w, nbf_part part) {
+    return nbf_ceil_div(w->woven_bytes ? NBF_SUPER_BLOCK : w->k,
+                        nbf_grid_of(&w->tensor, part)->block[1]);
 }
 
 NBF_INLINE bool nbf_has_table(const nbf_tensor *t) {
@@ -148,8 +170,8 @@ NBF_INLINE float nbf_entry_at(const nbf_weights *w, nbf_part part, int64_t n, in
                               float absent) {
     const nbf_grid *grid = nbf_grid_of(&w->tensor, part);
     if (!grid->type) return absent;
-    return nbf_get(grid->type, nbf_panel_start(w, part, n / NBF_PANEL),
-                   k / grid->block[1] * NBF_PANEL + n % NBF_PANEL);
+    return nbf_get(grid->type, nbf_block_start(w, part, n / NBF_PANEL, k / grid->block[1]),
+                   n % NBF_PANEL);
 }
 
 /* The scale or the offset of weight (n, k), with its second level. */
