@@ -28,6 +28,14 @@
 #define NBF_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a)){__VA_ARGS__})
 #endif
 
+/* Makes a vector exist in a register here. GCC otherwise loads it again for each use, or puts off a
+ * chain of sums until it has made, and spilled, all their terms. */
+#ifdef __x86_64__
+#define NBF_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define NBF_IN_REGISTER(vector) (void)(vector)
+#endif
+
 /* The address may lie past the buffer: a prefetch reads nothing. */
 NBF_INLINE void nbf_prefetch(const void *base, int64_t distance) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the buffer

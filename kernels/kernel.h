@@ -138,7 +138,8 @@ typedef struct nbf_kernel {
     nbf_x_layout layout;
     void (*tile)(const nbf_tile *tile);          /* for interleaved weights */
     void (*direct)(const nbf_direct_tile *tile); /* for the others */
-    int least_slots, most_slots;                 /* of activations in a tile; 0 for no limit */
+    int least_slots; /* with fewer slots of activations, a later kernel is faster */
+    bool one_row;    /* it takes no more */
 } nbf_kernel;
 
 /* What one instruction set offers. The first kernel that takes a product runs it; if there is

@@ -21,10 +21,15 @@ NBF_INLINE __m256i multiply_quad(ints w, const int8_t *x, const int width) {
     return _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(activations, codes));
 }
 
-/* Keeps GCC from putting off a chain of sums until all its terms are made, and spilling those. */
 NBF_INLINE __m256i in_order(__m256i sum) {
-    __asm__("" : "+x"(sum));
+    NBF_IN_REGISTER(sum);
     return sum;
+}
+
+/* Hides that other vectors have read the same activations, which GCC would keep on the stack. */
+NBF_INLINE const nbf_octets *afresh(const nbf_octets *x) {
+    __asm__ volatile("" : "+r"(x));
+    return x;
 }
 
 NBF_INLINE __m256i add_quads(__m256i shorts, const ints *w, const nbf_octets *x, int slot,
@@ -54,6 +59,7 @@ NBF_INLINE ints add_dot(ints total, const ints *w, const nbf_octets *x, int slot
 
 NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
                           const int32_t *start, dot_form form, int slots) {
+    x = afresh(x);
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++)
         dot[slot][0] = add_dot(splat_int(form.lifted ? start[slot] : 0), w->quad[0], x, slot,
@@ -64,6 +70,7 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
 NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
                                 const nbf_octets *x, const int32_t *start, const ints *scale,
                                 dot_form form, int slots) {
+    x = afresh(x);
     const __m256i factors = (__m256i)pair_up(scale[0], scale[0]);
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++) {

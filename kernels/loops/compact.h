@@ -41,18 +41,21 @@ enum { NARROW_TABLE = 5 };
 typedef struct row_state {
     bytes table;
     int lift;
-    bool shifted;
+    bool shifted, two_terms;
 } row_state;
 
-/* Makes the slab's offsets into shifts, as load_shifts has them. */
+/* Makes the slab's offsets into shifts. */
 static NBF_NOINLINE void make_shifts(slab *s) {
-    for (int64_t step = 0; step << s->block_shift < s->wide.k; step++) {
-        floats scale[TILE_VECTORS], shift[TILE_VECTORS];
-        load_plane(scale, s->wide.scales, step, NBF_F32);
-        load_shifts(shift, scale, &s->wide, step);
+    const floats midpoint = splat((float)nbf_midpoint(s->wide.type));
+    const nbf_offset_kind kind = s->wide.offset_kind;
+    for (int64_t step = (s->wide.k - 1) >> s->block_shift; step >= 0; step--) {
         NBF_UNROLL
-        for (int v = 0; v < TILE_VECTORS; v++)
-            store_floats(&s->offsets[v / PANEL_VECTORS][step][v % PANEL_VECTORS * LANES], shift[v]);
+        for (int v = 0; v < TILE_VECTORS; v++) {
+            const int panel = v / PANEL_VECTORS, lane = v % PANEL_VECTORS * LANES;
+            float *place = &s->offsets[panel][step][lane];
+            store_floats(place, shift_of(load_floats(&s->scales[panel][step][lane]),
+                                         kind ? load_floats(place) : (floats){0}, midpoint, kind));
+        }
     }
 }
 
@@ -67,10 +70,16 @@ NBF_INLINE void add_row_chunk(floats *sums, const slab *s, const row_state *r, u
     for (int first = 0; first < 8; first += quads) {
         const nbf_pair *group = x + first / quads;
         const int64_t step = (chunk * NBF_CHUNK + 4 * first) >> s->block_shift;
-        const int32_t start[2] = {(group->start4[0] >> 3) * r->lift};
+        const int32_t start[2] = {(group->start4[0] >> 3) * r->lift,
+                                  (group->start4[1] >> 3) * r->lift};
         const dot_form dots = {form.width, first, quads, form.width < 8 || LIFTS_BYTES};
         ints dot[2][DOT_VECTORS];
-        dot_slots(dot, &w, group->codes, start, dots, 1);
+        if (r->two_terms) {
+            dot_slots(dot, &w, group->codes, start, dots, 2);
+            join_terms(dot);
+        } else {
+            dot_slots(dot, &w, group->codes, start, dots, 1);
+        }
         NBF_UNROLL
         for (unsigned i = 0; i < DOT_VECTORS; i++) {
             const unsigned v = vector + i, panel = v / PANEL_VECTORS,
@@ -86,7 +95,8 @@ NBF_INLINE void add_row_chunk(floats *sums, const slab *s, const row_state *r, u
 
 NBF_INLINE void one_row_loop(const nbf_tile *t, const row_form form) {
     const nbf_weights *w = t->weights;
-    row_state r = {.lift = !form.table      ? lift_of(&w->tensor)
+    row_state r = {.two_terms = t->terms == 2,
+                   .lift = !form.table      ? lift_of(&w->tensor)
                            : form.width < 8 ? -w->int_table.lowest
                                             : 128 * LIFTS_BYTES,
                    .shifted =

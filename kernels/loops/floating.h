@@ -39,7 +39,9 @@ NBF_INLINE words load_words(const panels *p, unsigned v, int64_t step, const int
     const uint8_t *start =
         p->codes[v / PANEL_VECTORS] + (bits == 4 ? step : 2 * step + k / 4) * NBF_LINE;
     if (v % PANEL_VECTORS == 0 && k * bits % 32 == 0) nbf_prefetch(start, CODES_AHEAD);
-    return (words)load_ints(start + v % PANEL_VECTORS * sizeof(ints));
+    words stored = (words)load_ints(start + v % PANEL_VECTORS * sizeof(ints));
+    NBF_IN_REGISTER(stored);
+    return stored;
 }
 
 NBF_INLINE int field_in_word(const int k, const int bits) {
@@ -58,14 +60,19 @@ NBF_INLINE floats load_weight(const panels *p, const block_parameters *b, unsign
 NBF_INLINE void step_one_row(weight_loader *const load, const panels *p, const block_parameters *b,
                              int64_t step, const float *x, floats *sums, const float_form form) {
     NBF_UNROLL
-    for (unsigned v = 0; v < TILE_VECTORS; v++) {
-        floats part = {0};
+    for (unsigned vector = 0; vector < TILE_VECTORS; vector += FLOAT_VECTORS) {
+        floats part[FLOAT_VECTORS];
         NBF_UNROLL
-        for (int k = 0; k < NBF_FLOAT_STEP; k++) {
-            const floats w = load(p, b, v, step, k, form);
-            part = k ? madd(w, splat_activation(x, k), part) : w * splat_activation(x, 0);
+        for (unsigned i = 0; i < NBF_FLOAT_STEP * FLOAT_VECTORS; i++) {
+            const unsigned v = i % FLOAT_VECTORS;
+            const int k = (int)(i / FLOAT_VECTORS);
+            const floats w = load(p, b, vector + v, step, k, form);
+            part[v] = k ? madd(w, splat_activation(x, k), part[v]) : w * splat_activation(x, 0);
         }
-        sums[v] = scale_factors_out(form) ? madd(part, b->scale[v], sums[v]) : sums[v] + part;
+        NBF_UNROLL
+        for (unsigned v = vector; v < vector + FLOAT_VECTORS; v++)
+            sums[v] = scale_factors_out(form) ? madd(part[v - vector], b->scale[v], sums[v])
+                                              : sums[v] + part[v - vector];
     }
 }
 
@@ -122,17 +129,21 @@ NBF_INLINE void float_loop(const float_work *work, const float_form form, const 
     const float *x = p.x;
     floats *sums = (floats *)t->sums, row_sums[TILE_VECTORS];
     if (one_row) load_row_sums(row_sums, t);
-    block_parameters b = {0};
-    for (int64_t step = 0, block = 0; step < steps; block++) {
-        if (!nbf_is_float(form.type)) load_scales(b.scale, &p, block);
-        if (form.kind != NBF_OFFSET_NONE) load_offsets(b.offset, &p, block);
-        for (const int64_t end = nbf_min(steps, step + steps_per_block); step < end; step++) {
-            if (one_row)
-                step_one_row(load_weight, &p, &b, step, x, row_sums, form);
-            else
-                step_rows(load_weight, &p, &b, step, x, sums, rows, form);
-            x += (int64_t)rows * NBF_FLOAT_STEP;
+    block_parameters b;
+    NBF_UNROLL
+    for (int v = 0; v < TILE_VECTORS; v++) b.scale[v] = b.offset[v] = (floats){0};
+    for (int64_t step = 0, block = 0, next_block = 0; step < steps; step++) {
+        if (step == next_block && !nbf_is_float(form.type)) {
+            load_scales(b.scale, &p, block);
+            if (form.kind != NBF_OFFSET_NONE) load_offsets(b.offset, &p, block);
+            block++;
+            next_block += steps_per_block;
         }
+        if (one_row)
+            step_one_row(load_weight, &p, &b, step, x, row_sums, form);
+        else
+            step_rows(load_weight, &p, &b, step, x, sums, rows, form);
+        x += (int64_t)rows * NBF_FLOAT_STEP;
     }
     if (one_row) store_row_sums(t, row_sums);
 }

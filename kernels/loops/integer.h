@@ -19,6 +19,12 @@ NBF_INLINE void dot_pair(ints dot[2][DOT_VECTORS], const chunk_codes *w, const n
               (dot_form){form.bits, 0, form.quads, form.bits == 4 || LIFTS_BYTES}, slots);
 }
 
+/* In int16, the second slot's products go below the first's. */
+NBF_INLINE void join_terms(ints dot[2][DOT_VECTORS]) {
+    NBF_UNROLL
+    for (int v = 0; v < DOT_VECTORS; v++) dot[0][v] = (ints)((words)dot[0][v] << 8) + dot[1][v];
+}
+
 /* What a chunk does with its dot products. */
 typedef struct chunk_role {
     bool continues; /* its group began earlier: add the carried products */
@@ -55,9 +61,7 @@ NBF_INLINE void pass_rows(const columns *c, const chunk_codes *w, const nbf_pair
     int row = 0;
     for (; row + 2 / form.terms <= rows; row += 2 / form.terms, x++) {
         dot_pair(dot, w, x, form, 2);
-        NBF_UNROLL
-        for (int v = 0; v < DOT_VECTORS; v++)
-            if (form.terms == 2) dot[0][v] = (ints)((words)dot[0][v] << 8) + dot[1][v];
+        if (form.terms == 2) join_terms(dot);
         finish_row(c, dot[0], x, 0, row, role);
         if (form.terms == 1) finish_row(c, dot[1], x, 1, row + 1, role);
     }
@@ -67,13 +71,17 @@ NBF_INLINE void pass_rows(const columns *c, const chunk_codes *w, const nbf_pair
     }
 }
 
+/* What a weight adds to scale * signed code. */
+NBF_INLINE floats shift_of(floats scale, floats offset, floats midpoint, nbf_offset_kind kind) {
+    return kind == NBF_OFFSET_ADDED ? scale * midpoint + offset : scale * (midpoint - offset);
+}
+
 NBF_INLINE void load_shifts(floats *shift, const floats *scale, const panels *p, int64_t block) {
     const floats midpoint = splat((float)nbf_midpoint(p->type));
     load_offsets(shift, p, block);
-    const bool added = p->offset_kind == NBF_OFFSET_ADDED;
     NBF_UNROLL
     for (int v = 0; v < TILE_VECTORS; v++)
-        shift[v] = added ? scale[v] * midpoint + shift[v] : scale[v] * (midpoint - shift[v]);
+        shift[v] = shift_of(scale[v], shift[v], midpoint, p->offset_kind);
 }
 
 /* The state of a tile. */

@@ -7,8 +7,8 @@
 
 // clang-format off
 #define ONE_ROW_KERNELS \
-    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_INT8, NBF_X_PAIRS, .tile = compact_one_row, .most_slots = 1}, \
-    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super_one_row, .most_slots = 1}
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = compact_one_row, .one_row = true}, \
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super_one_row, .one_row = true}
 
 #define INTEGER_KERNELS(least) \
     {NBF_CLASS_CODES, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer, .least_slots = (least)}, \

@@ -9,8 +9,9 @@ enum { SLAB = NBF_MAX_GROUP, MOST_STEPS = SLAB / NBF_MIN_BLOCK };
 
 /* Walks along a grid's entries for both panels. */
 typedef struct cursor {
-    const uint8_t *entries[NBF_TILE_PANELS];
+    const uint8_t *panels[NBF_TILE_PANELS];
     nbf_type type;
+    int64_t at, bytes;   /* of the block in hand */
     int64_t block, left; /* of K: in a block, and until the next */
 } cursor;
 
@@ -28,58 +29,84 @@ typedef struct slab {
     uint8_t widened[NBF_TILE_PANELS][SLAB * NBF_PANEL];
 } slab;
 
-NBF_INLINE void advance(cursor *c, int64_t length, const nbf_type type) {
-    c->left -= length;
-    if (c->left > 0) return;
-    c->left = c->block;
-    NBF_UNROLL
-    for (int i = 0; i < NBF_TILE_PANELS; i++) c->entries[i] += nbf_stream_bytes(type, NBF_PANEL);
+/* The next `count` steps, which end in one block or are a block each, have been read. */
+NBF_INLINE void advance(cursor *c, int64_t count, int64_t step) {
+    const int64_t passed = c->block == step ? count : (c->left -= count * step) <= 0;
+    if (c->left <= 0) c->left = c->block;
+    c->at += passed * c->bytes;
+}
+
+/* How many steps, at most `most`, advance can take at once. */
+NBF_INLINE int64_t steps_at_once(const cursor *c, int64_t most, int shift) {
+    return nbf_min(most, ((c->left - 1) >> shift) + 1);
 }
 
 typedef float (*entry_rows)[MOST_STEPS][NBF_PANEL];
 
 /* Entries `from` to `to` of the slab are `factor` times the grid's, or `factor` if it is absent. */
-NBF_INLINE void expand_run(entry_rows out, cursor *grid, int64_t step, int64_t from, int64_t to,
-                           const floats *factor, const nbf_type type) {
-    cursor c = *grid;
-    for (int64_t i = from; i < to; i++, advance(&c, step, type)) {
-        floats entries[TILE_VECTORS];
-        if (type) load_plane(entries, c.entries, 0, type);
+NBF_INLINE void expand_run(entry_rows out, const cursor *c, int64_t stride, int64_t from,
+                           int64_t to, const floats *factor, const nbf_type type) {
+    const uint8_t *const entries[] = {c->panels[0], c->panels[1]};
+    for (int64_t i = from, at = c->at; i < to; i++, at += stride) {
         NBF_UNROLL
-        for (int v = 0; v < TILE_VECTORS; v++)
-            store_floats(&out[v / PANEL_VECTORS][i][v % PANEL_VECTORS * LANES],
-                         type ? factor[v] * entries[v] : factor[v]);
+        for (int v = 0; v < TILE_VECTORS; v++) {
+            const int panel = v / PANEL_VECTORS, lane = v % PANEL_VECTORS * LANES;
+            store_floats(&out[panel][i][lane],
+                         type ? factor[v] * widen_in_panel(entries[panel] + at, lane, type)
+                              : factor[v]);
+        }
     }
-    *grid = c;
 }
 
 static NBF_NOINLINE void expand(entry_rows out, slab *s, nbf_part part, float unit) {
     cursor *c = &s->cursors[part], *super = &s->cursors[nbf_super_part(part)];
-    const int64_t step = s->wide.block, steps = (s->wide.k + step - 1) >> s->block_shift;
-    for (int64_t from = 0, to = 0; from < steps; from = to) {
+    const int shift = s->block_shift;
+    const int64_t step = s->wide.block, steps = ((s->wide.k - 1) >> shift) + 1;
+    const int64_t stride = c->block == step ? c->bytes : 0, start = c->at;
+    for (int64_t from = 0, count = 0; from < steps; from += count) {
         floats factor[TILE_VECTORS];
-        if (super->type) load_floats_plane(factor, super->entries, 0, super->type);
+        const uint8_t *const level[] = {super->panels[0] + super->at, super->panels[1] + super->at};
+        if (super->type) load_floats_plane(factor, level, 0, super->type);
         NBF_UNROLL
         for (int v = 0; v < TILE_VECTORS; v++)
             factor[v] = super->type ? factor[v] * unit : splat(unit);
-        to = nbf_min(steps, from + ((super->left + step - 1) >> s->block_shift));
+        count = steps_at_once(super, stride ? steps - from : steps_at_once(c, steps - from, shift),
+                              shift);
         switch (c->type) {
-        case NBF_F32: expand_run(out, c, step, from, to, factor, NBF_F32); break;
-        case NBF_F16: expand_run(out, c, step, from, to, factor, NBF_F16); break;
-        case NBF_BF16: expand_run(out, c, step, from, to, factor, NBF_BF16); break;
-        case NBF_I8: expand_run(out, c, step, from, to, factor, NBF_I8); break;
-        case NBF_U8: expand_run(out, c, step, from, to, factor, NBF_U8); break;
-        case NBF_I4: expand_run(out, c, step, from, to, factor, NBF_I4); break;
-        case NBF_U4: expand_run(out, c, step, from, to, factor, NBF_U4); break;
-        case NBF_F8_E4M3: expand_run(out, c, step, from, to, factor, NBF_F8_E4M3); break;
-        case NBF_F8_E5M2: expand_run(out, c, step, from, to, factor, NBF_F8_E5M2); break;
-        case NBF_F8_E8M0: expand_run(out, c, step, from, to, factor, NBF_F8_E8M0); break;
-        case NBF_GGUF_E4M3: expand_run(out, c, step, from, to, factor, NBF_GGUF_E4M3); break;
-        case NBF_GGUF_E8M0: expand_run(out, c, step, from, to, factor, NBF_GGUF_E8M0); break;
-        default: expand_run(out, c, step, from, to, factor, NBF_TYPE_DEFAULT); break;
+        case NBF_F32: expand_run(out, c, stride, from, from + count, factor, NBF_F32); break;
+        case NBF_F16: expand_run(out, c, stride, from, from + count, factor, NBF_F16); break;
+        case NBF_BF16: expand_run(out, c, stride, from, from + count, factor, NBF_BF16); break;
+        case NBF_I8: expand_run(out, c, stride, from, from + count, factor, NBF_I8); break;
+        case NBF_U8: expand_run(out, c, stride, from, from + count, factor, NBF_U8); break;
+        case NBF_I4: expand_run(out, c, stride, from, from + count, factor, NBF_I4); break;
+        case NBF_U4: expand_run(out, c, stride, from, from + count, factor, NBF_U4); break;
+        case NBF_F8_E4M3:
+            expand_run(out, c, stride, from, from + count, factor, NBF_F8_E4M3);
+            break;
+        case NBF_F8_E5M2:
+            expand_run(out, c, stride, from, from + count, factor, NBF_F8_E5M2);
+            break;
+        case NBF_F8_E8M0:
+            expand_run(out, c, stride, from, from + count, factor, NBF_F8_E8M0);
+            break;
+        case NBF_GGUF_E4M3:
+            expand_run(out, c, stride, from, from + count, factor, NBF_GGUF_E4M3);
+            break;
+        case NBF_GGUF_E8M0:
+            expand_run(out, c, stride, from, from + count, factor, NBF_GGUF_E8M0);
+            break;
+        default: expand_run(out, c, stride, from, from + count, factor, NBF_TYPE_DEFAULT); break;
         }
-        advance(super, (to - from) * step, super->type);
+        advance(c, count, step);
+        advance(super, count, step);
     }
+    for (int64_t at = start; at < c->at; at += NBF_LINE)
+        for (int i = 0; i < NBF_TILE_PANELS; i++) nbf_prefetch(c->panels[i], at + PARAMETERS_AHEAD);
+}
+
+/* The most significant bits that a value of `type` can have. */
+NBF_INLINE int digits_of(nbf_type type) {
+    return type == NBF_F32 ? 24 : type == NBF_F16 ? 11 : (int)nbf_min(8, nbf_bits(type));
 }
 
 static NBF_NOINLINE void start_slabs(slab *s, const nbf_tile *t) {
@@ -91,19 +118,25 @@ static NBF_NOINLINE void start_slabs(slab *s, const nbf_tile *t) {
         const int64_t block = grid->type ? grid->block[1] : w->k;
         if (block != w->k) runs |= block;
         if (part == NBF_TABLE) break;
-        s->cursors[part] = (cursor){.type = grid->type, .block = block, .left = block};
+        s->cursors[part] = (cursor){.type = grid->type,
+                                    .bytes = (int64_t)nbf_stream_bytes(grid->type, NBF_PANEL),
+                                    .block = block,
+                                    .left = block};
         for (int i = 0; i < NBF_TILE_PANELS; i++)
-            s->cursors[part].entries[i] = nbf_panel_start(w, part, t->panel[i]);
+            s->cursors[part].panels[i] = nbf_panel_start(w, part, t->panel[i]);
     }
     s->tile = t;
     s->first = -SLAB;
     s->block_shift = __builtin_ctzll((uint64_t)runs);
-    s->wide = (panels){.type = nbf_wide_type(tensor->type),
-                       .scale_type = NBF_F32,
-                       .offset_type = tensor->offset.type ? NBF_F32 : NBF_TYPE_DEFAULT,
-                       .offset_kind = tensor->offset_kind,
-                       .exact_products = tensor->scale.type != NBF_F32 && !tensor->super_scale.type,
-                       .block = (int64_t)1 << s->block_shift};
+    s->wide =
+        (panels){.type = nbf_wide_type(tensor->type),
+                 .scale_type = NBF_F32,
+                 .offset_type = tensor->offset.type ? NBF_F32 : NBF_TYPE_DEFAULT,
+                 .offset_kind = tensor->offset_kind,
+                 .exact_products = digits_of(tensor->super_scale.type) +
+                                       digits_of(tensor->scale.type) + digits_of(tensor->type) <=
+                                   digits_of(NBF_F32),
+                 .block = (int64_t)1 << s->block_shift};
     for (int i = 0; i < NBF_TILE_PANELS; i++) {
         s->wide.scales[i] = (const uint8_t *)s->scales[i];
         s->wide.offsets[i] = (const uint8_t *)s->offsets[i];
@@ -111,14 +144,6 @@ static NBF_NOINLINE void start_slabs(slab *s, const nbf_tile *t) {
 }
 
 _Static_assert((int)SLAB == NBF_SUPER_BLOCK, "woven grids start afresh with each slab");
-
-NBF_INLINE void find_woven_entries(slab *s) {
-    const nbf_weights *w = s->tile->weights;
-    for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++)
-        for (int i = 0; i < NBF_TILE_PANELS; i++)
-            s->cursors[part].entries[i] =
-                nbf_panel_start(w, part, s->tile->panel[i]) + s->first / SLAB * w->woven_bytes;
-}
 
 /* Moves on, and widens the scales, times `unit`, and the offsets. False at the end of K. */
 NBF_INLINE bool next_slab(slab *s, float unit) {
@@ -130,7 +155,8 @@ NBF_INLINE bool next_slab(slab *s, float unit) {
     for (int i = 0; i < NBF_TILE_PANELS; i++)
         s->wide.codes[i] = s->codes[i] = nbf_panel_start(w, NBF_CODES, s->tile->panel[i]) +
                                          nbf_stream_bytes(w->tensor.type, s->first * NBF_PANEL);
-    if (w->woven_bytes) find_woven_entries(s);
+    for (nbf_part part = NBF_SCALES; w->woven_bytes && part < NBF_TABLE; part++)
+        s->cursors[part].at = s->first / SLAB * w->woven_bytes;
     expand(s->scales, s, NBF_SCALES, unit);
     if (s->wide.offset_type) expand(s->offsets, s, NBF_OFFSETS, 1);
     return true;

@@ -72,7 +72,7 @@ static void choose_arithmetic(nbf_job *job) {
 static bool takes(const nbf_kernel *kernel, const nbf_job *job) {
     const int64_t slots = nbf_min(job->args.m, NBF_TILE_ROWS) * job->terms;
     return kernel->weights & job->weights->class && kernel->arithmetic & job->arithmetic &&
-           slots >= kernel->least_slots && (!kernel->most_slots || slots <= kernel->most_slots);
+           slots >= kernel->least_slots && (!kernel->one_row || job->args.m == 1);
 }
 
 /* The scalar kernels end every search, and take everything. */
