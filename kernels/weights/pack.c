@@ -118,6 +118,7 @@ nbf_status nbf_pack_anew(const nbf_weights *source, nbf_weights **out, nbf_error
     const size_t bytes = (size_t)w.plane_start[NBF_PARTS];
     uint8_t *packed = nbf_allocate(bytes);
     if (!packed) return nbf_no_memory(bytes, error);
+    nbf_expect_writes(packed, bytes);
     write_packed(source, &w, packed);
     const nbf_status status = nbf_weights_open(packed, bytes, out, error);
     if (status == NBF_OK)
