@@ -99,7 +99,7 @@ NBF_INLINE floats look_up_nibbles(const uint8_t *table, words codes, int i) {
 }
 
 NBF_INLINE floats gather(const uint8_t *table, ints indices) {
-    return _mm256_i32gather_ps((const void *)table, (__m256i)indices, sizeof(float));
+    return _mm256_i32gather_ps((const float *)table, (__m256i)indices, sizeof(float));
 }
 
 NBF_INLINE floats splat_activation(const float *x, int k) { return splat(x[k]); }

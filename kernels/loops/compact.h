@@ -72,7 +72,7 @@ NBF_INLINE void add_row_chunk(floats *sums, const slab *s, const row_state *r, u
         const int64_t step = (chunk * NBF_CHUNK + 4 * first) >> s->block_shift;
         const int32_t start[2] = {(group->start4[0] >> 3) * r->lift,
                                   (group->start4[1] >> 3) * r->lift};
-        const dot_form dots = {form.width, first, quads, form.width < 8 || LIFTS_BYTES};
+        const dot_form dots = {form.width, first, quads, form.width < 8 || byte_lift()};
         ints dot[2][DOT_VECTORS];
         if (r->two_terms) {
             dot_slots(dot, &w, group->codes, start, dots, 2);
@@ -98,7 +98,7 @@ NBF_INLINE void one_row_loop(const nbf_tile *t, const row_form form) {
     row_state r = {.two_terms = t->terms == 2,
                    .lift = !form.table      ? lift_of(&w->tensor)
                            : form.width < 8 ? -w->int_table.lowest
-                                            : 128 * LIFTS_BYTES,
+                                            : byte_lift(),
                    .shifted =
                        !form.table && (w->tensor.offset_kind || nbf_is_unsigned(w->tensor.type))};
     r.table = lifted_table(w, r.lift);

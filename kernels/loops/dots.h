@@ -7,13 +7,16 @@
 
 #include "kernels/loops/panels.h"
 
-enum {
+typedef enum products {
     SIGNED_PRODUCTS,   /* of any two bytes */
     UNSIGNED_PRODUCTS, /* of an unsigned code, so codes of 8 bits are lifted by 128 */
     PAIRED_PRODUCTS    /* of a code that is unsigned or has 8 bits, summed in int16 at first */
-};
+} products;
 
-enum { LIFTS_BYTES = PRODUCTS == UNSIGNED_PRODUCTS };
+NBF_INLINE bool multiplies(const products kind) { return kind == PRODUCTS; }
+
+/* What is added to a code of 8 bits. */
+NBF_INLINE int byte_lift(void) { return multiplies(UNSIGNED_PRODUCTS) ? 128 : 0; }
 
 /* Lane i of quad[v][q] holds K = 4q to 4q + 3 of one feature, a byte each. */
 typedef struct chunk_codes {

@@ -16,7 +16,7 @@ typedef struct integer_form {
 NBF_INLINE void dot_pair(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
                          const integer_form form, const int slots) {
     dot_slots(dot, w, x->codes, form.bits == 4 ? x->start4 : x->start8,
-              (dot_form){form.bits, 0, form.quads, form.bits == 4 || LIFTS_BYTES}, slots);
+              (dot_form){form.bits, 0, form.quads, form.bits == 4 || byte_lift()}, slots);
 }
 
 /* In int16, the second slot's products go below the first's. */
@@ -97,7 +97,7 @@ NBF_INLINE void run_chunk(const tile_state *s, const panels *p, unsigned vector,
     chunk_codes w;
     columns c = {.sums = s->sums + vector, .carried = s->carried + vector};
     load_chunk(&w, p->codes, vector, chunk * (form.quads * form.bits / 8), form.bits, form.quads);
-    if (form.bits == 8 && LIFTS_BYTES) make_unsigned(&w, form.quads);
+    if (form.bits == 8 && byte_lift()) make_unsigned(&w, form.quads);
     arrange(&w, form.quads);
     NBF_UNROLL
     for (unsigned i = 0; i < DOT_VECTORS; i++) {

@@ -5,7 +5,8 @@
 
 #include "kernels/loops/panels.h"
 
-enum { SLAB = NBF_MAX_GROUP, MOST_STEPS = SLAB / NBF_MIN_BLOCK };
+/* A slab holds whole groups of activations, and woven grids start afresh with each. */
+enum { SLAB = NBF_SUPER_BLOCK, MOST_STEPS = SLAB / NBF_MIN_BLOCK };
 
 /* Walks along a grid's entries for both panels. */
 typedef struct cursor {
@@ -142,8 +143,6 @@ static NBF_NOINLINE void start_slabs(slab *s, const nbf_tile *t) {
         s->wide.offsets[i] = (const uint8_t *)s->offsets[i];
     }
 }
-
-_Static_assert((int)SLAB == NBF_SUPER_BLOCK, "woven grids start afresh with each slab");
 
 /* Moves on, and widens the scales, times `unit`, and the offsets. False at the end of K. */
 NBF_INLINE bool next_slab(slab *s, float unit) {

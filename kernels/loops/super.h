@@ -6,12 +6,6 @@
 
 #include "kernels/loops/dots.h"
 
-/* Two vectors of 16-bit values, in the form that add_pair_products takes. */
-NBF_INLINE ints pair_up(ints first, ints second);
-
-/* total + first * sums[0] + second * sums[1]. */
-NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums);
-
 /* The super-block in hand. Its grids are woven. */
 typedef struct super_planes {
     const uint8_t *codes[NBF_TILE_PANELS], *grids[NBF_TILE_PANELS];
@@ -36,7 +30,7 @@ typedef struct super_loop_form {
 
 /* What a decoded field is more than its code. */
 NBF_INLINE int field_lift(const super_loop_form f) {
-    if (f.weights.table) return 128 * LIFTS_BYTES;
+    if (f.weights.table) return byte_lift();
     return nbf_is_signed(f.weights.type) ? nbf_code_count(f.weights.type) / 2 : 0;
 }
 
@@ -49,9 +43,9 @@ typedef enum correction {
 } correction;
 
 NBF_INLINE correction correction_of(const super_loop_form f) {
-    if (PRODUCTS == PAIRED_PRODUCTS) return f.weights.type == NBF_I6 ? FROM_HALVES : AT_THE_END;
+    if (multiplies(PAIRED_PRODUCTS)) return f.weights.type == NBF_I6 ? FROM_HALVES : AT_THE_END;
     if (f.one_row || !field_lift(f)) return AT_THE_END;
-    if (PRODUCTS == SIGNED_PRODUCTS) return LOWERED;
+    if (multiplies(SIGNED_PRODUCTS)) return LOWERED;
     return DOT_VECTORS > 1 ? FROM_STARTS : AT_THE_END;
 }
 
@@ -78,7 +72,7 @@ NBF_INLINE ints block_code(const super_planes *planes, const nbf_part part, unsi
 /* The quads that stand still at once. Paired products of whole bytes keep both a code and its
  * magnitude, so only half a chunk of those fits the registers. */
 NBF_INLINE int quads_held(const super_loop_form f) {
-    return PRODUCTS == PAIRED_PRODUCTS && f.weights.table && !f.one_row ? 4 : 8;
+    return multiplies(PAIRED_PRODUCTS) && f.weights.table && !f.one_row ? 4 : 8;
 }
 
 NBF_INLINE void decode_quads(chunk_codes *w, const super_planes *planes, bytes table,

@@ -12,7 +12,7 @@ typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef uint8_t bytes __attribute__((vector_size(4 * LANES)));
 
 /* At least 128 bits, so with few lanes it serves two vectors. */
-enum { HALF_LANES = LANES < 8 ? 8 : LANES };
+enum { HALF_LANES = (LANES + 7) / 8 * 8 };
 typedef uint16_t halves __attribute__((vector_size(2 * HALF_LANES)));
 
 enum { PANEL_VECTORS = NBF_PANEL / LANES, TILE_VECTORS = NBF_TILE_COLUMNS / LANES };
@@ -55,6 +55,12 @@ NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask);
 NBF_INLINE bytes join_in_words(bytes low, bytes high, const int shift, const uint8_t mask) {
     return low | ((bytes)((words)high << shift) & (uint8_t)(mask >> shift << shift));
 }
+
+/* Two vectors of 16-bit values, in the form that add_pair_products takes. */
+NBF_INLINE ints pair_up(ints first, ints second);
+
+/* total + first * sums[0] + second * sums[1]. */
+NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums);
 
 /* Lane i has nibble i of `from` in its low bits, and anything above. Reads LANES / 2 bytes. */
 NBF_INLINE words spread_nibbles(const uint8_t *from);
