@@ -4,7 +4,7 @@ file(STRINGS include/nibfold/base.h version_lines REGEX "^#define NBF_VERSION_")
 string(REGEX MATCHALL "[0-9]+" version "${version_lines}")
 list(JOIN version . version)
 project(nibfold VERSION ${version} LANGUAGES C
-        DESCRIPTION "int4 and int8 weights on the CPU: fold, pack and multiply")
+        DESCRIPTION "Quantized weights on the CPU: fold, pack and multiply")
 
 include(cmake/options.cmake)
 include(cmake/libraries.cmake)

@@ -7,13 +7,13 @@
 
 #include "kernels/loops/panels.h"
 
-typedef enum products {
+typedef enum product_kind {
     SIGNED_PRODUCTS,   /* of any two bytes */
     UNSIGNED_PRODUCTS, /* of an unsigned code, so codes of 8 bits are lifted by 128 */
     PAIRED_PRODUCTS    /* of a code that is unsigned or has 8 bits, summed in int16 at first */
-} products;
+} product_kind;
 
-NBF_INLINE bool multiplies(const products kind) { return kind == PRODUCTS; }
+NBF_INLINE bool multiplies(const product_kind kind) { return kind == PRODUCTS; }
 
 /* What is added to a code of 8 bits. */
 NBF_INLINE int byte_lift(void) { return multiplies(UNSIGNED_PRODUCTS) ? 128 : 0; }
