@@ -102,12 +102,12 @@ NBF_INLINE uint16x8_t join_bytes(uint8x16_t low, uint8x16_t high, int i) {
 
 /* A table for each byte of the floats serves 16 codes at once. */
 NBF_INLINE floats look_up_nibbles(const uint8_t *table, words codes, int i) {
-    const uint8x16x4_t tables = vld4q_u8(table);
+    const uint8x16x4_t by_byte = vld4q_u8(table);
     const uint8x16_t fields = nibbles_like(codes, i);
     const uint16x8_t low =
-        join_bytes(vqtbl1q_u8(tables.val[0], fields), vqtbl1q_u8(tables.val[1], fields), i);
+        join_bytes(vqtbl1q_u8(by_byte.val[0], fields), vqtbl1q_u8(by_byte.val[1], fields), i);
     const uint16x8_t high =
-        join_bytes(vqtbl1q_u8(tables.val[2], fields), vqtbl1q_u8(tables.val[3], fields), i);
+        join_bytes(vqtbl1q_u8(by_byte.val[2], fields), vqtbl1q_u8(by_byte.val[3], fields), i);
     return (floats)(i < 4 ? vtrn1q_u16(low, high) : vtrn2q_u16(low, high));
 }
 
