@@ -32,7 +32,8 @@ elseif(NIBFOLD_AARCH64)
 endif()
 
 if(WITH_SIMDE)
-    nibfold_add_isa(portable)
+    # SIMDe asks for loops to be vectorized that Clang has already unrolled.
+    nibfold_add_isa(portable $<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
     target_include_directories(nibfold_objects SYSTEM PRIVATE ${NIBFOLD_SIMDE_INCLUDE})
     target_compile_definitions(nibfold_objects PRIVATE NBF_HAVE_SIMDE)
 endif()

@@ -33,7 +33,8 @@ NBF_INLINE void store_eight(uint8_t *to, uint64_t fields, const int bits) {
 NBF_INLINE void unpack_sixteen(uint8_t *out, const uint8_t *from, const int bits) {
     u64x2 v = {load_eight(from, bits), load_eight(from + bits, bits)};
     NBF_UNROLL
-    for (int fields = 4; fields > 0; fields /= 2) {
+    for (int round = 0; round < 3; round++) {
+        const int fields = 4 >> round;
         const uint64_t mask = low_bits(fields * bits, 16 * fields);
         v = (v & mask) | (v >> fields * bits & mask) << 8 * fields;
     }
@@ -43,7 +44,8 @@ NBF_INLINE void unpack_sixteen(uint8_t *out, const uint8_t *from, const int bits
 NBF_INLINE void pack_sixteen(uint8_t *to, const uint8_t *from, const int bits) {
     u64x2 v = (u64x2)load(from);
     NBF_UNROLL
-    for (int fields = 1; fields <= 4; fields *= 2) {
+    for (int round = 0; round < 3; round++) {
+        const int fields = 1 << round;
         const uint64_t mask = low_bits(fields * bits, 16 * fields);
         v = (v & mask) | (v >> (8 - bits) * fields & mask << fields * bits);
     }

@@ -42,7 +42,7 @@ NBF_INLINE void split_fives(uint8_t *codes, const uint8_t *bytes, const uint8_t 
     const u8x16 nibbles = load(bytes + 4);
     u8x16 fifths[2] = {load(bytes)};
     NBF_UNROLL
-    for (int bits = 8; bits <= 32; bits *= 2) zip(fifths, fifths[0], fifths[0], bits);
+    for (int round = 0; round < 3; round++) zip(fifths, fifths[0], fifths[0], 8 << round);
     store(codes, ((nibbles & 15) | ((u8x16)((fifths[0] & own_bit) == own_bit) & 16)) ^ flip);
     store(codes + 16, (nibbles >> 4 | ((u8x16)((fifths[1] & own_bit) == own_bit) & 16)) ^ flip);
 }
