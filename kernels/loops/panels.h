@@ -94,9 +94,7 @@ NBF_INLINE void load_offsets(floats *out, const panels *p, int64_t block) {
 NBF_INLINE ints load_line(const uint8_t *const *codes, unsigned v, int64_t line) {
     const uint8_t *start = codes[v / PANEL_VECTORS] + line * NBF_LINE;
     if (v % PANEL_VECTORS == 0) nbf_prefetch(start, CODES_AHEAD);
-    ints stored = load_ints(start + v % PANEL_VECTORS * sizeof(ints));
-    NBF_IN_REGISTER(stored);
-    return stored;
+    return load_ints(start + v % PANEL_VECTORS * sizeof(ints));
 }
 
 /* Field q of every byte's stream down `lines`, as weights.h draws it. */

@@ -44,6 +44,20 @@ static void store(const nbf_job *job, result r) {
                            .count = nbf_min(step, r.count - i)});
 }
 
+/* The usual result, a whole panel of f32 with nothing to add, only has to be copied. */
+NBF_INLINE void store_panel(const nbf_job *job, const result r) {
+    const nbf_matmul_args *a = &job->args;
+    if (r.count < NBF_PANEL || a->y_type != NBF_F32 || a->bias || a->accumulate ||
+        nbf_n_order(job->weights)) {
+        store(job, r);
+        return;
+    }
+    const size_t stride = (size_t)a->y_stride * sizeof(float);
+    uint8_t *y = (uint8_t *)a->y + (size_t)r.top * stride + (size_t)r.first * sizeof(float);
+    for (int64_t row = 0; row < r.rows; row++)
+        memcpy(y + (size_t)row * stride, r.sums + row * r.stride, NBF_PANEL * sizeof(float));
+}
+
 NBF_NOINLINE static void multiply_panels(const nbf_job *job, int64_t band, int64_t begin,
                                          int64_t end) {
     _Alignas(64) float sums[NBF_TILE_ROWS][NBF_TILE_COLUMNS];
@@ -56,17 +70,18 @@ NBF_NOINLINE static void multiply_panels(const nbf_job *job, int64_t band, int64
     const int64_t first = begin / NBF_PANEL, stop = nbf_ceil_div(end, NBF_PANEL);
     const int64_t tiles = nbf_ceil_div(stop - first, NBF_TILE_PANELS);
     for (int64_t panel = first; panel < first + tiles; panel++) {
-        const int panels = (int)nbf_ceil_div(stop - panel, tiles);
+        int panels = 1;
+        while (panel + panels * tiles < stop) panels++;
         for (int i = 0; i < NBF_TILE_PANELS; i++) t.panel[i] = panel + (i < panels ? i * tiles : 0);
         memset(sums, 0, (size_t)nbf_round_up(t.rows, 2) * sizeof sums[0]);
         job->kernel->tile(&t);
         for (int64_t i = 0; i < panels; i++)
-            store(job, (result){.sums = &sums[0][i * NBF_PANEL],
-                                .stride = NBF_TILE_COLUMNS,
-                                .top = band * job->band_rows,
-                                .rows = t.rows,
-                                .first = t.panel[i] * NBF_PANEL,
-                                .count = nbf_min(NBF_PANEL, end - t.panel[i] * NBF_PANEL)});
+            store_panel(job, (result){.sums = &sums[0][i * NBF_PANEL],
+                                      .stride = NBF_TILE_COLUMNS,
+                                      .top = band * job->band_rows,
+                                      .rows = t.rows,
+                                      .first = t.panel[i] * NBF_PANEL,
+                                      .count = nbf_min(NBF_PANEL, end - t.panel[i] * NBF_PANEL)});
     }
 }
 

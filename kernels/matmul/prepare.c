@@ -4,11 +4,16 @@
 
 _Static_assert(NBF_PIECE % NBF_MAX_GROUP == 0, "a piece holds whole groups");
 
-/* Fills `values` from position `first` on, with zeros from K to the end of the last group. */
-static void read_activations(const nbf_job *job, int64_t row, int64_t first, float *values) {
+/* A piece from position `first` on, with zeros from K to the end of the last group. It is copied to
+ * `values` unless it can be read where it lies. */
+static const float *read_activations(const nbf_job *job, int64_t row, int64_t first,
+                                     float *values) {
     const nbf_matmul_args *a = &job->args;
     const int64_t count = nbf_min(NBF_PIECE, job->weights->k - first), start = row * a->x_stride;
     const void *order = nbf_k_order(job->weights);
+    if (!order && a->x_type == NBF_F32 && count == NBF_PIECE &&
+        (uintptr_t)a->x % sizeof(float) == 0)
+        return (const float *)a->x + start + first;
     if (!order) {
         nbf_widen(values, a->x_type, a->x, start + first, count);
     } else if (a->x_type == NBF_F32) {
@@ -23,6 +28,7 @@ static void read_activations(const nbf_job *job, int64_t row, int64_t first, flo
     }
     memset(values + count, 0,
            (size_t)(nbf_round_up(count, NBF_MAX_GROUP) - count) * sizeof *values);
+    return values;
 }
 
 /* A row's place among the prepared activations. */
@@ -84,9 +90,9 @@ NBF_NOINLINE static void prepare_rows(const nbf_job *job, int64_t begin, int64_t
         place at = {.band = nbf_band_start(job, band), .rows = nbf_band_rows(job, band)};
         for (int64_t first = 0; first < job->weights->k; first += NBF_PIECE) {
             for (int64_t row = nbf_max(begin, top); row < nbf_min(end, top + at.rows); row++) {
-                _Alignas(64) float values[NBF_PIECE];
+                _Alignas(64) float copy[NBF_PIECE];
                 at.row = (int)(row - top);
-                read_activations(job, row, first, values);
+                const float *values = read_activations(job, row, first, copy);
                 switch (job->kernel->layout) {
                 case NBF_X_PAIRS: store_codes(job, at, first, values); break;
                 case NBF_X_SUPER: store_super_blocks(job, at, first, values); break;
