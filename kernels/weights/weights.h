@@ -15,9 +15,9 @@
  *   grids    for each block, the 16 features' entries
  *
  * Grids that all repeat with the super-blocks are woven: they share the scales' plane, and take
- * turns within a panel, a super-block at a time. On Zen 5 that one stream decodes Q4_K up to 5% faster
- * than four. The table alone is not interleaved. K is padded to whole chunks and N to whole panels,
- * with zero bits. */
+ * turns within a panel, a super-block at a time. On Zen 5 that one stream decodes Q4_K up to 5%
+ * faster than four. The table alone is not interleaved. K is padded to whole chunks and N to whole
+ * panels, with zero bits. */
 #ifndef NBF_WEIGHTS_H
 #define NBF_WEIGHTS_H
 
