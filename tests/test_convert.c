@@ -101,6 +101,41 @@ static void gptq_zero_points_wrap_per_field(UNUSED_STATE) {
     nbf_tensor_release(&t);
 }
 
+/* Two words of codes for each feature. The carry from the first zero point stops where a word does.
+ */
+static void gptq_words_of_any_width(UNUSED_STATE) {
+    enum { N = 16 };
+    const uint64_t zeros = 0x77777777ffffffef;
+    float scales[N];
+    for (int n = 0; n < N; n++) scales[n] = 1;
+    nbf_foreign f = {.size = sizeof f,
+                     .scheme = NBF_SCHEME_GPTQ_BORROWING,
+                     .bits = 4,
+                     .n = N,
+                     .scales = {NBF_F32, scales, sizeof scales},
+                     .offsets = {0, &zeros, sizeof zeros}};
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    for (f.word_bits = 8; f.word_bits <= 64; f.word_bits *= 2) {
+        const int fields = f.word_bits / 4;
+        const uint8_t *codes = random_stream(NBF_U4, 2 * N * fields, 0);
+        f.k = 2 * fields;
+        f.codes = (nbf_buffer){0, codes, (size_t)(N * fields)};
+        OK(nbf_import(&f, &t, &error));
+        const float *values = dequantized(&t);
+        for (int i = 0; i < N * f.k; i++) {
+            const int n = i / (int)f.k, k = i % (int)f.k;
+            const uint64_t word = (zeros >> n / fields * f.word_bits) + 0x1111111111111111;
+            const float code = nbf_get(NBF_U4, codes, (k / fields * N + n) * fields + k % fields);
+            assert_true(values[i] == code - (float)(word >> n % fields * 4 & 15));
+        }
+        nbf_tensor_release(&t);
+    }
+    REFUSED(nbf_import(&f, &t, &error), NBF_INVALID, "no words of 128 bits");
+    f.scheme = NBF_SCHEME_AWQ;
+    f.word_bits = 16;
+    REFUSED(nbf_import(&f, &t, &error), NBF_INVALID, "no words of 16 bits");
+}
+
 static void compressed_tensors_with_plain_zero_points_and_g_idx(UNUSED_STATE) {
     const uint32_t codes = 0xfedc3210; /* signed codes plus 8 */
     const int32_t groups[8] = {1, 0, 1, 0, 0, 1, 1, 0};
@@ -272,6 +307,7 @@ int main(void) {
                                        TEST(exports_decline_what_is_not_exact),
                                        TEST(uneven_groups_and_two_bits),
                                        TEST(gptq_zero_points_wrap_per_field),
+                                       TEST(gptq_words_of_any_width),
                                        TEST(compressed_tensors_with_plain_zero_points_and_g_idx),
                                        TEST(packings_of_many_runs),
                                        TEST(bitsandbytes_buffers_are_checked),

@@ -52,7 +52,10 @@ typedef enum nbf_scheme {
     NBF_SCHEME_COMPRESSED_TENSORS_PADDED = 7,
     /* weight, absmax, and quant_map as `table`; 4 bits. Blocks run on from row to row. A nested
      * absmax is a tensor itself, with a table and an added offset: dequantize it first. */
-    NBF_SCHEME_BITSANDBYTES = 8
+    NBF_SCHEME_BITSANDBYTES = 8,
+    /* GPTQ as GPTQModel writes it up to 7.7.0. It takes the ones from a whole word of zero points,
+     * so that a 0 borrows from the next. */
+    NBF_SCHEME_GPTQ_BORROWING = 9
 } nbf_scheme;
 
 typedef struct nbf_buffer {
@@ -71,6 +74,7 @@ typedef struct nbf_foreign {
     nbf_buffer codes, scales, offsets, groups;
     void *storage;    /* set by nbf_export_matmulnbits */
     nbf_buffer table; /* the value of each code */
+    int word_bits;    /* of GPTQ's qweight and qzeros: 8, 16, 32 (the default) or 64 */
 } nbf_foreign;
 
 /* Checks the fields and the buffers' sizes as nbf_import does, without reading the buffers. */

@@ -11,6 +11,7 @@ static const nbf_scheme_traits *const schemes[] = {
     [NBF_SCHEME_COMPRESSED_TENSORS] = &nbf_compressed_tensors_scheme,
     [NBF_SCHEME_COMPRESSED_TENSORS_PADDED] = &nbf_compressed_tensors_padded_scheme,
     [NBF_SCHEME_BITSANDBYTES] = &nbf_bitsandbytes_scheme,
+    [NBF_SCHEME_GPTQ_BORROWING] = &nbf_gptq_scheme,
 };
 
 static nbf_status check_source(nbf_source *s, nbf_error *error) {
@@ -21,6 +22,9 @@ static nbf_status check_source(nbf_source *s, nbf_error *error) {
     if (f->block < 0 || f->block > INT32_MAX || f->k > INT32_MAX)
         return NBF_FAIL(error, NBF_INVALID,
                         "block %" PRId64 " or K %" PRId64 " is not in [0, 2^31)", f->block, f->k);
+    if (f->word_bits == 0) f->word_bits = 32;
+    if (f->word_bits != 32 && schemes[f->scheme]->check != nbf_gptq_scheme.check)
+        return NBF_FAIL(error, NBF_INVALID, "the scheme has no words of %d bits", f->word_bits);
     if (f->block == 0) f->block = f->k;
     s->groups = nbf_ceil_div(f->k, f->block);
     return schemes[f->scheme]->check(s, error);
