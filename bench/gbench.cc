@@ -1,8 +1,14 @@
 #include "bench/gbench.h"
 
+#include "console/console.h"
+
 #include <benchmark/benchmark.h>
 
 #include <cmath>
+#include <cstdlib>
+#include <memory>
+#include <ostream>
+#include <string>
 #include <string_view>
 
 struct gbench_state {
@@ -16,6 +22,7 @@ struct gbench_result {
 namespace {
 
 bool own_format = true, own_min_time = true;
+const char *out_path, *out_format;
 
 class Table : public benchmark::BenchmarkReporter {
   public:
@@ -34,15 +41,56 @@ class Table : public benchmark::BenchmarkReporter {
     void (*show_)(const gbench_result *);
 };
 
+/* Google Benchmark does not look whether its file was written. */
+template <class Reporter> class Checked : public Reporter {
+  public:
+    using Reporter::Reporter;
+
+    void Finalize() override {
+        Reporter::Finalize();
+        if (!this->GetOutputStream().flush()) die(1, "%s: could not write the report", out_path);
+    }
+};
+
+std::unique_ptr<benchmark::BenchmarkReporter> file_reporter() {
+    using benchmark::ConsoleReporter;
+    const std::string_view format = out_format ? out_format : "json";
+    if (!out_path || !*out_path) return nullptr;
+    if (format == "json") return std::make_unique<Checked<benchmark::JSONReporter>>();
+    if (format == "console")
+        return std::make_unique<Checked<ConsoleReporter>>(ConsoleReporter::OO_None);
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    return std::make_unique<Checked<benchmark::CSVReporter>>();
+#pragma GCC diagnostic pop
+}
+
+/* Its last value, or else that of the environment variable that stands for it; or NULL. */
+const char *flag(int argc, char **argv, std::string name) {
+    const std::string start = "--" + name + "=";
+    for (int i = argc - 1; i > 0; i--)
+        if (std::string_view(argv[i]).rfind(start, 0) == 0) return argv[i] + start.size();
+    for (char &c : name) c = static_cast<char>(std::toupper(c));
+    return std::getenv(name.c_str());
+}
+
 } // namespace
 
+/* Left to itself, Google Benchmark meets a bad flag with its help and status 0, or with an abort.
+ */
 void gbench_initialize(int *argc, char **argv) {
-    for (int i = 1; i < *argc; i++) {
-        const std::string_view flag = argv[i];
-        own_format = own_format && flag.rfind("--benchmark_format", 0) != 0;
-        own_min_time = own_min_time && flag.rfind("--benchmark_min_time", 0) != 0;
-    }
-    benchmark::Initialize(argc, argv);
+    static const char *const formats[] = {"console", "json", "csv", nullptr};
+    const char *format = flag(*argc, argv, "benchmark_format"),
+               *repetitions = flag(*argc, argv, "benchmark_repetitions");
+    own_format = !format;
+    own_min_time = !flag(*argc, argv, "benchmark_min_time");
+    out_path = flag(*argc, argv, "benchmark_out");
+    out_format = flag(*argc, argv, "benchmark_out_format");
+    if (format) parse_choice("benchmark_format", format, formats);
+    if (out_format) parse_choice("benchmark_out_format", out_format, formats);
+    if (repetitions) parse_number("benchmark_repetitions", repetitions, 1);
+    benchmark::Initialize(argc, argv,
+                          [] { die(2, "a --benchmark_ flag has a bad value: see --help"); });
 }
 
 void gbench_register(const char *name, gbench_fn *run, void *context, double seconds) {
@@ -61,8 +109,8 @@ void gbench_add_context(const char *key, const char *value) {
 
 size_t gbench_run(void (*show)(const gbench_result *)) {
     Table table(show);
-    const size_t count = own_format ? benchmark::RunSpecifiedBenchmarks(&table)
-                                    : benchmark::RunSpecifiedBenchmarks();
+    const size_t count =
+        benchmark::RunSpecifiedBenchmarks(own_format ? &table : nullptr, file_reporter().get());
     benchmark::Shutdown();
     return count;
 }

@@ -13,7 +13,7 @@ typedef struct gbench_state gbench_state;
 typedef struct gbench_result gbench_result;
 typedef void gbench_fn(gbench_state *state, void *context);
 
-/* Takes the --benchmark_ flags out of the arguments. */
+/* Takes the --benchmark_ flags out of the arguments. A bad one ends the program. */
 void gbench_initialize(int *argc, char **argv);
 
 /* `seconds` is the least time to measure for, unless --benchmark_min_time is given. */
@@ -23,7 +23,7 @@ void gbench_register(const char *name, gbench_fn *run, void *context, double sec
 void gbench_add_context(const char *key, const char *value);
 
 /* Runs what the filter selects, and returns how many that is. Results go to `show` unless the
- * flags ask for another format. */
+ * flags ask for another format. A report that cannot be saved ends the program. */
 size_t gbench_run(void (*show)(const gbench_result *result));
 
 bool gbench_keep_running(gbench_state *state);

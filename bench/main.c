@@ -156,39 +156,43 @@ static void describe(const options *o, FILE *out) {
 #endif
 }
 
-int main(int argc, char **argv) {
-    program = "nibfold-bench";
-    const options o = parse_options(argc, argv);
-    if (o.mode != MODE_TOKENS) {
-        (o.mode == MODE_SWEEP ? run_sweep : run_layout)(&o);
-        return 0;
-    }
+static void run_tokens(const options *o) {
     char *text = NULL, *rows = NULL;
     size_t text_bytes = 0, row_bytes = 0;
     FILE *about = open_memstream(&text, &text_bytes);
     table = open_memstream(&rows, &row_bytes);
     if (!about || !table) die(1, "out of memory");
-    describe(&o, about);
-    fclose(about);
+    describe(o, about);
+    if (fclose(about) != 0) die(1, "out of memory");
     gbench_add_context("nibfold", nbf_version());
     gbench_add_context("workload", text);
 
-    trial *trials = register_trials(&o);
+    trial *trials = register_trials(o);
     const size_t selected = gbench_run(show);
     progress("%s", "");
-    fclose(table);
+    if (fclose(table) != 0) die(1, "out of memory");
     if (row_bytes)
         printf("%s%s\n"
                "of limit: speed against a plain read of the same bytes, timed in turn.\n"
                "error: relative L2, against a double-precision sum over the same weights.\n%s",
                text, rows,
-               o.model ? "vs file: the same over the file's weights, so with the loss from "
-                         "quantizing them.\n"
-                       : "");
+               o->model ? "vs file: the same over the file's weights, so with the loss from "
+                          "quantizing them.\n"
+                        : "");
     destroy_forward(&current.forward);
     destroy_workload(&current.workload);
     free(trials);
     free(text);
     free(rows);
-    return selected ? 0 : 1;
+    if (!selected) exit(1); /* Google Benchmark has said why */
+}
+
+int main(int argc, char **argv) {
+    program = "nibfold-bench";
+    hold_closed_streams();
+    const options o = parse_options(argc, argv);
+    (o.mode == MODE_TOKENS ? run_tokens : o.mode == MODE_SWEEP ? run_sweep : run_layout)(&o);
+    const int cause = flush_output();
+    if (cause) die(1, "standard output: %s", strerror(cause));
+    return 0;
 }

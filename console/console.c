@@ -1,6 +1,7 @@
 #include "console/console.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,15 +13,37 @@ void check(nbf_status status) {
     if (status != NBF_OK) die(1, "%s", failure.message);
 }
 
-void die(int code, const char *format, ...) {
+LIKE_PRINTF(1, 0) static void say(const char *format, va_list arguments) {
     progress("%s", "");
-    va_list arguments;
-    va_start(arguments, format);
     fprintf(stderr, "%s: ", program);
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
+}
+
+void complain(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
+}
+
+void die(int code, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    say(format, arguments);
     va_end(arguments);
     exit(code);
+}
+
+/* Writing to them goes on failing. */
+void hold_closed_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDONLY) != stream) exit(EXIT_FAILURE);
+}
+
+int flush_output(void) {
+    if (fflush(stdout) != 0) return errno;
+    return ferror(stdout) ? EIO : 0;
 }
 
 void *allocate(size_t count, size_t size) {

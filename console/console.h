@@ -11,13 +11,25 @@
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define LIKE_PRINTF(string, first) __attribute__((format(printf, string, first)))
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 extern const char *program;
 
 /* Pass this to the call that `check` receives. */
 extern nbf_error failure;
 
 void check(nbf_status status);
-LIKE_PRINTF(2, 3) _Noreturn void die(int code, const char *format, ...);
+LIKE_PRINTF(1, 2) void complain(const char *format, ...);
+LIKE_PRINTF(2, 3) __attribute__((noreturn)) void die(int code, const char *format, ...);
+
+/* Call this first. A file would take the number of a closed standard stream, and then receive
+ * whatever is printed. */
+void hold_closed_streams(void);
+
+/* The errno of any failure to write to standard output so far, or 0. */
+int flush_output(void);
 
 /* Zeroed, and never NULL. */
 void *allocate(size_t count, size_t size);
@@ -34,4 +46,7 @@ int64_t parse_number(const char *flag, const char *text, int64_t least);
 int parse_choice(const char *flag, const char *text, const char *const *names);
 extern const char *const offset_names[], *const orientation_names[];
 
+#ifdef __cplusplus
+}
+#endif
 #endif

@@ -15,6 +15,21 @@ expect 0 'int4, block 32 +[0-9]' "${bench[@]}" --layout --shape 96x64 --layers 2
 expect 2 "'int3' is not one of" "${bench[@]}" --weights int3
 expect 2 "'9x' is neither" "${bench[@]}" --shape 9x
 expect 1 'absent: No such file' "${bench[@]}" --model absent
+for flag in format=xml out_format=xml repetitions=-1; do
+    expect 2 "benchmark_${flag%=*}: '${flag#*=}' is not" "${bench[@]}" "--benchmark_$flag"
+done
+expect 2 'flag has a bad value' "${bench[@]}" --benchmark_time_unit=years
+
+small=("${bench[@]}" --shape 64x64 --layers 1 --weights int8)
+expect 0 'int8/int8' "${small[@]}" --benchmark_out=report
+expect 0 '"read_limit_share"' cat report
+if [[ -e /dev/full ]]; then
+    into_full_disk() { "$@" >/dev/full; }
+    expect 1 'standard output: No space left' into_full_disk "${small[@]}"
+    expect 1 'standard output' into_full_disk "${small[@]}" --benchmark_format=json
+    expect 1 'standard output' into_full_disk "${bench[@]}" --layout --shape 96x64 --layers 2
+    expect 1 'full: could not write the report' "${small[@]}" --benchmark_out=/dev/full
+fi
 
 # One square layer of halves, which only the configuration says is mirrored.
 header='{"h.0.attn.c_proj.weight":{"dtype":"F16","shape":[64,64],"data_offsets":[0,8192]}}'
