@@ -23,7 +23,8 @@
     nbf_node: 208, \
     nbf_executor_options: 48, \
     nbf_model_options: 16, \
-    nbf_model_entry: 168)
+    nbf_model_entry: 168, \
+    nbf_raw: 120)
 // clang-format on
 
 NBF_INLINE size_t nbf_size_tag(const void *tagged) { return *(const size_t *)tagged; }

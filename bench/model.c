@@ -43,15 +43,16 @@ static void print_assumptions(const workload *w, FILE *out) {
 
 workload list_model(const options *o, FILE *out) {
     workload w = {.options = o, .copies = 1};
-    size_t skipped = 0;
+    size_t skipped = 0, stacks = 0;
     check(nbf_model_open(o->model, &o->model_options, &w.model, &failure));
     for (size_t i = 0; i < nbf_model_count(w.model); i++) {
         const nbf_model_entry e = entry_of(&w, i);
         const int k_axis = e.orientation == NBF_NK;
         if (is_damaged(&e)) die(1, "%s", e.problem);
-        if (!is_multiplied(&e)) continue;
+        stacks += is_multiplied(&e) && e.rank > 2;
+        if ((!is_multiplied(&e) && e.keep != NBF_KEEP_UNKNOWN) || e.rank > 2) continue;
         if (e.problem) {
-            if (skipped++ == 0) fprintf(stderr, "%s: %s\n", program, e.problem);
+            if (skipped++ == 0) complain("%s", e.problem);
             continue;
         }
         add_layer(&w, (layer){.n = e.shape[!k_axis], .k = e.shape[k_axis], .entry = i});
@@ -64,6 +65,7 @@ workload list_model(const options *o, FILE *out) {
     print_assumptions(&w, out);
     if (skipped)
         fprintf(out, "  %zu layers in formats that nibfold does not read are left out.\n", skipped);
+    if (stacks) fprintf(out, "  %zu stacks of experts are left out.\n", stacks);
     return w;
 }
 

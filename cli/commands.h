@@ -8,30 +8,44 @@
 
 enum { EXIT_USAGE = 2, EXIT_INCOMPLETE = 3 };
 
+/* A --set or a --linear. */
+typedef struct name_rule {
+    const char *pattern;
+    bool declares_linear;
+    int bits; /* otherwise; 0 keeps the tensor */
+} name_rule;
+
 typedef struct request {
     const nbf_model *model;
     const char *output;
     bool json;
-    nbf_type type;
+    int bits; /* 0 unless it is given */
     int64_t block;
     nbf_offset_kind offsets;
+    name_rule *rules;
+    size_t rule_count;
 } request;
 
 int inspect(const request *r);
 int pack(const request *r);
 int dequantize(const request *r);
+int verify(const request *r);
 
-/* The kernel that a readable entry gets for one row of int8 activations, until the next call. If
- * its data turns out to be damaged, this says so and gives "". */
-const char *kernel_of(const request *r, size_t index);
-
-/* Frees what kernel_of has learned. False if it met damage. */
-bool forget_kernels(void);
+static inline void print_warnings(const request *r) {
+    for (size_t i = 0; nbf_model_warning(r->model, i); i++)
+        complain("warning: %s", nbf_model_warning(r->model, i));
+}
 
 static inline nbf_model_entry entry_of(const request *r, size_t index) {
     nbf_model_entry entry = NBF_INIT(nbf_model_entry);
     check(nbf_model_describe(r->model, index, &entry, &failure));
     return entry;
+}
+
+static inline nbf_raw raw_of(const request *r, size_t index, size_t part) {
+    nbf_raw raw = NBF_INIT(nbf_raw);
+    check(nbf_model_raw(r->model, index, part, &raw, &failure));
+    return raw;
 }
 
 static inline int64_t elements_of(const nbf_model_entry *e) {
@@ -40,13 +54,25 @@ static inline int64_t elements_of(const nbf_model_entry *e) {
     return count;
 }
 
-/* Whether the user must hear of its problem: it is not merely a table of integers or flags. */
-static inline bool is_unread_weight(const nbf_model_entry *e) {
-    const char *dot = strrchr(e->name, '.');
-    const bool named_so = dot && strcmp(dot, ".weight") == 0;
-    const bool codes = strcmp(e->format, "I8") == 0 || strncmp(e->format, "F8_E4M3", 7) == 0 ||
-                       strncmp(e->format, "F8_E5M2", 7) == 0;
-    return e->problem && (!e->array || is_damaged(e) || (e->rank >= 2 && (named_so || codes)));
+static inline int64_t k_of(const nbf_model_entry *e) {
+    return e->shape[e->orientation == NBF_KN && e->rank > 1 ? e->rank - 2 : e->rank - 1];
+}
+
+/* Why tensors are left as they are, in the plural. */
+static inline const char *keep_text(nbf_keep keep) {
+    switch (keep) {
+    case NBF_KEEP_NONE: return "kept by --set";
+    case NBF_KEEP_UNKNOWN: return "not known to be linear layers (see --linear)";
+    case NBF_KEEP_VECTOR: return "biases, norms and other vectors";
+    case NBF_KEEP_TABLE: return "embeddings and other tables";
+    case NBF_KEEP_ROUTER: return "routers";
+    case NBF_KEEP_NO_MATRIX: return "convolutions and others with more than two axes";
+    case NBF_KEEP_ORIENTATION: return "experts that could lie either way (see --orientation)";
+    case NBF_KEEP_SPARED: return "layers that the quantized model left in floats";
+    case NBF_KEEP_PART: return "parts of quantized weights";
+    case NBF_KEEP_UNREAD: return "weights that nibfold does not read";
+    }
+    return "";
 }
 
 #endif

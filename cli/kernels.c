@@ -1,6 +1,6 @@
 /* Which kernel an entry gets. Only real weights can tell, but entries of one kind get the same, so
  * the smallest of them is packed and the rest of the file stays unread. */
-#include "cli/commands.h"
+#include "cli/inspect.h"
 
 #include <stdlib.h>
 
@@ -12,10 +12,6 @@ typedef struct kind {
 
 static kind *kinds;
 static bool met_damage;
-
-static int64_t k_of(const nbf_model_entry *e) {
-    return e->shape[e->orientation == NBF_KN ? e->rank - 2 : e->rank - 1];
-}
 
 static bool alike(const nbf_model_entry *a, const nbf_model_entry *b) {
     return !b->problem && b->rank && strcmp(a->format, b->format) == 0 && a->block == b->block &&
@@ -40,7 +36,7 @@ static nbf_matmul_plan plan_of(const request *r, size_t index) {
     if (nbf_model_weights(r->model, index, &weights, &failure) == NBF_OK) {
         check(nbf_matmul_query(weights, &args, &plan, &failure));
     } else {
-        fprintf(stderr, "%s: %s\n", program, failure.message);
+        complain("%s", failure.message);
         met_damage = true;
     }
     nbf_weights_destroy(weights);

@@ -1,43 +1,53 @@
-/* nibfold: inspect, pack and dequantize model files. */
-#include "cli/commands.h"
+/* nibfold: inspect, pack, verify and dequantize model files. */
+#include "cli/rules.h"
 
 #include <errno.h>
 #include <getopt.h>
+#include <signal.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 static const char usage[] =
     "usage: nibfold inspect MODEL [--json]\n"
-    "       nibfold pack MODEL -o OUT [--bits 2..8] [--block LENGTH] [--offsets KIND]\n"
+    "       nibfold pack MODEL -o OUT [--bits 2..8] [--set PATTERN=BITS|keep]...\n"
+    "       nibfold verify FILE\n"
     "       nibfold dequantize MODEL -o OUT.safetensors\n"
     "\n"
     "MODEL is a GGUF or safetensors file, a set of shards, a model folder or a packed file.\n"
     "\n"
     "  inspect     lists each tensor, and the kernel that it would get on this CPU\n"
-    "  pack        writes weights that nibfold maps and multiplies in place. Quantized weights "
-    "are\n"
-    "              kept exactly, dense linear layers are quantized, and other tensors are copied\n"
+    "  pack        writes the whole model as one file, which nibfold maps and uses in place.\n"
+    "              Quantized weights are kept exactly, known linear layers are quantized, and\n"
+    "              other tensors, the configuration and the tokenizer are copied\n"
+    "  verify      compares a packed file with its checksums\n"
     "  dequantize  writes f32 tensors, with the original names and shapes\n"
     "\n"
     "  -o, --output OUT      replaced only once it is complete\n"
-    "  --json                one JSON object instead of a table\n"
-    "  --bits 2..8           for dense layers (default: 4)\n"
+    "  --json                one JSON object, with the hyperparameters, instead of a table\n"
+    "  --bits 2..8           for all dense layers (default: 4, but 8 for the output layer)\n"
+    "  --set PATTERN=BITS    for the dense layers whose names match, as in '*.down_proj.*=6',\n"
+    "  --set PATTERN=keep    or to leave them dense; the last that matches wins\n"
+    "  --linear PATTERN      takes matrices whose names nibfold does not know for layers\n"
     "  --block LENGTH        weights that share a scale (default: 32; 0 for whole rows)\n"
     "  --offsets KIND        none (default), subtracted or added\n"
     "  --orientation nk|kn   how dense linear layers lie (default: from config.json and names)\n"
     "  -h, --help; --version\n"
     "\n"
-    "Exit status: 0 done, 1 failed, 2 bad usage, 3 written, but some weights were unreadable.\n";
+    "Exit status: 0 done, 1 failed or damaged, 2 bad usage, 3 done in part: something was\n"
+    "unreadable, or there are no checksums to verify.\n";
 
 static const struct command {
     const char *name, *flags;
     int (*run)(const request *r);
-} commands[] = {
-    {"inspect", "jr", inspect}, {"pack", "obBzr", pack}, {"dequantize", "o", dequantize}};
+} commands[] = {{"inspect", "jr", inspect},
+                {"pack", "obBzrsl", pack},
+                {"verify", "", verify},
+                {"dequantize", "o", dequantize}};
 
 static const struct option flags[] = {{"output", required_argument, NULL, 'o'},
                                       {"json", no_argument, NULL, 'j'},
                                       {"bits", required_argument, NULL, 'b'},
+                                      {"set", required_argument, NULL, 's'},
+                                      {"linear", required_argument, NULL, 'l'},
                                       {"block", required_argument, NULL, 'B'},
                                       {"offsets", required_argument, NULL, 'z'},
                                       {"orientation", required_argument, NULL, 'r'},
@@ -45,13 +55,16 @@ static const struct option flags[] = {{"output", required_argument, NULL, 'o'},
                                       {"version", no_argument, NULL, 'V'},
                                       {0}};
 
-static void apply(int key, const char *text, request *r, nbf_model_options *options) {
-    static const char *const widths[] = {"2", "3", "4", "5", "6", "7", "8", NULL};
-    static const nbf_type types[] = {NBF_I2, NBF_I3, NBF_I4, NBF_I5, NBF_I6, NBF_I7, NBF_I8};
+static void apply(int key, char *text, request *r, nbf_model_options *options) {
+    static const char *const widths[] = {"", "", "2", "3", "4", "5", "6", "7", "8", NULL};
     switch (key) {
     case 'o': r->output = text; break;
     case 'j': r->json = true; break;
-    case 'b': r->type = types[parse_choice("bits", text, widths)]; break;
+    case 'b': r->bits = parse_choice("bits", text, widths); break;
+    case 's': r->rules[r->rule_count++] = parse_set(text); break;
+    case 'l':
+        r->rules[r->rule_count++] = (name_rule){.pattern = text, .declares_linear = true};
+        break;
     case 'B': r->block = parse_number("block", text, 0); break;
     case 'z': r->offsets = (nbf_offset_kind)parse_choice("offsets", text, offset_names); break;
     case 'r':
@@ -77,15 +90,11 @@ static const struct command *find_command(const char *name, const bool *given) {
     die(EXIT_USAGE, "'%s' is not a command: see nibfold --help", name);
 }
 
-static bool same_file(const char *first, const char *second) {
-    struct stat a, b;
-    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 int main(int argc, char **argv) {
-    request r = {.type = NBF_I4, .block = 32};
+    hold_closed_streams();
+    static request r = {.block = 32};
     nbf_model_options options = NBF_INIT(nbf_model_options);
+    r.rules = allocate((size_t)argc, sizeof *r.rules);
     bool given[128] = {0};
     for (int key; (key = getopt_long(argc, argv, "o:h", flags, NULL)) != -1; given[key] = true)
         apply(key, optarg, &r, &options);
@@ -96,14 +105,15 @@ int main(int argc, char **argv) {
     const struct command *command = find_command(argv[optind], given);
     if (argc - optind != 2) die(EXIT_USAGE, "%s takes one MODEL", command->name);
 
+    /* A command that writes a file finishes it, even if nobody reads its messages. */
+    if (r.output) signal(SIGPIPE, SIG_IGN);
     nbf_model *model = NULL;
     check(nbf_model_open(argv[optind + 1], &options, &model, &failure));
     r.model = model;
-    for (size_t i = 0; r.output && i < nbf_model_count(model); i++)
-        if (same_file(entry_of(&r, i).file, r.output))
-            die(EXIT_USAGE, "%s is the model itself: choose another output", r.output);
     const int status = command->run(&r);
     nbf_model_destroy(model);
-    if (fflush(stdout) != 0) die(EXIT_FAILURE, "standard output: %s", strerror(errno));
+    const int cause = flush_output();
+    if (cause && !(r.output && (cause == EPIPE || cause == EBADF)))
+        die(EXIT_FAILURE, "standard output: %s", strerror(cause));
     return status;
 }

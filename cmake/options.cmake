@@ -12,7 +12,7 @@ endif()
 
 set(NIBFOLD_OPENMP AUTO CACHE STRING "Threads through OpenMP: ON, OFF or AUTO")
 set(NIBFOLD_SIMDE AUTO CACHE STRING "Vector kernels for CPUs without AVX2 or NEON (needs SIMDe)")
-set(NIBFOLD_IO AUTO CACHE STRING "The library that reads model files (needs Jansson)")
+set(NIBFOLD_IO AUTO CACHE STRING "The library that reads model files (needs Jansson and xxHash)")
 set(NIBFOLD_BENCH ${extras} CACHE STRING "nibfold-bench (needs Google Benchmark and NIBFOLD_IO)")
 set(NIBFOLD_TESTS ${extras} CACHE STRING "The tests and examples (need cmocka)")
 option(NIBFOLD_ONNXRUNTIME "The ONNX Runtime plug-in (needs its C header)" OFF)
@@ -61,8 +61,12 @@ nibfold_decide(SIMDE "${NIBFOLD_SIMDE_INCLUDE}" SIMDe "CPUs without AVX2 or NEON
 
 if(NIBFOLD_IO)
     nibfold_find(jansson jansson.h)
+    find_path(NIBFOLD_xxhash_INCLUDE xxhash.h) # only the header is used
+    if(jansson_FOUND AND NIBFOLD_xxhash_INCLUDE)
+        set(io_FOUND ON)
+    endif()
 endif()
-nibfold_decide(IO "${jansson_FOUND}" Jansson "nothing that reads files is built")
+nibfold_decide(IO "${io_FOUND}" "Jansson or xxHash" "nothing that reads files is built")
 
 if(NIBFOLD_BENCH AND WITH_IO)
     include(CheckLanguage)
@@ -72,7 +76,7 @@ if(NIBFOLD_BENCH AND WITH_IO)
         find_package(benchmark QUIET)
     endif()
 endif()
-nibfold_decide(BENCH "${benchmark_FOUND}" "Google Benchmark, Jansson or a C++ compiler"
+nibfold_decide(BENCH "${benchmark_FOUND}" "Google Benchmark, Jansson, xxHash or a C++ compiler"
                "nibfold-bench is not built")
 
 if(NIBFOLD_TESTS)

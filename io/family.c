@@ -32,14 +32,31 @@ nbf_status nbf_need_matrix(const nbf_layer *l, const nbf_stored *s, const char *
     return NBF_OK;
 }
 
-int64_t nbf_setting(const json_t *object, const char *key) {
-    const double value = json_number_value(json_object_get(object, key));
-    return value >= 1 && value <= INT32_MAX ? (int64_t)value : 0;
+nbf_status nbf_check_promised_parts(const nbf_layer *l, bool has_zeros, bool has_groups) {
+    size_t groups = 0, asymmetric = 0, reordered = 0;
+    const char *name = NULL;
+    json_t *group = NULL;
+    json_object_foreach(nbf_config_groups(l), name, group) {
+        const json_t *weights = json_object_get(group, "weights");
+        groups += json_is_object(weights);
+        asymmetric += json_is_false(json_object_get(weights, "symmetric"));
+        reordered += strcmp(nbf_json_text(weights, "actorder"), "group") == 0;
+    }
+    if (groups && asymmetric == groups && !has_zeros)
+        return NBF_FAIL(l->error, NBF_INVALID,
+                        "config.json says that it is not symmetric, but it has no zero points");
+    if (groups && reordered == groups && !has_groups)
+        return NBF_FAIL(l->error, NBF_INVALID,
+                        "config.json says that its actorder is group, but it has no g_idx");
+    return NBF_OK;
 }
 
-int64_t nbf_block_for(int64_t k, int64_t groups, int64_t configured) {
-    return configured && nbf_ceil_div(k, configured) == groups ? configured
-                                                               : nbf_ceil_div(k, groups);
+void nbf_turn(nbf_recipe *recipe, nbf_model_entry *about) {
+    int64_t *last_two = about->shape + about->rank - 2;
+    const int64_t n = last_two[0];
+    last_two[0] = last_two[1];
+    last_two[1] = n;
+    recipe->turned = true;
 }
 
 void nbf_give_foreign(nbf_layer *l, const char *family, const nbf_foreign *f) {

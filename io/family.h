@@ -6,8 +6,6 @@
 
 #include "io/model.h"
 
-enum { NBF_MOST_PARTS = 8 };
-
 /* A weight that is being described. */
 typedef struct nbf_layer {
     const nbf_model *model;
@@ -32,6 +30,8 @@ typedef struct nbf_checkpoint_family {
     /* Whether a weight that cannot be read is still one entry. Otherwise its tensors stay apart, as
      * plain arrays. */
     bool always_joined;
+    /* Whether its writer makes [N, K] of a layer that the model holds as a Conv1D. */
+    bool turns_conv1d;
 } nbf_checkpoint_family;
 
 extern const nbf_checkpoint_family nbf_bitsandbytes_family, nbf_compressed_tensors_family,
@@ -62,11 +62,16 @@ nbf_buffer nbf_buffer_of(const nbf_stored *s);
 /* Checks that a part is there, with elements and at least two axes. */
 nbf_status nbf_need_matrix(const nbf_layer *l, const nbf_stored *s, const char *name);
 
-/* 0 if it is absent or no positive int. */
-int64_t nbf_setting(const json_t *object, const char *key);
+NBF_INLINE json_t *nbf_config_groups(const nbf_layer *l) {
+    return json_object_get(l->model->settings.all, "config_groups");
+}
 
-/* The configured group size, unless the number of groups contradicts it. */
-int64_t nbf_block_for(int64_t k, int64_t groups, int64_t configured);
+/* Checks that the zero points and the g_idx are there if all of compressed-tensors' groups need
+ * them. Without them the codes would give other values. */
+nbf_status nbf_check_promised_parts(const nbf_layer *l, bool has_zeros, bool has_groups);
+
+/* Makes the entry the mirror image of what the recipe gives. */
+void nbf_turn(nbf_recipe *recipe, nbf_model_entry *about);
 
 /* Makes `f` the recipe, and `family`-BITS the format. The entry's last axis becomes K. */
 void nbf_give_foreign(nbf_layer *l, const char *family, const nbf_foreign *f);

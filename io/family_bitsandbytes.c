@@ -106,5 +106,5 @@ static nbf_status describe(nbf_layer *l) {
     return status;
 }
 
-const nbf_checkpoint_family nbf_bitsandbytes_family = {recognizes, describe, "", "",
-                                                       .always_joined = false};
+const nbf_checkpoint_family nbf_bitsandbytes_family = {
+    recognizes, describe, "", "", .always_joined = false, .turns_conv1d = true};

@@ -8,10 +8,6 @@ typedef struct parts {
 
 static bool recognizes(const nbf_layer *l) { return strcmp(l->leaf, ".weight_packed") == 0; }
 
-static json_t *config_groups(const nbf_layer *l) {
-    return json_object_get(l->model->quantization, "config_groups");
-}
-
 /* A stack of matrices becomes one, with their rows in turn. */
 static nbf_status read_weight_shape(nbf_layer *l, const nbf_stored *shape, nbf_foreign *f) {
     const int rank = l->codes->rank;
@@ -37,7 +33,6 @@ typedef struct reading {
     int bits;
     bool padded; /* whole fields in each word, as in the older releases */
     int64_t block;
-    bool block_is_configured;
 } reading;
 
 static int64_t words_for(int64_t fields, reading r) {
@@ -52,16 +47,16 @@ static bool may_be_padded(const nbf_stored *codes, int bits) {
     return true;
 }
 
-/* The best reading so far, and another that is as good. A width of 0 means none. */
+/* A reading that fits, and another that does too. A width of 0 means none. */
 typedef struct choice {
     reading best, rival;
+    bool all_known; /* every group has a scheme that we could have read */
 } choice;
 
 static void consider(choice *c, reading r) {
-    if (!c->best.bits || r.block_is_configured > c->best.block_is_configured)
-        *c = (choice){.best = r};
-    else if (r.block_is_configured == c->best.block_is_configured &&
-             (r.bits != c->best.bits || r.padded != c->best.padded))
+    if (!c->best.bits)
+        c->best = r;
+    else if (r.bits != c->best.bits || r.padded != c->best.padded || r.block != c->best.block)
         c->rival = r;
 }
 
@@ -70,15 +65,17 @@ static void consider_group(const nbf_layer *l, const json_t *weights, const nbf_
     const int64_t bits = nbf_setting(weights, "num_bits"),
                   size = nbf_setting(weights, "group_size");
     if (bits < 1 || bits > 8 || strcmp(nbf_json_text(weights, "strategy"), "block") == 0 ||
-        strcmp(nbf_json_text(weights, "type"), "float") == 0)
+        strcmp(nbf_json_text(weights, "type"), "float") == 0) {
+        c->all_known = false;
         return;
-    reading r = {.bits = (int)bits, .block = nbf_block_for(f->k, groups, size)};
-    r.block_is_configured = size ? r.block == size : groups == 1;
+    }
+    reading r = {.bits = (int)bits, .block = size ? nbf_min(size, f->k) : f->k};
+    if (nbf_ceil_div(f->k, r.block) != groups) return;
     const bool crossing_fits = words_for(f->k, r) == nbf_last_length(l->codes);
     if (crossing_fits) consider(c, r);
     r.padded = true;
     if (32 % bits == 0 || words_for(f->k, r) != nbf_last_length(l->codes)) return;
-    const bool another_fits = crossing_fits || json_object_size(config_groups(l)) > 1;
+    const bool another_fits = crossing_fits || json_object_size(nbf_config_groups(l)) > 1;
     if (!another_fits || may_be_padded(l->codes, r.bits)) consider(c, r);
 }
 
@@ -87,22 +84,24 @@ static nbf_status choose_reading(const nbf_layer *l, const nbf_foreign *f, int64
                                  reading *r) {
     const char *name = NULL;
     json_t *group = NULL;
-    choice c = {0};
-    json_object_foreach(config_groups(l), name, group) {
+    choice c = {.all_known = json_object_size(nbf_config_groups(l)) > 0};
+    json_object_foreach(nbf_config_groups(l), name, group) {
         consider_group(l, json_object_get(group, "weights"), f, groups, &c);
     }
     if (!c.best.bits)
         return NBF_FAIL(
-            l->error, NBF_UNSUPPORTED,
-            "no group or channel scheme in config.json fits weight_packed %s with K %" PRId64,
-            NBF_SHAPE_TEXT(l->codes), f->k);
+            l->error, c.all_known ? NBF_INVALID : NBF_UNSUPPORTED,
+            "no group or channel scheme in config.json fits weight_packed %s with K %" PRId64
+            " in %" PRId64 " groups",
+            NBF_SHAPE_TEXT(l->codes), f->k, groups);
     if (c.rival.bits)
         return NBF_FAIL(l->error, NBF_UNSUPPORTED,
                         "weight_packed %s with K %" PRId64
-                        " is ambiguous: it fits both %d bits%s and %d bits%s",
+                        " is ambiguous: it fits both %d bits%s and %d bits%s, in groups of %" PRId64
+                        " and %" PRId64,
                         NBF_SHAPE_TEXT(l->codes), f->k, c.best.bits,
                         c.best.padded ? " in padded words" : "", c.rival.bits,
-                        c.rival.padded ? " in padded words" : "");
+                        c.rival.padded ? " in padded words" : "", c.best.block, c.rival.block);
     *r = c.best;
     return NBF_OK;
 }
@@ -128,6 +127,7 @@ static nbf_status describe_integers(nbf_layer *l, const parts *p) {
     if (!p->scales) return nbf_need_matrix(l, p->scales, "weight_scale");
     NBF_TRY(choose_reading(l, &f, nbf_max(1, nbf_stored_count(p->scales) / f.n), &r));
     NBF_TRY(check_stack(l, p, r));
+    NBF_TRY(nbf_check_promised_parts(l, p->zeros, p->groups || r.block == f.k));
     f.scheme = r.padded ? NBF_SCHEME_COMPRESSED_TENSORS_PADDED : NBF_SCHEME_COMPRESSED_TENSORS;
     f.bits = r.bits;
     f.block = r.block;
@@ -138,7 +138,7 @@ static nbf_status describe_integers(nbf_layer *l, const parts *p) {
 static bool configures_fp4(const nbf_layer *l) {
     const char *name = NULL;
     json_t *group = NULL;
-    json_object_foreach(config_groups(l), name, group) {
+    json_object_foreach(nbf_config_groups(l), name, group) {
         const json_t *weights = json_object_get(group, "weights");
         if (nbf_setting(weights, "num_bits") == 4 &&
             strcmp(nbf_json_text(weights, "type"), "float") == 0)
@@ -197,7 +197,7 @@ static nbf_status describe(nbf_layer *l) {
     return NBF_FAIL(l->error, NBF_UNSUPPORTED,
                     "nibfold reads compressed-tensors' packed integers and FP4, not %s in format "
                     "\"%s\"",
-                    l->codes->format, nbf_json_text(l->model->quantization, "format"));
+                    l->codes->format, nbf_json_text(l->model->settings.all, "format"));
 }
 
 const nbf_checkpoint_family nbf_compressed_tensors_family = {recognizes, describe, "_packed", "",

@@ -17,10 +17,7 @@ static nbf_status describe(nbf_layer *l) {
         return NBF_FAIL(l->error, NBF_INVALID, "its scales are %s %s, not U8 %s", scales->format,
                         NBF_SHAPE_TEXT(scales), NBF_SHAPE_TEXT(&blocks));
     NBF_TRY(nbf_give_microscaled(l, "gpt-oss", nbf_mxfp4, scales));
-    if (scales->rank != 3 || !nbf_ends_with(l->leaf, "_blocks")) return NBF_OK;
-    l->recipe->turned = true;
-    l->about.shape[1] = l->recipe->tensor.shape[2];
-    l->about.shape[2] = l->recipe->tensor.shape[1];
+    if (scales->rank == 3 && nbf_ends_with(l->leaf, "_blocks")) nbf_turn(l->recipe, &l->about);
     return NBF_OK;
 }
 

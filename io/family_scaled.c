@@ -1,26 +1,9 @@
 /* Plain arrays of FP8 or int8 codes, beside a grid of scales that multiply them. transformers' FP8
  * methods and compressed-tensors write these. */
 #include "io/family.h"
+#include "io/packed.h"
 
-typedef enum method { UNNAMED, FP8, FBGEMM, COMPRESSED_TENSORS, UNKNOWN } method;
-
-static const char *method_name(const nbf_layer *l) {
-    return nbf_json_text(l->model->quantization, "quant_method");
-}
-
-static method method_of(const nbf_layer *l) {
-    static const struct {
-        const char *name;
-        method method;
-    } known[] = {{"", UNNAMED},
-                 {"fp8", FP8},
-                 {"mxfp8", FP8},
-                 {"fbgemm_fp8", FBGEMM},
-                 {"compressed-tensors", COMPRESSED_TENSORS}};
-    for (size_t i = 0; i < NBF_COUNT(known); i++)
-        if (strcmp(method_name(l), known[i].name) == 0) return known[i].method;
-    return UNKNOWN;
-}
+static nbf_method method_of(const nbf_layer *l) { return l->model->settings.method; }
 
 /* Returns how many tensors have a name that its scales may have, and one of them. */
 static int find_scales(const nbf_layer *l, nbf_stored **scales) {
@@ -37,10 +20,11 @@ static int find_scales(const nbf_layer *l, nbf_stored **scales) {
     return count;
 }
 
-/* Codes in a packed file were copied there because they could not be read. */
+/* A packed file with no configuration may be 1.0's, which rounded the scales of such codes. */
 static bool recognizes(const nbf_layer *l) {
     nbf_stored *scales = NULL;
-    return nbf_type_of_codes(l->codes) && !nbf_is_packed_file(l->model) && find_scales(l, &scales);
+    return nbf_type_of_codes(l->codes) &&
+           (l->model->config || !nbf_is_packed(l->model->metadata)) && find_scales(l, &scales);
 }
 
 /* The search for the length of the blocks along an axis. */
@@ -60,17 +44,18 @@ static void offer(search *s, double block) {
 /* `side` is 0 for N and 1 for K, as in the configuration's pairs. */
 static void offer_configured(const nbf_layer *l, search *s, size_t side) {
     enum { DEFAULT_FP8_BLOCK = 128 };
-    const json_t *q = l->model->quantization, *pair = json_object_get(q, "weight_block_size");
+    const json_t *pair = json_object_get(l->model->settings.all, "weight_block_size");
     const char *name = NULL;
     json_t *group = NULL;
     offer(s, json_number_value(json_array_get(pair, side)));
-    json_object_foreach(json_object_get(q, "config_groups"), name, group) {
+    json_object_foreach(nbf_config_groups(l), name, group) {
         const json_t *weights = json_object_get(group, "weights");
         offer(s,
               json_number_value(json_array_get(json_object_get(weights, "block_structure"), side)));
         if (side == 1) offer(s, (double)nbf_setting(weights, "group_size"));
     }
-    if (!pair && method_of(l) == FP8 && nbf_ceil_div(s->length, DEFAULT_FP8_BLOCK) == s->blocks)
+    if (!pair && method_of(l) == NBF_METHOD_FP8 &&
+        nbf_ceil_div(s->length, DEFAULT_FP8_BLOCK) == s->blocks)
         offer(s, DEFAULT_FP8_BLOCK);
 }
 
@@ -90,18 +75,19 @@ static int64_t block_along(const nbf_layer *l, const nbf_stored *scales, int axi
     /* Only transformers' own method defines blocks by the shapes, and MX overrides its setting. */
     const int64_t block = s.length % s.blocks ? 0 : s.length / s.blocks;
     const bool is_mx = nbf_type_of_scales(scales) == NBF_F8_E8M0 && block == nbf_mxfp8.block;
-    return method_of(l) == FP8 && (!s.offers || is_mx) ? block : 0;
+    return method_of(l) == NBF_METHOD_FP8 && (!s.offers || is_mx) ? block : 0;
 }
 
 static nbf_status describe_scales(const nbf_layer *l, const nbf_stored *scales, nbf_grid *grid) {
     *grid = (nbf_grid){nbf_type_of_scales(scales), .data = scales->data, .bytes = scales->bytes};
-    if (!grid->type || (!scales->type && method_of(l) == UNNAMED))
+    if (!grid->type || (!scales->type && method_of(l) == NBF_METHOD_UNNAMED))
         return NBF_FAIL(l->error, NBF_UNSUPPORTED, "nibfold does not know its scales of type %s",
                         scales->format);
     for (int axis = 0; axis < l->codes->rank; axis++) {
         grid->block[axis] = block_along(l, scales, axis);
         if (!grid->block[axis])
-            return NBF_FAIL(l->error, method_of(l) == UNNAMED ? NBF_UNSUPPORTED : NBF_INVALID,
+            return NBF_FAIL(l->error,
+                            method_of(l) == NBF_METHOD_UNNAMED ? NBF_UNSUPPORTED : NBF_INVALID,
                             "config.json gives no one block size that fits scales %s to codes %s",
                             NBF_SHAPE_TEXT(scales), NBF_SHAPE_TEXT(l->codes));
     }
@@ -110,6 +96,7 @@ static nbf_status describe_scales(const nbf_layer *l, const nbf_stored *scales, 
 
 static nbf_status describe_zeros(nbf_layer *l, const nbf_stored *scales, nbf_tensor *t) {
     const nbf_stored *zeros = nbf_claim_namesake(l, "_zero_point");
+    NBF_TRY(nbf_check_promised_parts(l, zeros, nbf_namesake(l, 0, "_g_idx")));
     if (!zeros || nbf_is_all_zero(zeros)) return NBF_OK;
     t->offset_kind = NBF_OFFSET_SUBTRACTED;
     t->offset = t->scale;
@@ -134,15 +121,17 @@ static nbf_status check_other_parts(nbf_layer *l) {
 }
 
 static nbf_status check_method(const nbf_layer *l) {
-    const method m = method_of(l);
-    if (m == UNKNOWN)
-        return NBF_FAIL(l->error, NBF_UNSUPPORTED, "nibfold does not read quant_method %s",
-                        method_name(l));
-    if (nbf_stored_as(l->codes, "I8") && m != COMPRESSED_TENSORS && m != FP8)
+    const nbf_method m = method_of(l);
+    if (m != NBF_METHOD_UNNAMED && m != NBF_METHOD_FP8 && m != NBF_METHOD_FBGEMM &&
+        m != NBF_METHOD_COMPRESSED_TENSORS)
+        return NBF_FAIL(l->error, NBF_UNSUPPORTED,
+                        "nibfold does not read plain %s codes under quant_method %s",
+                        l->codes->format, nbf_method_name(&l->model->settings));
+    if (nbf_stored_as(l->codes, "I8") && m != NBF_METHOD_COMPRESSED_TENSORS && m != NBF_METHOD_FP8)
         return NBF_FAIL(l->error, NBF_UNSUPPORTED,
                         "no config.json beside it says what its I8 codes mean");
     /* It stores them mirrored, with some scales along the wrong axis. */
-    if (m == FBGEMM && l->codes->rank > 2)
+    if (m == NBF_METHOD_FBGEMM && l->codes->rank > 2)
         return NBF_FAIL(l->error, NBF_UNSUPPORTED,
                         "nibfold does not read fbgemm_fp8's stacks of experts");
     return NBF_OK;
@@ -169,15 +158,17 @@ static nbf_status describe(nbf_layer *l) {
     if (codes->rank < 2 || !codes->bytes || !scales->bytes)
         return NBF_FAIL(l->error, NBF_UNSUPPORTED, "codes %s with scales %s are no matrix",
                         NBF_SHAPE_TEXT(codes), NBF_SHAPE_TEXT(scales));
-    if (nbf_stored_as(codes, "I8") && method_of(l) == FP8) return describe_fp4(l, scales);
+    if (nbf_stored_as(codes, "I8") && method_of(l) == NBF_METHOD_FP8)
+        return describe_fp4(l, scales);
     nbf_tensor *t = &l->recipe->tensor;
     *t = (nbf_tensor){.size = sizeof *t,
                       .type = nbf_type_of_codes(codes),
                       .rank = codes->rank,
                       .data = codes->data};
+    l->recipe->plain = true;
     memcpy(t->shape, codes->shape, sizeof t->shape);
     snprintf(l->format, sizeof l->format, "%s-%s",
-             method_of(l) == COMPRESSED_TENSORS ? "compressed-tensors" : "FP8",
+             method_of(l) == NBF_METHOD_COMPRESSED_TENSORS ? "compressed-tensors" : "FP8",
              nbf_type_name(t->type));
     NBF_TRY(describe_scales(l, scales, &t->scale));
     return describe_zeros(l, scales, t);

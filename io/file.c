@@ -1,5 +1,6 @@
 #include "io/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -9,6 +10,9 @@
 
 static nbf_status map_descriptor(int descriptor, nbf_file *file, nbf_error *error) {
     struct stat facts;
+    if (descriptor < 0 && errno == ENOENT)
+        return NBF_FAIL(error, NBF_IO, "%s%s", strerror(ENOENT),
+                        nbf_path_exists(file->path) ? ": the link leads nowhere" : "");
     if (descriptor < 0 || fstat(descriptor, &facts) != 0)
         return NBF_FAIL(error, NBF_IO, "%s", strerror(errno));
     if (!S_ISREG(facts.st_mode)) return NBF_FAIL(error, NBF_IO, "not a regular file");
@@ -17,6 +21,8 @@ static nbf_status map_descriptor(int descriptor, nbf_file *file, nbf_error *erro
     if (data == MAP_FAILED) return NBF_FAIL(error, NBF_IO, "cannot map it: %s", strerror(errno));
     file->data = data;
     file->bytes = (size_t)facts.st_size;
+    file->device = (uint64_t)facts.st_dev;
+    file->inode = facts.st_ino;
     return NBF_OK;
 }
 
@@ -62,60 +68,51 @@ void nbf_file_unmap_all(nbf_file *list) {
     }
 }
 
-nbf_status nbf_stored_check_shape(const nbf_stored *tensor, nbf_error *error) {
-    int64_t count = 1;
-    for (int axis = 0; axis < tensor->rank; axis++)
-        if (tensor->shape[axis] < 0 ||
-            !nbf_multiply_sizes(count, nbf_max(1, tensor->shape[axis]), &count))
-            return NBF_FAIL(error, NBF_INVALID, "shape %s overflows", NBF_SHAPE_TEXT(tensor));
-    return NBF_OK;
+bool nbf_file_is_among(const char *path, const nbf_file *list) {
+    struct stat facts;
+    if (stat(path, &facts) != 0) return false;
+    while (list && (list->device != (uint64_t)facts.st_dev || list->inode != facts.st_ino))
+        list = list->next;
+    return list != NULL;
 }
 
-nbf_status nbf_stored_add(nbf_stored_list *list, const nbf_stored *tensor, const char *name,
-                          size_t length, nbf_error *error) {
-    if (list->count == NBF_MAX_TENSORS)
-        return NBF_FAIL(error, NBF_UNSUPPORTED, "more than the limit of %d tensors",
-                        NBF_MAX_TENSORS);
-    if (list->count == list->room) {
-        const size_t room = 2 * list->room + 64;
-        nbf_stored *items = realloc(list->items, room * sizeof *items);
-        if (!items) return nbf_no_memory(room * sizeof *items, error);
-        list->items = items;
-        list->room = room;
+void nbf_file_evict(const nbf_file *file, const uint8_t *data, size_t bytes) {
+    const size_t into_page = (size_t)(data - file->data) % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((void *)(data - into_page), into_page + bytes, MADV_DONTNEED);
+}
+
+bool nbf_path_exists(const char *path) {
+    struct stat facts;
+    return lstat(path, &facts) == 0;
+}
+
+bool nbf_is_folder(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
+bool nbf_can_list(const char *start) { return access(*start ? start : ".", R_OK) == 0; }
+
+nbf_status nbf_visit_folder(const char *start, nbf_visitor *visit, void *context,
+                            nbf_error *error) {
+    const char *folder = *start ? start : ".";
+    DIR *listing = opendir(folder);
+    if (!listing) return nbf_system_error(folder, error);
+    nbf_status status = NBF_OK;
+    for (const struct dirent *entry; status == NBF_OK && (entry = readdir(listing));) {
+        if (entry->d_name[0] == '.') continue;
+        char *path = nbf_text("%s%s", start, entry->d_name);
+        status = path ? visit(path, context, error) : nbf_no_memory(strlen(start), error);
+        free(path);
     }
-    char *copy = strndup(name, length);
-    if (!copy) return nbf_no_memory(length + 1, error);
-    list->items[list->count] = *tensor;
-    list->items[list->count++].name = copy;
-    return NBF_OK;
+    closedir(listing);
+    return status;
 }
 
-static int by_place(const void *first, const void *second) {
-    const nbf_stored *a = first, *b = second;
-    if (a->data != b->data) return a->data < b->data ? -1 : 1;
-    return a->bytes != b->bytes ? (a->bytes < b->bytes ? -1 : 1) : strcmp(a->name, b->name);
-}
-
-nbf_status nbf_stored_arrange(nbf_stored_list *list, size_t first, nbf_error *error) {
-    if (list->count > first)
-        qsort(list->items + first, list->count - first, sizeof *list->items, by_place);
-    const nbf_stored *a = NULL;
-    for (size_t i = first; i < list->count; i++) {
-        const nbf_stored *b = &list->items[i];
-        if (!b->bytes) continue;
-        if (a && a->data + a->bytes > b->data)
-            return NBF_FAIL(
-                error, NBF_INVALID,
-                "tensor %s starts at byte %td and overlaps tensor %s, which ends at %td", b->name,
-                b->data - b->file->data, a->name, a->data + a->bytes - a->file->data);
-        a = b;
-    }
-    return NBF_OK;
-}
-
-void nbf_stored_free(nbf_stored_list *list) {
-    for (size_t i = 0; i < list->count; i++) free(list->items[i].name);
-    free(list->items);
+nbf_status nbf_system_error(const char *path, nbf_error *error) {
+    const int cause = errno;
+    return NBF_FAIL(error, cause == ENOMEM ? NBF_NO_MEMORY : NBF_IO, "%s: %s", path,
+                    strerror(cause));
 }
 
 char *nbf_text(const char *format, ...) {
@@ -132,6 +129,5 @@ char *nbf_text(const char *format, ...) {
 }
 
 char *nbf_path_beside(const char *path, const char *name) {
-    const char *slash = strrchr(path, '/');
-    return nbf_text("%.*s%s", slash ? (int)(slash - path + 1) : 0, path, name);
+    return nbf_text("%.*s%s", (int)(nbf_base_name(path) - path), path, name);
 }

@@ -2,13 +2,39 @@
 #ifndef NBF_IO_GGUF_H
 #define NBF_IO_GGUF_H
 
-#include "io/file.h"
+#include "io/metadata.h"
+#include "io/stored.h"
 
 NBF_INLINE bool nbf_is_gguf(const nbf_file *file) {
     return file->bytes >= 4 && memcmp(file->data, "GGUF", 4) == 0;
 }
 
-/* Appends the file's tensors to `list`. */
-nbf_status nbf_gguf_read(const nbf_file *file, nbf_stored_list *list, nbf_error *error);
+/* A file's keys, and what those say that opening it needs. Absent ones are 0 or "". */
+typedef struct nbf_gguf_keys {
+    const uint8_t *data; /* their count, and then the keys */
+    size_t bytes;
+    uint64_t values; /* with the items of arrays */
+    int64_t alignment;
+    int64_t part, parts, tensors_in_all_parts; /* parts count from 0 */
+    char architecture[32], type[32];
+    bool embeds; /* its attention is not causal, or it pools its result: it makes no logits */
+} nbf_gguf_keys;
+
+/* Passes over the keys that start at byte `at`. */
+nbf_status nbf_gguf_scan_keys(const uint8_t *data, size_t bytes, size_t at, nbf_gguf_keys *keys,
+                              nbf_error *error);
+
+/* Makes an object of nbf_gguf_keys' bytes. */
+nbf_status nbf_gguf_parse_keys(const uint8_t *data, size_t bytes, nbf_metadata_node *root,
+                               nbf_error *error);
+
+nbf_status nbf_gguf_read_keys(const nbf_file *file, nbf_gguf_keys *keys, nbf_error *error);
+
+/* The same, and appends the file's tensors to `list`. */
+nbf_status nbf_gguf_read(const nbf_file *file, nbf_stored_list *list, nbf_gguf_keys *keys,
+                         nbf_error *error);
+
+/* From a checked shape and `ggml_type`, sets the format, and the size if the type is known. */
+nbf_status nbf_gguf_measure(nbf_stored *tensor, nbf_error *error);
 
 #endif

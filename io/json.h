@@ -6,23 +6,51 @@
 
 #include <jansson.h>
 
+/* The one key of a safetensors header that is no tensor. */
+#define NBF_METADATA_KEY "__metadata__"
+
+/* A number that is not finite is an object with only this key, as transformers writes it. */
+#define NBF_FLOAT_KEY "__float__"
+
 /* Parses a header that a program wrote: an object, in strict JSON, with no key twice. */
 nbf_status nbf_json_parse(const char *text, size_t bytes, json_t **out, nbf_error *error);
 
-/* nbf_json_read_file on a file that is in memory. */
-nbf_status nbf_json_parse_edited(const nbf_file *file, json_t **out, nbf_error *error);
+/* Parses an object that Python wrote, or a person edited: see nbf_json_from_python. */
+nbf_status nbf_json_parse_edited(const char *text, size_t bytes, json_t **out, nbf_error *error);
 
-/* Reads a file that a person may have edited. It may have a byte-order mark, and Python's NaN and
- * Infinity. All its numbers become reals. */
-nbf_status nbf_json_read_file(const char *path, json_t **out, nbf_error *error);
+/* Both of those check this first. */
+nbf_status nbf_json_check_limits(const char *text, size_t bytes, nbf_error *error);
 
-/* The same for a file beside `path`; `*out` is NULL if there is no such file. */
-nbf_status nbf_json_read_beside(const char *path, const char *name, json_t **out, nbf_error *error);
+/* Compact text, for free(); NULL if memory runs out. */
+char *nbf_json_dump(const json_t *value);
+
+/* Rewrites what Python reads and Jansson does not. A byte-order mark goes. NaN and Infinity become
+ * objects, and integers of over 64 bits reals. Half a surrogate pair, and a zero in a key, become
+ * U+FFFD. Returns the length of the result, and writes it unless `out` is NULL. */
+size_t nbf_json_from_python(const char *text, size_t bytes, char *out);
+
+NBF_INLINE bool nbf_json_is_space(char c) {
+    return c == ' ' || c == '\n' || c == '\r' || c == '\t';
+}
+
+/* The end of the string, the word or the single character that starts at `at`. */
+size_t nbf_json_token_end(const char *text, size_t bytes, size_t at);
+
+NBF_INLINE size_t nbf_json_skip_spaces(const char *text, size_t bytes, size_t at) {
+    while (at < bytes && nbf_json_is_space(text[at])) at++;
+    return at;
+}
 
 /* The string at `key`, or "" if there is none. `object` may be NULL. */
 NBF_INLINE const char *nbf_json_text(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
+}
+
+/* 0 if it is absent or no positive int. */
+NBF_INLINE int64_t nbf_setting(const json_t *object, const char *key) {
+    const double value = json_number_value(json_object_get(object, key));
+    return value >= 1 && value <= INT32_MAX ? (int64_t)value : 0;
 }
 
 #endif

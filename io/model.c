@@ -2,7 +2,17 @@
 #include "io/model.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
+
+nbf_model *nbf_model_create(void) {
+    nbf_model *m = calloc(1, sizeof *m);
+    if (!m) return NULL;
+    m->stored_places = json_object();
+    m->metadata = json_object();
+    m->warnings = json_array();
+    if (m->stored_places && m->metadata && m->warnings) return m;
+    nbf_model_destroy(m);
+    return NULL;
+}
 
 nbf_status nbf_model_open(const char *path, const nbf_model_options *options, nbf_model **out,
                           nbf_error *error) {
@@ -13,9 +23,10 @@ nbf_status nbf_model_open(const char *path, const nbf_model_options *options, nb
     if (options) NBF_TRY(NBF_READ_TAGGED(&o, options, "options", error));
     if ((unsigned)o.orientation > NBF_KN)
         return NBF_FAIL(error, NBF_INVALID, "%d is not an orientation", (int)o.orientation);
-    nbf_model *model = calloc(1, sizeof *model);
+    nbf_model *model = nbf_model_create();
     if (!model) return nbf_no_memory(sizeof *model, error);
     nbf_status status = nbf_open_files(model, path, error);
+    if (status == NBF_OK) status = nbf_read_configuration(model, error);
     if (status == NBF_OK) status = nbf_list_entries(model, &o, error);
     if (status != NBF_OK) {
         nbf_model_destroy(model);
@@ -30,13 +41,29 @@ void nbf_model_destroy(nbf_model *model) {
     json_decref(model->places);
     json_decref(model->stored_places);
     json_decref(model->metadata);
-    json_decref(model->quantization);
+    json_decref(model->settings.all);
+    json_decref(model->warnings);
     json_decref(model->config);
     for (size_t i = 0; i < model->count; i++) nbf_entry_free(&model->entries[i]);
     free(model->entries);
+    free(model->metadata_text);
     nbf_stored_free(&model->stored);
+    nbf_stored_free(&model->attachments);
     nbf_file_unmap_all(model->files);
     free(model);
+}
+
+nbf_status nbf_warn(nbf_model *model, const char *text, nbf_error *error) {
+    const bool added = json_array_append_new(model->warnings, json_string_nocheck(text)) == 0;
+    return added ? NBF_OK : nbf_no_memory(strlen(text), error);
+}
+
+const char *nbf_model_warning(const nbf_model *model, size_t index) {
+    return model ? json_string_value(json_array_get(model->warnings, index)) : NULL;
+}
+
+bool nbf_model_has_file(const nbf_model *model, const char *path) {
+    return model && path && nbf_file_is_among(path, model->files);
 }
 
 size_t nbf_model_count(const nbf_model *model) { return model ? model->count : 0; }
@@ -63,11 +90,36 @@ nbf_status nbf_model_describe(const nbf_model *model, size_t index, nbf_model_en
                               nbf_error *error) {
     NBF_TRY(nbf_check_entry_index(model, index, error));
     NBF_TRY(NBF_CHECK_TAG(entry, "entry", error));
-    NBF_WRITE_TAGGED(entry, &model->entries[index].about);
+    nbf_model_entry about = model->entries[index].about;
+    /* To a program that was built for 1.0, a linear layer is a matrix. */
+    if (entry->size == NBF_FIRST_SIZE(entry) && about.rank > 2 && !about.packed)
+        about.role = NBF_ROLE_OTHER;
+    NBF_WRITE_TAGGED(entry, &about);
+    return NBF_OK;
+}
+
+nbf_status nbf_model_raw(const nbf_model *model, size_t index, size_t part, nbf_raw *out,
+                         nbf_error *error) {
+    NBF_TRY(nbf_check_entry_index(model, index, error));
+    NBF_TRY(NBF_CHECK_TAG(out, "out", error));
+    const nbf_entry *e = &model->entries[index];
+    if (part >= e->about.raw_count)
+        return NBF_FAIL(error, NBF_INVALID, "part %zu is not among the %zu of tensor %s", part,
+                        e->about.raw_count, e->about.name);
+    const nbf_stored *s = part ? e->parts[part - 1] : e->stored;
+    nbf_raw raw = {.name = s->name,
+                   .format = s->format,
+                   .ggml_type = s->ggml_type,
+                   .from_gguf = s->in_gguf,
+                   .rank = s->rank,
+                   .data = s->data,
+                   .bytes = s->bytes};
+    memcpy(raw.shape, s->shape, sizeof raw.shape);
+    NBF_WRITE_TAGGED(out, &raw);
     return NBF_OK;
 }
 
 void nbf_model_evict(const nbf_model *model) {
     for (const nbf_file *file = model ? model->files : NULL; file; file = file->next)
-        madvise((void *)file->data, file->bytes, MADV_DONTNEED);
+        nbf_file_evict(file, file->data, file->bytes);
 }

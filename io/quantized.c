@@ -1,5 +1,6 @@
 /* Finds the family that a stored tensor's weight belongs to, and joins its parts in one entry. */
 #include "io/family.h"
+#include "io/orientation.h"
 
 #include <stdlib.h>
 
@@ -46,7 +47,9 @@ static nbf_status join(const nbf_checkpoint_family *family, const nbf_layer *l, 
     e->about.name = e->name;
     e->about.array = NULL;
     for (int i = 0; i < l->part_count; i++) {
-        l->parts[i]->is_part = true;
+        l->parts[i]->hidden = true;
+        e->parts[i] = l->parts[i];
+        e->about.raw_count++;
         e->about.bytes += l->parts[i]->bytes;
     }
     return NBF_OK;
@@ -56,6 +59,8 @@ static nbf_status describe_as(const nbf_checkpoint_family *family, nbf_layer *l,
     l->recipe = calloc(1, sizeof *l->recipe);
     if (!l->recipe) return nbf_no_memory(sizeof *l->recipe, l->error);
     nbf_status status = family->describe(l);
+    if (l->model->settings.method == NBF_METHOD_LACKED)
+        status = nbf_refuse_method(&l->model->settings, l->error);
     if (status == NBF_OK) status = complete(l);
     if (status == NBF_OK) {
         e->recipe = l->recipe;
@@ -63,8 +68,11 @@ static nbf_status describe_as(const nbf_checkpoint_family *family, nbf_layer *l,
         e->about.format = memcpy(e->format, l->format, sizeof e->format);
     } else {
         free(l->recipe);
+        e->about.keep = NBF_KEEP_UNREAD;
     }
     if (status == NBF_OK || family->always_joined) NBF_TRY(join(family, l, e));
+    if (e->recipe && family->turns_conv1d && nbf_is_held_as_conv1d(l->model, &e->about))
+        nbf_turn(e->recipe, &e->about);
     return status;
 }
 

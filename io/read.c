@@ -16,7 +16,7 @@ static nbf_status in_entry(const nbf_entry *e, nbf_status status, nbf_error *err
     return status;
 }
 
-/* Whether a mirrored entry's values come as [..., N, K]. */
+/* Whether an entry's values come with its last two axes swapped. */
 static bool comes_turned(const nbf_entry *e) {
     if (e->about.packed) return e->about.orientation == NBF_KN && e->about.rank > 2;
     return e->recipe && e->recipe->turned;
@@ -44,17 +44,23 @@ static nbf_status read_entry(const nbf_entry *e, nbf_tensor *t, nbf_error *error
     return NBF_OK;
 }
 
+static nbf_shape_op swap_last_two(int rank) {
+    nbf_shape_op op = {.size = sizeof op, .kind = NBF_TRANSPOSE, .count = (size_t)rank};
+    for (int axis = 0; axis < rank; axis++) op.args[axis] = axis;
+    op.args[rank - 2] = rank - 1;
+    op.args[rank - 1] = rank - 2;
+    return op;
+}
+
 static nbf_status read_tensor(const nbf_entry *e, nbf_tensor *t, nbf_error *error) {
     const int rank = e->about.rank;
-    nbf_shape_op ops[] = {{.size = sizeof *ops, .kind = NBF_RESHAPE, .count = (size_t)rank},
-                          {.size = sizeof *ops, .kind = NBF_TRANSPOSE, .count = (size_t)rank}};
-    for (int axis = 0; axis < rank; axis++) {
-        const int last_two_swapped = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
-        ops[0].args[axis] = e->about.shape[comes_turned(e) ? last_two_swapped : axis];
-        ops[1].args[axis] = last_two_swapped;
-    }
+    const bool turned = comes_turned(e);
+    nbf_shape_op ops[2] = {{.size = sizeof *ops, .kind = NBF_RESHAPE, .count = (size_t)rank}};
+    if (turned) ops[1] = swap_last_two(rank);
+    for (int axis = 0; axis < rank; axis++)
+        ops[0].args[axis] = e->about.shape[turned ? ops[1].args[axis] : axis];
     NBF_TRY(read_entry(e, t, error));
-    return nbf_fold(t, ops, comes_turned(e) ? 2 : 1, t, error);
+    return nbf_fold(t, ops, turned ? 2 : 1, t, error);
 }
 
 static nbf_status give_tensor(bool compact, const nbf_model *model, size_t index, nbf_tensor *out,
@@ -113,11 +119,17 @@ static nbf_status pack_gguf(const nbf_stored *s, nbf_weights **out, nbf_error *e
 
 static nbf_status pack_entry(const nbf_entry *e, nbf_weights **out, nbf_error *error) {
     if (e->stored->in_gguf) return pack_gguf(e->stored, out, error);
-    const nbf_weights_options options = {
-        .size = sizeof options, .orientation = comes_turned(e) ? NBF_NK : e->about.orientation};
+    const bool mirrored = (e->about.orientation == NBF_KN) != comes_turned(e);
+    const bool stacked = e->about.rank > 2;
+    const nbf_weights_options options = {.size = sizeof options,
+                                         .orientation = mirrored && !stacked ? NBF_KN : NBF_NK};
     nbf_tensor t = NBF_INIT(nbf_tensor);
     uint8_t *scales = NULL, *offsets = NULL;
     nbf_status status = read_entry(e, &t, error);
+    if (status == NBF_OK && mirrored && stacked) {
+        const nbf_shape_op turn = swap_last_two(t.rank);
+        status = nbf_fold(&t, &turn, 1, &t, error);
+    }
     const nbf_shape_op matrix = {.size = sizeof matrix,
                                  .kind = NBF_RESHAPE,
                                  .count = 2,

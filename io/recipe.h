@@ -11,7 +11,8 @@ typedef struct nbf_recipe {
      * It may point to `addend`. */
     nbf_tensor scales;
     float addend, divisor;
-    bool turned; /* the result is [..., N, K], but the entry is mirrored */
+    bool plain;  /* an array of codes, which lies whichever way the dense weight did */
+    bool turned; /* the result has the entry's last two axes swapped */
 } nbf_recipe;
 
 /* Gives the compact tensor, which may borrow the model's buffers. */

@@ -79,8 +79,8 @@ static nbf_status read_tensors(json_t *header, const nbf_file *file, size_t base
     const char *name = NULL;
     json_t *record = NULL;
     json_object_foreach(header, name, record) {
-        if (strcmp(name, "__metadata__") == 0) continue;
-        nbf_stored t = {.file = file};
+        if (strcmp(name, NBF_METADATA_KEY) == 0) continue;
+        nbf_stored t = {.file = file, .ordinal = list->count - first};
         NBF_TRY_IN(read_tensor(record, base, &t, error), error, "tensor %s", name);
         NBF_TRY(nbf_stored_add(list, &t, name, strlen(name), error));
     }
@@ -114,7 +114,7 @@ nbf_status nbf_safetensors_read(const nbf_file *file, nbf_stored_list *list, jso
     json_t *header = NULL;
     NBF_TRY_IN(nbf_json_parse(text, length, &header, error), error, "header");
     const nbf_status status = read_tensors(header, file, sizeof length + length, list, error);
-    if (status == NBF_OK) *metadata = json_incref(json_object_get(header, "__metadata__"));
+    if (status == NBF_OK) *metadata = json_incref(json_object_get(header, NBF_METADATA_KEY));
     json_decref(header);
     return status;
 }

@@ -3,6 +3,7 @@
 #define NBF_IO_SAFETENSORS_H
 
 #include "io/json.h"
+#include "io/stored.h"
 
 /* Appends the file's tensors to `list`. `*metadata` receives its __metadata__, or NULL. */
 nbf_status nbf_safetensors_read(const nbf_file *file, nbf_stored_list *list, json_t **metadata,

@@ -44,14 +44,14 @@ brew_install() {
 
 install_build_packages() {
     if [[ $(uname) == Darwin ]]; then
-        brew_install cmake pkgconf libomp jansson google-benchmark cmocka simde
+        brew_install cmake pkgconf libomp jansson xxhash google-benchmark cmocka simde
     elif command -v apt-get >/dev/null; then
         local arch
         arch=$(dpkg --print-architecture)
-        apt_install build-essential cmake pkg-config git curl ca-certificates libsimde-dev \
+        apt_install build-essential cmake pkg-config git curl ca-certificates libsimde-dev libxxhash-dev \
             "libjansson-dev:$arch" "libcmocka-dev:$arch" libbenchmark-dev
     else
-        say "install these if they are missing: cmake, Jansson, Google Benchmark, cmocka, SIMDe"
+        say "install these if they are missing: cmake, Jansson, xxHash, Google Benchmark, cmocka, SIMDe"
     fi
 }
 

@@ -31,7 +31,7 @@ expect 2 'is the model itself' "$nibfold" pack packed -o packed
 kernels() { "$nibfold" inspect --json "$1" 2>/dev/null | grep '"kernel": "'; }
 expect 3 '38 tensors were quantized already' "$nibfold" pack "$golden/types.gguf" -o packed
 expect 3 '38 tensors in f32' "$nibfold" dequantize "$golden/types.gguf" -o direct
-expect 0 '38 tensors in f32' "$nibfold" dequantize packed -o through
+expect 3 '38 tensors in f32' "$nibfold" dequantize packed -o through
 cmp direct through
 [[ $(kernels "$golden/types.gguf") == "$(kernels packed)" ]]
 for model in "$golden"/models/{gpt_oss,fp8_experts,bnb_nf4,bnb_nf4_odd,ct_3,ct_nvfp4}; do

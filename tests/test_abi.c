@@ -98,6 +98,23 @@ static const fact fixed[] = {
     IS(NBF_F8_E8M0, 23), IS(NBF_GGUF_E8M0, 24), IS(NBF_GGUF_E4M3, 25), IS(NBF_COREML_NONE, 0),
     IS(NBF_COREML_AFFINE, 1), IS(NBF_COREML_BLOCKWISE, 2), IS(NBF_COREML_LUT, 3),
     IS(NBF_MATMUL_SUPER_BLOCKS, 1),
+
+    /* Whole models. */
+    AT(nbf_foreign, table, 144), AT(nbf_foreign, word_bits, 168),
+    AT(nbf_model_entry, compact_type, 168), AT(nbf_model_entry, keep, 172),
+    AT(nbf_model_entry, output_layer, 176), AT(nbf_model_entry, raw_count, 184),
+    AT(nbf_raw, name, 8), AT(nbf_raw, format, 16), AT(nbf_raw, ggml_type, 24),
+    AT(nbf_raw, from_gguf, 28), AT(nbf_raw, rank, 32), AT(nbf_raw, shape, 40),
+    AT(nbf_raw, data, 104), AT(nbf_raw, bytes, 112), AT(nbf_metadata, kind, 0),
+    AT(nbf_metadata, key, 8), AT(nbf_metadata, integer, 16), AT(nbf_metadata, real, 24),
+    AT(nbf_metadata, text, 32), AT(nbf_metadata, count, 40),
+    IS(NBF_SCHEME_COMPRESSED_TENSORS_PADDED, 7), IS(NBF_SCHEME_BITSANDBYTES, 8),
+    IS(NBF_SCHEME_GPTQ_BORROWING, 9), IS(NBF_KEEP_NONE, 0), IS(NBF_KEEP_UNKNOWN, 1),
+    IS(NBF_KEEP_VECTOR, 2), IS(NBF_KEEP_TABLE, 3), IS(NBF_KEEP_ROUTER, 4),
+    IS(NBF_KEEP_NO_MATRIX, 5), IS(NBF_KEEP_ORIENTATION, 6), IS(NBF_KEEP_SPARED, 7),
+    IS(NBF_KEEP_PART, 8), IS(NBF_KEEP_UNREAD, 9), IS(NBF_METADATA_ANY, 0), IS(NBF_METADATA_NULL, 1),
+    IS(NBF_METADATA_BOOLEAN, 2), IS(NBF_METADATA_INTEGER, 3), IS(NBF_METADATA_REAL, 4),
+    IS(NBF_METADATA_STRING, 5), IS(NBF_METADATA_ARRAY, 6), IS(NBF_METADATA_OBJECT, 7),
 };
 
 static const fact growing[] = {
@@ -106,7 +123,7 @@ static const fact growing[] = {
     SIZE(nbf_node, 208), SIZE(nbf_model_options, 16), SIZE(nbf_model_entry, 168),
     SIZE(nbf_matmul_args, 136), SIZE(nbf_matmul_plan, 104), SIZE(nbf_grid, 88),
     SIZE(nbf_tensor, 576), SIZE(nbf_quantize_options, 88), SIZE(nbf_shape_op, 88),
-    SIZE(nbf_weights_options, 16), SIZE(nbf_weights_info, 96),
+    SIZE(nbf_weights_options, 16), SIZE(nbf_weights_info, 96), SIZE(nbf_raw, 120),
 };
 // clang-format on
 

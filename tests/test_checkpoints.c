@@ -1,36 +1,11 @@
 /* Quantized checkpoints that are damaged, doubtful or of a kind that nibfold lacks. The golden
  * vectors have the sound ones. */
-#include "tests/support/golden.h"
-#include "tests/support/models.h"
+#include "tests/support/checkpoints.h"
 
-/* `text` is "NAME DTYPE SHAPE CONTENT". The content is the list of an I64, the JSON that follows a
- * shape of 0, or else the value of every byte. */
-static void add_tensor(nbf_writer *writer, char *text) {
-    nbf_model_entry e = {.size = sizeof e, .name = strsep(&text, " ")};
-    e.format = strsep(&text, " ");
-    e.rank = parse_list(strsep(&text, " "), e.shape);
-    const char *content = text ? text : "56";
-    if (*content == '{') e.shape[0] = (int64_t)strlen(content);
-    const long bits = strtol(e.format + strcspn(e.format, "123456789"), NULL, 10);
-    e.bytes = (size_t)(nbf_product(e.shape, e.rank) * bits / 8);
-    void *data = memset(scratch(e.bytes + sizeof e.shape), (int)strtol(content, NULL, 10), e.bytes);
-    if (bits == 64) parse_list(content, data);
-    e.array = *content == '{' ? json_of(content) : data;
-    OK(nbf_writer_add_array(writer, &e, &error));
-}
-
-/* `settings` is the inside of the quantization_config, or NULL; `tensors` has semicolons. */
+/* `settings` is the inside of the quantization_config, or NULL. */
 static nbf_model *checkpoint(const char *settings, const char *tensors) {
-    in_case("%s", tensors);
-    nbf_writer *writer = NULL;
-    remove("config.json");
-    if (settings)
-        write_text("config.json", json_of(text_of("{'quantization_config':{%s}}", settings)));
-    OK(nbf_writer_create("m", &writer, &error));
-    for (char *rest = text_of("%s", tensors); rest;) add_tensor(writer, strsep(&rest, ";"));
-    OK(nbf_writer_commit(writer, &error));
-    nbf_writer_destroy(writer);
-    return open_model("m");
+    return open_checkpoint(settings ? text_of("'quantization_config':{%s}", settings) : NULL,
+                           tensors);
 }
 
 /* The first tensor's entry gives no values, and none of the others passes for a layer. */
@@ -130,7 +105,8 @@ static void packed_words_that_fit_twice_or_never(UNUSED_STATE) {
     accepted(two, packed(16, 64, 0x10), "compressed-tensors-8", 64);
     accepted(groups("'num_bits':7", "'num_bits':8,'group_size':32"), packed(16, 64, 0x0f),
              "compressed-tensors-7", 64);
-    unsupported(three, packed(5, 40, 0), "no group or channel scheme");
+    invalid(three, packed(5, 40, 0), "no group or channel scheme");
+    unsupported(groups("'num_bits':3", "'strategy':'block'"), packed(5, 40, 0), "no group or");
     invalid(three, "a.weight_packed I32 4,3;a.weight_scale F16 4,1;a.weight_shape I64 2 5,32",
             "weight_shape is [5, 32], but weight_packed is [4, 3]");
     unsupported(three,
@@ -159,7 +135,8 @@ static void compressed_fp4(UNUSED_STATE) {
 static void mlx_modes(UNUSED_STATE) {
     unsupported("'mode':'fp3'", MLX "a.scales U8 4,2", "MLX's mode fp3");
     unsupported("'mode':'nvfp4'", MLX "a.scales U8 4,4;a.global_scale F32 1", "global_scale");
-    invalid("'mode':'nvfp4'", MLX "a.scales U8 4,2", "do not fit nvfp4");
+    invalid("'a':{'mode':'nvfp4'}", MLX "a.scales U8 4,2", "do not fit nvfp4");
+    accepted("'mode':'nvfp4'", MLX "a.scales U8 4,2", "MLX-mxfp4", 32);
     invalid("'mode':'mxfp4'", MLX "a.scales F16 4,2", "not F16 [4, 2]");
     invalid("'mode':'mxfp4'", MLX "a.scales U8 2,4", "not U8 [2, 4]");
     invalid("'mode':'mxfp4'", MLX "a.scales U8 4,2;a.biases F16 4,2", "and biases");

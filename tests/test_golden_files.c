@@ -60,10 +60,10 @@ static void check_gguf_set(golden g) {
 static void gguf_files(UNUSED_STATE) { check_gguf_set(open_golden("gguf")); }
 static void every_gguf_type(UNUSED_STATE) { check_gguf_set(open_optional_golden("gguf_types")); }
 
-static void model_folders(UNUSED_STATE) {
-    for (golden g = open_optional_golden("models"); next_case(&g);) {
+static void check_folders(const char *kind) {
+    for (golden g = open_optional_golden(kind); next_case(&g);) {
         nbf_model *model =
-            open_model(golden_path(&g, text_of("models/%s", golden_text(&g, "name"))));
+            open_model(golden_path(&g, text_of("%s/%s", kind, golden_text(&g, "name"))));
         const char *name = golden_text(&g, "entry");
         const nbf_model_entry e = entry_named(model, name);
         const nbf_tensor expected = golden_field(&g, "");
@@ -78,6 +78,9 @@ static void model_folders(UNUSED_STATE) {
         nbf_model_destroy(model);
     }
 }
+
+static void model_folders(UNUSED_STATE) { check_folders("models"); }
+static void folders_of_each_writer(UNUSED_STATE) { check_folders("writers"); }
 
 /* Such a struct would lose the table, and with it the values. */
 static void a_short_struct_gets_no_table(UNUSED_STATE) {
@@ -162,9 +165,12 @@ static void gptq_awq_and_compressed_tensors_folders(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        FILE_TEST(gguf_files),    FILE_TEST(every_gguf_type),
-        FILE_TEST(model_folders), TEST(a_short_struct_gets_no_table),
-        FILE_TEST(mlx_folders),   FILE_TEST(gptq_awq_and_compressed_tensors_folders)};
+    const struct CMUnitTest tests[] = {FILE_TEST(gguf_files),
+                                       FILE_TEST(every_gguf_type),
+                                       FILE_TEST(model_folders),
+                                       FILE_TEST(folders_of_each_writer),
+                                       TEST(a_short_struct_gets_no_table),
+                                       FILE_TEST(mlx_folders),
+                                       FILE_TEST(gptq_awq_and_compressed_tensors_folders)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

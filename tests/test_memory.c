@@ -1,31 +1,7 @@
 /* Allocation, seen through the linker's --wrap. */
+#include "tests/support/allocations.h"
 #include "tests/support/compact.h"
 #include "tests/support/products.h"
-
-#include <errno.h>
-
-static int allocations, fail_at_allocation = -1;
-
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
-void *__real_malloc(size_t bytes), *__wrap_malloc(size_t bytes);
-void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
-void *__real_realloc(void *old, size_t bytes), *__wrap_realloc(void *old, size_t bytes);
-int __real_posix_memalign(void **out, size_t alignment, size_t bytes);
-int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes);
-
-static bool granted(void) { return allocations++ != fail_at_allocation; }
-
-void *__wrap_malloc(size_t bytes) { return granted() ? __real_malloc(bytes) : NULL; }
-void *__wrap_calloc(size_t count, size_t size) {
-    return granted() ? __real_calloc(count, size) : NULL;
-}
-void *__wrap_realloc(void *old, size_t bytes) {
-    return granted() ? __real_realloc(old, bytes) : NULL;
-}
-int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes) {
-    return granted() ? __real_posix_memalign(out, alignment, bytes) : ENOMEM;
-}
-// NOLINTEND(bugprone-reserved-identifier)
 
 static void a_matmul_allocates_nothing(UNUSED_STATE) {
     for (int round = 0; round < 8; round++) {

@@ -1,39 +1,6 @@
-/* GGUF containers, shards and folders, whole and damaged. */
+/* GGUF containers, whole and damaged. */
+#include "tests/support/gguf_files.h"
 #include "tests/support/models.h"
-
-static contents built;
-
-static void put(uint64_t value, size_t bytes) {
-    memcpy(built.data + built.bytes, &value, bytes);
-    built.bytes += bytes;
-}
-
-static void put_string(const char *text) {
-    put(strlen(text), 8);
-    for (; *text; text++) put((uint8_t)*text, 1);
-}
-
-static void start_gguf(uint32_t version, uint64_t tensors, uint64_t keys) {
-    built = (contents){scratch(4096), 0};
-    put(0x46554747, 4);
-    put(version, 4);
-    put(tensors, 8);
-    put(keys, 8);
-}
-
-static void put_tensor(const char *name, uint64_t k, uint32_t type, uint64_t offset) {
-    put_string(name);
-    put(2, 4);
-    put(k, 8);
-    put(1, 8);
-    put(type, 4);
-    put(offset, 8);
-}
-
-static const char *saved(const char *path, size_t data_bytes) {
-    write_file(path, built.data, (built.bytes + 31) / 32 * 32 + data_bytes);
-    return path;
-}
 
 static void other_types_do_not_block_their_file(UNUSED_STATE) {
     start_gguf(3, 3, 0);
@@ -92,44 +59,9 @@ static void every_truncation_is_refused(UNUSED_STATE) {
     }
 }
 
-static void write_shard(const char *path, const char *tensor) {
-    write_safetensors(
-        path, text_of("{'%s':{'dtype':'F32','shape':[1],'data_offsets':[0,4]}}", tensor), NULL, 4);
-}
-
-static void assert_has_both(const char *path) {
-    nbf_model *model = open_model(path);
-    assert_int_equal(nbf_model_count(model), 2);
-    assert_non_null(strstr(entry_named(model, "b").file, "00002-of"));
-    nbf_model_destroy(model);
-}
-
-static void shards_and_folders(UNUSED_STATE) {
-    const char *index = "model.safetensors.index.json";
-    assert_model_refused(".", NBF_INVALID, "no .safetensors or .gguf file");
-    write_shard("m-00001-of-00002.safetensors", "a");
-    assert_model_refused(".", NBF_IO, "shard 2 of 2: ./m-00002-of-00002.safetensors: No such file");
-    write_text(index, json_of("{'weight_map':{'a':'m-00001-of-00002.safetensors','b':'m-00002-of-"
-                              "00002.safetensors'}}"));
-    assert_model_refused(".", NBF_IO,
-                         "index.json: tensor b: ./m-00002-of-00002.safetensors: No such file");
-    write_shard("m-00002-of-00002.safetensors", "c");
-    assert_model_refused(index, NBF_INVALID,
-                         "tensor b: its shard m-00002-of-00002.safetensors does not hold it");
-    write_shard("m-00002-of-00002.safetensors", "b");
-    assert_has_both(".");
-    assert_has_both(index);
-    assert_has_both("m-00002-of-00002.safetensors");
-    write_text(index, json_of("{'weight_map':{'a':'../elsewhere'}}"));
-    assert_model_refused(index, NBF_INVALID, "not a file in the index's folder");
-    remove(index);
-    write_shard("other.safetensors", "a");
-    assert_model_refused(".", NBF_INVALID, "2 models");
-}
-
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        FILE_TEST(other_types_do_not_block_their_file), FILE_TEST(damaged_gguf_is_named),
-        FILE_TEST(every_truncation_is_refused), FILE_TEST(shards_and_folders)};
+    const struct CMUnitTest tests[] = {FILE_TEST(other_types_do_not_block_their_file),
+                                       FILE_TEST(damaged_gguf_is_named),
+                                       FILE_TEST(every_truncation_is_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -96,21 +96,47 @@ static void exercise_entry(const nbf_model *model, size_t index, nbf_error *erro
     if (nbf_model_weights(model, index, &weights, error) == NBF_OK) exercise_weights(weights);
     nbf_weights_destroy(weights);
     nbf_tensor_release(&t);
+    nbf_raw raw = NBF_INIT(nbf_raw);
+    for (size_t part = 0; nbf_model_raw(model, index, part, &raw, NULL) == NBF_OK; part++)
+        if (raw.bytes) (void)((const volatile uint8_t *)raw.data)[raw.bytes - 1];
 }
 
-void exercise_model(const uint8_t *data, size_t bytes, json_t *config) {
+static size_t visit(const nbf_metadata *value) {
+    size_t bytes = (value->key ? strlen(value->key) : 0) + (value->text ? strlen(value->text) : 0);
+    for (size_t i = 0; nbf_metadata_item(value, i); i++)
+        bytes += visit(nbf_metadata_item(value, i));
+    return bytes;
+}
+
+static void exercise_metadata(const nbf_model *model, const char *name, nbf_error *error) {
+    nbf_metadata *root = NULL;
+    const nbf_metadata *found = NULL;
+    if (nbf_model_metadata(model, name, &root, error) != NBF_OK) return;
+    if (visit(root)) nbf_metadata_find(root, "a.b", NBF_METADATA_INTEGER, &found, error);
+    nbf_metadata_destroy(root);
+}
+
+static void exercise_open_model(const nbf_model *model, nbf_error *error) {
+    for (size_t i = 0; i < nbf_model_count(model); i++) exercise_entry(model, i, error);
+    exercise_metadata(model, NULL, error);
+    for (size_t i = 0; nbf_model_attachment_name(model, i); i++)
+        exercise_metadata(model, nbf_model_attachment_name(model, i), error);
+}
+
+void exercise_model(const uint8_t *data, size_t bytes, const uint8_t *config, size_t config_bytes) {
     const nbf_model_options options = NBF_INIT(nbf_model_options);
     nbf_error error = NBF_INIT(nbf_error);
-    nbf_model *model = calloc(1, sizeof *model);
+    nbf_model *model = nbf_model_create();
     nbf_file *file = calloc(1, sizeof *file + 1);
     if (!model || !file) abort();
     file->data = data;
     file->bytes = bytes;
-    model->config = config;
-    model->quantization = json_incref(config);
-    if (nbf_read_file(model, file, &error) == NBF_OK &&
+    const nbf_stored beside = {.file = file, .data = config, .bytes = config_bytes};
+    if (config_bytes) must(nbf_attach(model, "config.json", &beside, NULL));
+    if (nbf_read_file(model, file, &(nbf_shard){0}, &error) == NBF_OK &&
+        nbf_read_configuration(model, &error) == NBF_OK &&
         nbf_list_entries(model, &options, &error) == NBF_OK)
-        for (size_t i = 0; i < nbf_model_count(model); i++) exercise_entry(model, i, &error);
+        exercise_open_model(model, &error);
     nbf_model_destroy(model);
     free(file);
 }

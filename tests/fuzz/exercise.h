@@ -14,8 +14,8 @@ void must(nbf_status status);
 void exercise_tensor(const nbf_tensor *t);
 void exercise_weights(const nbf_weights *weights);
 
-/* Reads a model file from memory, where ASan sees its end. `config` may be NULL, and is consumed.
+/* Reads a model file, and a config.json unless that is empty, from memory, where ASan sees the end.
  */
-void exercise_model(const uint8_t *data, size_t bytes, json_t *config);
+void exercise_model(const uint8_t *data, size_t bytes, const uint8_t *config, size_t config_bytes);
 
 #endif

@@ -62,10 +62,20 @@ for path in TESTS.glob("data/version-*.safetensors"):
         own = {k: value for k, value in metadata.items() if k in ("nibfold", f"nibfold.{name}")}
         save_model(f"{path.stem}-{name}", {"model_type": "gpt2"}, own, {name: tensor})
 
-for folder in TESTS.glob("golden/models/*"):
+# Every type of key, in a file that does not ask for its other part.
+raw = (TESTS / "golden/whole/split/model-00001-of-00002.gguf").read_bytes()
+save("gguf", "keys", raw.replace(b"split.count", b"spare.count"))
+
+# With checksums, and without them so that changes get past the header.
+path = TESTS / "data/whole-gguf.safetensors"
+save("safetensors", "whole", b"\n" + path.read_bytes())
+metadata, tensors = read(path)
+del metadata["nibfold-header"], metadata["nibfold-tensors"]
+save_model("unchecked", {"nan": float("nan"), "\0": "\ud800", "huge": 10**30}, metadata, tensors)
+
+for folder in [*TESTS.glob("golden/models/*"), *TESTS.glob("golden/writers/*")]:
     config = json.loads((folder / "config.json").read_text())
-    settings = config.get("quantization") or config.get("quantization_config", {})
-    save_model(folder.name, settings, *read(folder / "model.safetensors"))
+    save_model(folder.name, config, *read(folder / "model.safetensors"))
 
 for kind in ("mlx", "checkpoints"):
     _, tensors = read(TESTS / f"golden/{kind}.safetensors")
@@ -75,12 +85,15 @@ for kind in ("mlx", "checkpoints"):
             "bits": int(case["bits"]),
         }
         groups = {"a": {"weights": dict(sizes, num_bits=sizes["bits"])}}
+        settings = dict(sizes, quant_method=case.get("scheme", ""))
+        if case.get("scheme") == "compressed-tensors":
+            settings["config_groups"] = groups
         own = {
             k: t for k, t in tensors.items() if k.startswith(case["name"]) and "expected" not in k
         }
         save_model(
             case["name"],
-            dict(sizes, quant_method=case.get("scheme", ""), config_groups=groups),
+            {"quantization_config": settings},
             {},
             own,
         )

@@ -15,3 +15,20 @@ expect() {
         exit 1
     fi
 }
+
+# write_model FILE NAME:SHAPE... writes tensors of F16, made of digits, which are modest numbers.
+write_model() {
+    local file=$1 header='' at=0 tensor shape end
+    shift
+    for tensor; do
+        shape=${tensor#*:}
+        end=$((at + 2 * ${shape//,/*}))
+        header+=",\"${tensor%%:*}\":{\"dtype\":\"F16\",\"shape\":[$shape],\"data_offsets\":[$at,$end]}"
+        at=$end
+    done
+    header="{${header#,}}"
+    {
+        printf '%b\0\0\0\0\0\0%s' "$(printf '\\x%x' $((${#header} % 256)) $((${#header} / 256)))" "$header"
+        seq 10000 $((9999 + at / 4)) | cut -c2- | tr -d '\n'
+    } >"$file"
+}

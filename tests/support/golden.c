@@ -49,6 +49,10 @@ golden open_optional_golden(const char *kind) {
     return open_in(there ? chosen_folder() : TESTS_DIR "/golden", kind);
 }
 
+golden open_golden_table(const char *kind) {
+    return (golden){.cases = read_table(text_of(TESTS_DIR "/golden/%s.tsv", kind))};
+}
+
 bool next_case(golden *g) {
     assert_true(g->cases.rows > 0);
     if (++g->row > g->cases.rows) return false;

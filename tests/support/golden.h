@@ -23,6 +23,9 @@ golden open_golden(const char *kind);
 /* For a kind that other folders need not have: falls back to ours. */
 golden open_optional_golden(const char *kind);
 
+/* For a kind of ours that is only a table. */
+golden open_golden_table(const char *kind);
+
 const char *golden_path(const golden *g, const char *name);
 
 /* Moves to the next case. A set with no cases fails the test. */

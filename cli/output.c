@@ -1,0 +1,95 @@
+#include "cli/output.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <strings.h>
+
+static void check_name(const request *r) {
+    static const char *const other_formats[] = {".gguf", ".ggml", ".onnx", ".json", ".pt",
+                                                ".pth",  ".ckpt", ".npy",  ".npz"};
+    if (nbf_model_has_file(r->model, r->output))
+        die(EXIT_USAGE, "%s is the model itself, or one of its files: choose another output",
+            r->output);
+    const char *end = strrchr(r->output, '.');
+    for (size_t i = 0; end && i < COUNT(other_formats); i++)
+        if (strcasecmp(end, other_formats[i]) == 0)
+            die(EXIT_USAGE, "%s: nibfold writes safetensors, not %s: choose another name",
+                r->output, end + 1);
+}
+
+/* Damage must not come out under new checksums. */
+void check_conversion(const request *r) {
+    check_name(r);
+    if (!nbf_model_count(r->model)) die(EXIT_FAILURE, "the model has no tensors");
+    for (size_t i = 0; i < nbf_model_count(r->model); i++) {
+        const nbf_model_entry e = entry_of(r, i);
+        if (is_damaged(&e)) die(EXIT_FAILURE, "%s", e.problem);
+    }
+    const nbf_status status = nbf_model_verify(r->model, &failure);
+    if (status != NBF_UNSUPPORTED) check(status);
+}
+
+static nbf_writer *writer;
+static volatile sig_atomic_t stopped_by;
+
+static void note_signal(int number) { stopped_by = number; }
+
+static void discard(void) {
+    nbf_writer_destroy(writer);
+    writer = NULL;
+}
+
+static void stop_if_asked(void) {
+    if (!stopped_by) return;
+    progress("%s", "");
+    discard();
+    signal(stopped_by, SIG_DFL);
+    raise(stopped_by);
+}
+
+nbf_writer *begin_output(const request *r, writer_maker *make) {
+    if (atexit(discard) != 0) die(EXIT_FAILURE, "out of memory");
+    const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    for (size_t i = 0; i < COUNT(signals); i++)
+        if (signal(signals[i], note_signal) == SIG_IGN) signal(signals[i], SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    check(make(r->output, &writer, &failure));
+    return writer;
+}
+
+/* Evicting costs a call for each of the model's files, so it waits until there is enough to gain.
+ */
+void evict_after(const request *r, size_t bytes_read) {
+    enum { WORTH_EVICTING = 16 << 20 };
+    static size_t resident;
+    resident += bytes_read;
+    if (resident < WORTH_EVICTING) return;
+    nbf_model_evict(r->model);
+    resident = 0;
+}
+
+void next_entry(const request *r, const char *what, size_t index) {
+    stop_if_asked();
+    progress_step(what, index, nbf_model_count(r->model));
+}
+
+int finish_output(const request *r, size_t unread) {
+    stop_if_asked();
+    progress("finishing %s", r->output);
+    check(nbf_writer_commit(writer, &failure));
+    progress("%s", "");
+    if (unread) complain("the %zu tensors named above were not converted", unread);
+    print_warnings(r);
+    return unread ? EXIT_INCOMPLETE : EXIT_SUCCESS;
+}
+
+void report_unread(const nbf_model_entry *e, const char *fate) {
+    complain("%s; it is %s", e->problem, fate);
+}
+
+void report_non_finite(const nbf_model_entry *e) {
+    complain("warning: %s: tensor %s has a scale, an offset or a code that is not finite, so some "
+             "of its "
+             "values are NaN or infinite",
+             printable(e->file).text, printable(e->name).text);
+}

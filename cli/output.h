@@ -1,0 +1,28 @@
+/* The file that pack or dequantize writes. However the program ends, no part of it is left. */
+#ifndef NBF_CLI_OUTPUT_H
+#define NBF_CLI_OUTPUT_H
+
+#include "cli/commands.h"
+
+typedef nbf_status writer_maker(const char *path, nbf_writer **out, nbf_error *error);
+
+/* Ends the program if the model is damaged or the output is no place to write. */
+void check_conversion(const request *r);
+
+nbf_writer *begin_output(const request *r, writer_maker *make);
+
+/* Call this before work on each entry. */
+void next_entry(const request *r, const char *what, size_t index);
+
+/* Call this once an entry's bytes have been read. */
+void evict_after(const request *r, size_t bytes_read);
+
+/* Commits the file. Returns the exit status, given how many weights were not converted. */
+int finish_output(const request *r, size_t unread);
+
+/* Names a weight that cannot be read, and says what becomes of it. */
+void report_unread(const nbf_model_entry *e, const char *fate);
+
+void report_non_finite(const nbf_model_entry *e);
+
+#endif

@@ -1,0 +1,58 @@
+#include "cli/rules.h"
+
+#include <fnmatch.h>
+
+enum { LAYER_BITS = 4, OUTPUT_BITS = 8 };
+
+name_rule parse_set(char *text) {
+    static const char *const choices[] = {"keep", "", "2", "3", "4", "5", "6", "7", "8", NULL};
+    char *equals = strrchr(text, '=');
+    if (!equals) die(EXIT_USAGE, "--set: '%s' is not PATTERN=BITS or PATTERN=keep", text);
+    *equals = '\0';
+    return (name_rule){.pattern = text, .bits = parse_choice("set", equals + 1, choices)};
+}
+
+static bool names(const name_rule *rule, const nbf_model_entry *e) {
+    return fnmatch(rule->pattern, e->name, 0) == 0;
+}
+
+static bool may_quantize(const nbf_model_entry *e) {
+    return !e->keep && !e->packed && !is_quantized(e);
+}
+
+nbf_model_entry declared_entry(const request *r, size_t index) {
+    nbf_model_entry e = entry_of(r, index);
+    for (size_t i = 0; i < r->rule_count && e.keep == NBF_KEEP_UNKNOWN; i++) {
+        if (!r->rules[i].declares_linear || !names(&r->rules[i], &e)) continue;
+        e.keep = NBF_KEEP_NONE;
+        e.role = NBF_ROLE_LINEAR;
+    }
+    return e;
+}
+
+int bits_for(const request *r, const nbf_model_entry *e) {
+    if (!may_quantize(e)) return 0;
+    for (size_t i = r->rule_count; i-- > 0;)
+        if (!r->rules[i].declares_linear && names(&r->rules[i], e)) return r->rules[i].bits;
+    return r->bits ? r->bits : e->output_layer ? OUTPUT_BITS : LAYER_BITS;
+}
+
+static void check_rule(const request *r, const name_rule *rule) {
+    const char *flag = rule->declares_linear ? "--linear" : "--set";
+    nbf_model_entry refusing = {0};
+    for (size_t i = 0; i < nbf_model_count(r->model); i++) {
+        const nbf_model_entry e = declared_entry(r, i);
+        if (!names(rule, &e)) continue;
+        if (may_quantize(&e) || (!rule->declares_linear && !rule->bits)) return;
+        refusing = e;
+    }
+    if (!refusing.name)
+        die(EXIT_USAGE, "%s: '%s' matches no tensor's whole name", flag, rule->pattern);
+    die(EXIT_USAGE, "%s: '%s' matches only tensors that stay as they are, such as %s: %s", flag,
+        rule->pattern, printable(refusing.name).text,
+        refusing.keep ? keep_text(refusing.keep) : "weights that are quantized already");
+}
+
+void check_rules(const request *r) {
+    for (size_t i = 0; i < r->rule_count; i++) check_rule(r, &r->rules[i]);
+}

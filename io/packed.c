@@ -1,0 +1,128 @@
+#include "io/packed.h"
+
+#include "io/checksums.h"
+
+#include <stdlib.h>
+
+/* `*record` is "" if the tensor has none. */
+static nbf_status find_record(const json_t *metadata, const char *start, const char *name,
+                              const char **record, nbf_error *error) {
+    char *key = nbf_text("%s%s", start, name);
+    if (!key) return nbf_no_memory(strlen(name), error);
+    *record = nbf_json_text(metadata, key);
+    free(key);
+    return NBF_OK;
+}
+
+/* A record is `leading` numbers and then a shape. Returns its rank, which is negative if the record
+ * is damaged. */
+static int read_record(const char *record, int64_t *numbers, int leading, int64_t *shape) {
+    int count = 0;
+    for (char *end = NULL; *record; record = end, count++) {
+        const int64_t number = strtoll(record, &end, 10);
+        if (end == record || number < 0 || count == leading + NBF_MAX_RANK) return -1;
+        *(count < leading ? &numbers[count] : &shape[count - leading]) = number;
+    }
+    return count - leading;
+}
+
+static nbf_status damaged(const char *record, nbf_error *error) {
+    return NBF_FAIL(error, NBF_INVALID, "its record \"%s\" is damaged", record);
+}
+
+/* "ROLE ORIENTATION LENGTH..." */
+static nbf_status read_weight_record(const char *record, nbf_model_entry *about, nbf_error *error) {
+    int64_t numbers[2] = {0};
+    about->rank = read_record(record, numbers, 2, about->shape);
+    if (about->rank < 1 || numbers[0] > NBF_ROLE_TIED_EMBEDDING || numbers[1] > NBF_KN)
+        return damaged(record, error);
+    about->role = (nbf_role)numbers[0];
+    about->orientation = (nbf_orientation)numbers[1];
+    return NBF_OK;
+}
+
+/* "GGML_TYPE LENGTH..." */
+static nbf_status restore_gguf(const json_t *metadata, nbf_stored *s, nbf_error *error) {
+    const char *record = NULL;
+    NBF_TRY(find_record(metadata, NBF_GGUF_KEY, s->name, &record, error));
+    if (!*record) return NBF_OK;
+    const size_t bytes = s->bytes;
+    int64_t type = 0;
+    memset(s->shape, 0, sizeof s->shape);
+    s->rank = read_record(record, &type, 1, s->shape);
+    if (s->rank < 0 || type > INT32_MAX) return damaged(record, error);
+    s->ggml_type = (int)type;
+    s->type = NBF_TYPE_DEFAULT;
+    NBF_TRY(nbf_stored_check_shape(s, error));
+    NBF_TRY(nbf_gguf_measure(s, error));
+    /* A release that did not know the type took its padding along. */
+    s->padding = bytes - s->bytes;
+    return s->bytes <= bytes ? NBF_OK : damaged(record, error);
+}
+
+static nbf_status take_attachment(nbf_model *m, const nbf_stored *s, nbf_error *error) {
+    const char *name = s->name + strlen(NBF_ATTACHMENT_NAME);
+    NBF_TRY(nbf_attach(m, name, s, error));
+    if (strcmp(name, NBF_GGUF_KEYS_NAME) != 0) return NBF_OK;
+    NBF_TRY(nbf_check_attachment(&m->attachments.items[m->attachments.count - 1], error));
+    NBF_TRY_IN(nbf_gguf_scan_keys(s->data, s->bytes, 0, &m->keys, error), error, "%s", name);
+    return NBF_OK;
+}
+
+nbf_status nbf_read_packed_file(nbf_model *m, const nbf_file *file, const json_t *metadata,
+                                size_t first, nbf_error *error) {
+    const char *version = nbf_json_text(metadata, NBF_VERSION_KEY);
+    if (*version && strcmp(version, NBF_FILE_VERSION) != 0)
+        return NBF_FAIL(error, NBF_UNSUPPORTED,
+                        "packed file version %s: this release reads version " NBF_FILE_VERSION,
+                        version);
+    const size_t count = m->stored.count - first;
+    NBF_TRY(
+        nbf_read_checksums(file, metadata, count ? m->stored.items + first : NULL, count, error));
+    for (size_t i = first; *version && i < m->stored.count; i++) {
+        nbf_stored *s = &m->stored.items[i];
+        const bool attached = *s->checksum && nbf_starts_with(s->name, NBF_ATTACHMENT_NAME);
+        s->hidden = attached || nbf_starts_with(s->name, NBF_PADDING_NAME);
+        if (attached) NBF_TRY(take_attachment(m, s, error));
+        NBF_TRY_IN(restore_gguf(metadata, s, error), error, "tensor %s", s->name);
+    }
+    return NBF_OK;
+}
+
+nbf_status nbf_describe_packed(const nbf_model *m, nbf_entry *e, nbf_error *error) {
+    const char *record = NULL;
+    NBF_TRY(find_record(m->metadata, NBF_WEIGHT_KEY, e->stored->name, &record, error));
+    if (!*record) return NBF_OK;
+    e->about.array = NULL;
+    e->about.packed = true;
+    nbf_model_entry about = e->about;
+    nbf_weights *weights = NULL;
+    nbf_weights_info info = NBF_INIT(nbf_weights_info);
+    NBF_TRY(read_weight_record(record, &about, error));
+    NBF_TRY(nbf_weights_open(e->stored->data, e->stored->bytes, &weights, error));
+    const nbf_status status = nbf_weights_describe(weights, &info, error);
+    nbf_weights_destroy(weights);
+    NBF_TRY(status);
+    NBF_TRY(nbf_check_packed_shape(&about, &info, error));
+    snprintf(e->format, sizeof e->format, "nibfold-%s", nbf_type_name(info.compact_type));
+    about.format = e->format;
+    about.type = info.type;
+    about.compact_type = info.compact_type;
+    about.block = info.block_k;
+    about.orientation_reason = "the packed file records it";
+    e->about = about;
+    return NBF_OK;
+}
+
+nbf_status nbf_check_packed_shape(const nbf_model_entry *about, const nbf_weights_info *info,
+                                  nbf_error *error) {
+    bool fits = about->rank >= 1 && about->rank <= NBF_MAX_RANK;
+    const int k_axis = about->rank - (about->orientation == NBF_KN && about->rank > 1 ? 2 : 1);
+    int64_t count = 1;
+    for (int axis = 0; fits && axis < about->rank; axis++)
+        fits = about->shape[axis] > 0 && nbf_multiply_sizes(count, about->shape[axis], &count);
+    if (fits && count == info->n * info->k && about->shape[k_axis] == info->k) return NBF_OK;
+    return NBF_FAIL(error, NBF_INVALID,
+                    "shape %s does not fit weights with N %" PRId64 " and K %" PRId64,
+                    NBF_SHAPE_TEXT(about), info->n, info->k);
+}

@@ -1,0 +1,166 @@
+/* Reads the configuration, and gathers its quantization settings. */
+#include "io/model.h"
+
+#include <strings.h>
+
+/* Where transformers, mlx-lm and compressed-tensors look in config.json. */
+static const struct place {
+    const char *parent, *key;
+} places[] = {{NULL, "quantization_config"},
+              {"text_config", "quantization_config"},
+              {"decoder", "quantization_config"},
+              {"generator", "quantization_config"},
+              {"compression_config", "quantization_config"},
+              {NULL, "compression_config"}};
+
+/* The files of GPTQ's writers, AutoAWQ and AutoRound. */
+static const char *const files[] = {"quantize_config.json", "quant_config.json",
+                                    "quantization_config.json"};
+
+/* The settings that change values, so that two places must agree on them. Each is stored under the
+ * first name, and read from the first of the others that a place has. */
+static const struct fact {
+    const char *name, *spellings[3];
+} facts[] = {{"quant_method", {"quant_method"}},
+             {"format", {"version", "checkpoint_format", "format"}},
+             {"bits", {"bits", "w_bit"}},
+             {"group_size", {"group_size", "q_group_size"}},
+             {"sym", {"sym"}},
+             {"packing_format", {"packing_format"}},
+             {"weight_block_size", {"weight_block_size"}},
+             {"config_groups", {"config_groups"}}};
+
+static const struct {
+    const char *name;
+    nbf_method method;
+} methods[] = {{"", NBF_METHOD_UNNAMED},
+               {"gptq", NBF_METHOD_GPTQ},
+               {"awq", NBF_METHOD_AWQ},
+               {"auto-round", NBF_METHOD_AUTO_ROUND},
+               {"compressed-tensors", NBF_METHOD_COMPRESSED_TENSORS},
+               {"fp8", NBF_METHOD_FP8},
+               {"mxfp8", NBF_METHOD_FP8},
+               {"fbgemm_fp8", NBF_METHOD_FBGEMM},
+               {"mxfp4", NBF_METHOD_MXFP4},
+               {"bitsandbytes", NBF_METHOD_BITSANDBYTES}};
+
+/* Only AWQ's `version` is a layout. Any other is that of the writer. */
+static json_t *stated(const json_t *source, const struct fact *fact) {
+    const bool awq = strcasecmp(nbf_json_text(source, "quant_method"), "awq") == 0 ||
+                     json_object_get(source, "w_bit");
+    for (size_t i = 0; i < NBF_COUNT(fact->spellings) && fact->spellings[i]; i++) {
+        json_t *value = json_object_get(source, fact->spellings[i]);
+        if (value && !json_is_null(value) && (awq || strcmp(fact->spellings[i], "version") != 0))
+            return value;
+    }
+    return NULL;
+}
+
+static bool agree(const json_t *a, const json_t *b) {
+    if (json_is_string(a) && json_is_string(b))
+        return strcasecmp(json_string_value(a), json_string_value(b)) == 0;
+    if (json_is_number(a) && json_is_number(b)) return json_number_value(a) == json_number_value(b);
+    return json_equal(a, b);
+}
+
+typedef struct shown {
+    char text[64];
+} shown;
+
+static shown show(const json_t *value) {
+    shown s = {""};
+    const size_t bytes = json_dumpb(value, s.text, sizeof s.text - 1, JSON_ENCODE_ANY);
+    return bytes && bytes < sizeof s.text ? s : (shown){"..."};
+}
+
+/* The settings so far, and where each fact came from. */
+typedef struct gathering {
+    json_t *all;
+    shown origins[NBF_COUNT(facts)];
+} gathering;
+
+static nbf_status gather(gathering *g, json_t *source, const char *origin, nbf_error *error) {
+    if (!json_object_size(source)) return NBF_OK;
+    if (!g->all) g->all = json_object();
+    if (!g->all) return nbf_no_memory(sizeof *g, error);
+    for (size_t i = 0; i < NBF_COUNT(facts); i++) {
+        json_t *value = stated(source, &facts[i]),
+               *earlier = json_object_get(g->all, facts[i].name);
+        if (!value) continue;
+        if (*g->origins[i].text && !agree(earlier, value))
+            return NBF_FAIL(
+                error, NBF_INVALID,
+                "the configurations contradict each other: %s is %s in %s, but %s in %s",
+                facts[i].name, show(earlier).text, g->origins[i].text, show(value).text, origin);
+        if (json_object_set(g->all, facts[i].name, value)) return nbf_no_memory(sizeof *g, error);
+        snprintf(g->origins[i].text, sizeof g->origins[i].text, "%s", origin);
+    }
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(source, key, value) {
+        if (!json_object_get(g->all, key) && json_object_set(g->all, key, value))
+            return nbf_no_memory(strlen(key), error);
+    }
+    return NBF_OK;
+}
+
+static nbf_status gather_file(const nbf_model *m, gathering *g, const char *name,
+                              nbf_error *error) {
+    json_t *source = NULL;
+    NBF_TRY(nbf_parse_attachment(m, name, &source, error));
+    const nbf_status status = gather(g, source, name, error);
+    json_decref(source);
+    return status;
+}
+
+/* What MLX converts may keep the settings of its source, which name a method and no longer hold. */
+static nbf_status gather_all(const nbf_model *m, gathering *g, nbf_error *error) {
+    for (const struct place *p = places; p < places + NBF_COUNT(places); p++) {
+        const json_t *parent = p->parent ? json_object_get(m->config, p->parent) : m->config;
+        char origin[sizeof(shown)];
+        snprintf(origin, sizeof origin, "config.json's %s", p->parent ? p->parent : p->key);
+        NBF_TRY(gather(g, json_object_get(parent, p->key), origin, error));
+    }
+    for (size_t i = 0; i < NBF_COUNT(files); i++) NBF_TRY(gather_file(m, g, files[i], error));
+    if (*nbf_json_text(g->all, "quant_method")) return NBF_OK;
+    return gather(g, json_object_get(m->config, "quantization"), "config.json's quantization",
+                  error);
+}
+
+/* Some writers do not name their method. */
+static const char *implied_method(const nbf_model *m, const json_t *all) {
+    if (json_object_get(all, "w_bit")) return "awq";
+    if (json_object_get(all, "config_groups")) return "compressed-tensors";
+    if (json_object_get(all, "load_in_4bit") || json_object_get(all, "load_in_8bit"))
+        return "bitsandbytes";
+    if (json_object_get(all, "quant_algo") || nbf_find_attachment(m, "hf_quant_config.json"))
+        return "modelopt";
+    return NULL;
+}
+
+static nbf_status settle_method(nbf_model *m, nbf_error *error) {
+    nbf_settings *s = &m->settings;
+    const char *implied = *nbf_method_name(s) ? NULL : implied_method(m, s->all);
+    if (implied && !s->all) s->all = json_object();
+    if (implied && json_object_set_new(s->all, "quant_method", json_string(implied)))
+        return nbf_no_memory(strlen(implied), error);
+    const json_t *own = json_object_get(m->config, "quantization");
+    s->mlx = json_is_object(own) ? own : s->all;
+    s->method = nbf_setting(own, "bits") ? NBF_METHOD_UNNAMED : NBF_METHOD_LACKED;
+    for (size_t i = 0; i < NBF_COUNT(methods); i++)
+        if (strcasecmp(nbf_method_name(s), methods[i].name) == 0) s->method = methods[i].method;
+    if (s->method != NBF_METHOD_LACKED) return NBF_OK;
+    nbf_error warning = NBF_INIT(nbf_error);
+    nbf_refuse_method(s, &warning);
+    return nbf_warn(m, warning.message, error);
+}
+
+nbf_status nbf_read_configuration(nbf_model *m, nbf_error *error) {
+    NBF_TRY(nbf_parse_attachment(m, "config.json", &m->config, error));
+    if (!m->config) NBF_TRY(nbf_parse_attachment(m, "params.json", &m->config, error));
+    gathering g = {0};
+    const nbf_status status = gather_all(m, &g, error);
+    m->settings.all = g.all;
+    NBF_TRY(status);
+    return settle_method(m, error);
+}

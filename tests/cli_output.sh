@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# The tool's output is whole or absent, and harms no other file. Usage: cli_output.sh PROGRAM
+set -euo pipefail
+source_model=$(cd "$(dirname "$0")" && pwd)/golden/whole/llama
+source "$(dirname "$0")/support/expect.sh"
+nibfold=$1
+cp -R "$source_model" llama
+chmod -R u+w llama
+
+ln -s llama/config.json link
+for output in llama/{config.json,model.safetensors.index.json,tokenizer.json} llama/model-00002* link; do
+    expect 2 'is the model itself, or one of its files' "$nibfold" pack llama -o "$output"
+    expect 2 'is the model itself, or one of its files' "$nibfold" dequantize llama/model-00001* -o "$output"
+done
+expect 2 'writes safetensors, not GGUF' "$nibfold" pack llama -o x.GGUF
+diff -r llama "$source_model"
+
+# A pipe that has lost its reader, as descriptor 4.
+mkfifo pipe
+# shellcheck disable=SC2094 # the reader is opened only so that the writer can be
+exec 3<>pipe 4>pipe 3<&-
+
+for command in pack dequantize; do
+    expect 0 'right: ' "$nibfold" $command llama -o right
+    "$nibfold" $command llama -o out >&- 2>&-
+    cmp out right
+    rm out
+    "$nibfold" $command llama -o out <&- 2>&- >/dev/null
+    cmp out right
+    rm out
+    "$nibfold" $command llama -o out >&4 2>&4
+    cmp out right
+    rm out
+done
+[[ $(echo *) == 'link llama pipe right' ]]
+
+ln -sf gone llama/tokenizer.json
+expect 3 'warning: llama/tokenizer.json: No such file' "$nibfold" pack llama -o out
+expect 0 'warning: llama/tokenizer.json: No such file' "$nibfold" dequantize llama -o out
+
+with_closed_output() { "$@" >&-; }
+expect 1 'standard output' with_closed_output "$nibfold" inspect llama
