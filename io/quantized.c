@@ -1,6 +1,7 @@
 /* Finds the family that a stored tensor's weight belongs to, and joins its parts in one entry. */
 #include "io/family.h"
 #include "io/orientation.h"
+#include "layout/types.h"
 
 #include <stdlib.h>
 
@@ -11,12 +12,11 @@ static const nbf_checkpoint_family *const families[] = {
 
 /* The recipe's codes and table, as a tensor of one element. */
 static nbf_tensor sample_of(const nbf_recipe *r) {
-    static const nbf_type widths[] = {0,      NBF_U1, NBF_U2, NBF_U3, NBF_U4,
-                                      NBF_U5, NBF_U6, NBF_U7, NBF_U8};
     static const float zero = 0;
     const nbf_foreign *f = &r->foreign;
     return (nbf_tensor){.size = sizeof(nbf_tensor),
-                        .type = f->scheme ? widths[f->bits] : r->tensor.type,
+                        .type =
+                            f->scheme ? nbf_integer_type(NBF_UNSIGNED, f->bits) : r->tensor.type,
                         .rank = 1,
                         .shape = {1},
                         .data = &zero,
