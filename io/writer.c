@@ -77,7 +77,7 @@ static nbf_status need_packed(const nbf_writer *w, const char *name, nbf_error *
 }
 
 static nbf_status check_free(const nbf_writer *w, const char *name, nbf_error *error) {
-    json_error_t problem;
+    json_error_t problem = {0}; /* Jansson sets no code for want of memory */
     json_t *text = json_pack_ex(&problem, 0, "s", name);
     json_decref(text);
     if (!text && json_error_code(&problem) != json_error_invalid_utf8)
