@@ -24,6 +24,11 @@ static void write_f32(const request *r, nbf_writer *writer, size_t index, nbf_mo
     free(values);
 }
 
+/* Plain safetensors has no place for GGUF's blocks. */
+static bool can_copy(const request *r, size_t index, const nbf_model_entry *e) {
+    return e->array || !raw_of(r, index, 0).from_gguf;
+}
+
 /* The floats go first, so that they are aligned. */
 int dequantize(const request *r) {
     const size_t count = nbf_model_count(r->model);
@@ -32,7 +37,7 @@ int dequantize(const request *r) {
     for (size_t i = 0; i < count; i++) {
         const nbf_model_entry e = entry_of(r, i);
         if (e.keep != NBF_KEEP_UNREAD) continue;
-        report_unread(&e, e.array ? "copied as it is" : "left out");
+        report_unread(&e, can_copy(r, i, &e));
         unread++;
     }
     if (unread == count) die(EXIT_FAILURE, "the model has no tensor that nibfold reads");
@@ -48,9 +53,8 @@ int dequantize(const request *r) {
     for (size_t i = 0; i < count; i++) {
         const nbf_model_entry e = entry_of(r, i);
         next_entry(r, "copying the other tensors", i);
-        if (!e.problem || !e.array) continue;
-        check(nbf_writer_add_array(writer, &e, &failure));
-        evict_after(r, e.bytes);
+        if (!e.problem || !can_copy(r, i, &e)) continue;
+        copy_entry(r, i);
         copied++;
     }
     const int status = finish_output(r, unread);

@@ -83,8 +83,18 @@ int finish_output(const request *r, size_t unread) {
     return unread ? EXIT_INCOMPLETE : EXIT_SUCCESS;
 }
 
-void report_unread(const nbf_model_entry *e, const char *fate) {
-    complain("%s; it is %s", e->problem, fate);
+void copy_entry(const request *r, size_t index) {
+    const nbf_model_entry e = entry_of(r, index);
+    if (e.array) check(nbf_writer_add_array(writer, &e, &failure));
+    for (size_t part = 0; !e.array && part < e.raw_count; part++) {
+        const nbf_raw raw = raw_of(r, index, part);
+        check(nbf_writer_add_raw(writer, &raw, &failure));
+    }
+    evict_after(r, e.bytes);
+}
+
+void report_unread(const nbf_model_entry *e, bool copied) {
+    complain("%s; it is %s", e->problem, copied ? "copied as it is" : "left out");
 }
 
 void report_non_finite(const nbf_model_entry *e) {

@@ -20,8 +20,11 @@ void evict_after(const request *r, size_t bytes_read);
 /* Commits the file. Returns the exit status, given how many weights were not converted. */
 int finish_output(const request *r, size_t unread);
 
+/* Adds an entry's stored tensors as they are. */
+void copy_entry(const request *r, size_t index);
+
 /* Names a weight that cannot be read, and says what becomes of it. */
-void report_unread(const nbf_model_entry *e, const char *fate);
+void report_unread(const nbf_model_entry *e, bool copied);
 
 void report_non_finite(const nbf_model_entry *e);
 

@@ -107,18 +107,6 @@ static void pack_entry(const request *r, nbf_writer *writer, size_t index, const
     note_packed(s, e, &info, bits == 0);
 }
 
-static void copy_entry(const request *r, nbf_writer *writer, size_t index, const nbf_model_entry *e,
-                       summary *s) {
-    if (e->keep == NBF_KEEP_UNREAD) report_unread(e, "copied as it is");
-    if (e->array) check(nbf_writer_add_array(writer, e, &failure));
-    for (size_t part = 0; !e->array && part < e->raw_count; part++) {
-        const nbf_raw raw = raw_of(r, index, part);
-        check(nbf_writer_add_raw(writer, &raw, &failure));
-    }
-    evict_after(r, e->bytes);
-    note_copied(s, e);
-}
-
 static void copy_attachments(const request *r, nbf_writer *writer) {
     const char *name = NULL;
     for (size_t i = 0; (name = nbf_model_attachment_name(r->model, i)); i++) {
@@ -147,7 +135,10 @@ int pack(const request *r) {
     for (size_t i = 0; i < nbf_model_count(r->model); i++) {
         const nbf_model_entry e = declared_entry(r, i);
         next_entry(r, "copying the other tensors", i);
-        if (!becomes_weights(r, &e)) copy_entry(r, writer, i, &e, &s);
+        if (becomes_weights(r, &e)) continue;
+        if (e.keep == NBF_KEEP_UNREAD) report_unread(&e, true);
+        copy_entry(r, i);
+        note_copied(&s, &e);
     }
     copy_attachments(r, writer);
     const int status = finish_output(r, s.copied[NBF_KEEP_UNREAD].tensors);

@@ -68,6 +68,14 @@ expect 3 'fc.weight: nibfold does not read quant_method novel; it is copied' "$n
 expect 0 'fc.weight: nibfold does not read quant_method novel' "$nibfold" inspect packed
 expect 3 'novel' "$nibfold" pack packed -o again
 cmp packed again
+write_model posing a.W_q:4,8 a.scale:4,1
+mv posing other/model.safetensors
+expect 3 'a.W_q: nibfold does not read quant_method novel; it is copied' "$nibfold" dequantize other -o out
+expect 0 'a.W_q +\[4, 8\] +F16' "$nibfold" inspect out
+write_model posing a.qweight:4,8 a.scales:4,1 norm:4
+mv posing other/model.safetensors
+expect 3 '1 tensors in f32, and 1 of other types copied' "$nibfold" dequantize other -o out
+expect 0 '"a.scales":."dtype":"F16"' tr -cd '[:print:]' <out
 
 for command in pack dequantize; do
     expect 0 'warning: .* tensor fc.weight has a scale' "$nibfold" $command "$tests/golden/models/mlx_mxfp8" -o out

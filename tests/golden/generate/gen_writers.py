@@ -1,4 +1,4 @@
-"""writers vectors: checkpoints whose meaning depends on who wrote them, with the weight that went in.
+"""writers vectors: checkpoints whose meaning depends on their writer, and the weights they hold.
 
 Needs numpy, safetensors, torch, transformers, gptqmodel 7.7.0, auto-round, bitsandbytes and mlx.
 """
