@@ -70,6 +70,7 @@ void nbf_entry_free(nbf_entry *e) {
 static void drop_hidden(nbf_model *m) {
     size_t kept = 0;
     for (nbf_entry *e = m->entries; e < m->entries + m->count; e++) {
+        assert(e->stored);
         if (e->stored->hidden) {
             nbf_entry_free(e);
             continue;
