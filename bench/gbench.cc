@@ -4,6 +4,7 @@
 
 #include <benchmark/benchmark.h>
 
+#include <cctype>
 #include <cmath>
 #include <cstdlib>
 #include <memory>

@@ -52,12 +52,13 @@ expect 0 '128 bytes in 1: routers, such as a.gate.weight' "$nibfold" pack moe -o
 expect 0 'gate_up_proj +\[2, 32, 32\] +nibfold-i4 +32 .*\[K,N\]' "$nibfold" inspect packed
 expect 0 '3 tensors quantized' "$nibfold" pack moe -o packed --linear '*' --orientation kn
 expect 0 'a.novel +\[4, 32\] +nibfold-i4 .*\[K,N\]' "$nibfold" inspect packed
-# With a scale for each weight, nothing but a wrong place could make an error this small a large one.
+# With a scale for each weight, only a value in the wrong place can be off by 1%.
 write_model moe a.experts.gate_up_proj:2,8,8 a.experts.down_proj:2,4,8
 expect 0 '2 tensors folded from' "$nibfold" pack moe -o packed --bits 8 --block 1
 "$nibfold" dequantize moe -o direct >/dev/null 2>&1
 "$nibfold" dequantize packed -o through >/dev/null 2>&1
-paste <(tail -c 768 direct | od -An -v -w4 -f) <(tail -c 768 through | od -An -v -w4 -f) |
+floats_of() { tail -c 768 "$1" | od -An -v -f | xargs -n 1; }
+paste <(floats_of direct) <(floats_of through) |
     awk '$2 < 0.99 * $1 || $2 > 1.01 * $1 { exit 1 } END { exit NR != 192 }'
 
 # A weight that nibfold cannot read goes along with all its parts, and with what names its method.
@@ -75,7 +76,7 @@ expect 0 'a.W_q +\[4, 8\] +F16' "$nibfold" inspect out
 write_model posing a.qweight:4,8 a.scales:4,1 norm:4
 mv posing other/model.safetensors
 expect 3 '1 tensors in f32, and 1 of other types copied' "$nibfold" dequantize other -o out
-expect 0 '"a.scales":."dtype":"F16"' tr -cd '[:print:]' <out
+expect 0 1 env LC_ALL=C grep -acF '"a.scales":{"dtype":"F16"' out
 
 for command in pack dequantize; do
     expect 0 'warning: .* tensor fc.weight has a scale' "$nibfold" $command "$tests/golden/models/mlx_mxfp8" -o out
