@@ -50,7 +50,9 @@ workload list_model(const options *o, FILE *out) {
         const int k_axis = e.orientation == NBF_NK;
         if (is_damaged(&e)) die(1, "%s", e.problem);
         stacks += is_multiplied(&e) && e.rank > 2;
-        if ((!is_multiplied(&e) && e.keep != NBF_KEEP_UNKNOWN) || e.rank > 2) continue;
+        /* A matrix of unknown use is timed too: unlike quantizing it, that does no harm. */
+        const bool maybe_layer = e.keep == NBF_KEEP_UNKNOWN || e.keep == NBF_KEEP_SPARED;
+        if (!(is_multiplied(&e) || maybe_layer) || e.rank > 2) continue;
         if (e.problem) {
             if (skipped++ == 0) complain("%s", e.problem);
             continue;

@@ -8,9 +8,9 @@ static const char conv1d_families[] = "gpt2 gpt-sw3 openai-gpt imagegpt decision
 static const char mirrored_experts[] = "gpt_oss openai_privacy_filter llama4* aria* ergo";
 
 static const char upright_experts[] =
-    "mixtral mistral4 qwen2_moe qwen3_moe qwen3_next qwen3_5_moe* qwen3_omni_moe* deepseek_v* olmoe "
-    "flex_olmo phimoe jamba granitemoe* glm4_moe* glm4v_moe* glm_moe_dsa minimax* ernie4_5_moe "
-    "cohere2_moe exaone_moe afmoe nemotron_h* lfm2_moe hunyuan_v1_moe dots1 kimi_linear "
+    "mixtral mistral4 qwen2_moe qwen3_moe qwen3_next qwen3_5_moe* qwen3_omni_moe* deepseek_v* "
+    "olmoe flex_olmo phimoe jamba granitemoe* glm4_moe* glm4v_moe* glm_moe_dsa minimax* "
+    "ernie4_5_moe cohere2_moe exaone_moe afmoe nemotron_h* lfm2_moe hunyuan_v1_moe dots1 kimi_linear "
     "longcat_flash solar_open";
 // clang-format on
 
@@ -115,7 +115,9 @@ static verdict orientation_of(const nbf_model *m, const nbf_entry *entry, verdic
                             options->force_orientation && !recipe ? "the caller says so" : NULL};
     if (recipe && recipe->turned && entry->kind != NBF_NAME_TOKENS)
         return (verdict){NBF_KN, "transformers holds it mirrored"};
-    if (e->role != NBF_ROLE_LINEAR && e->keep != NBF_KEEP_UNKNOWN)
+    const bool maybe_layer =
+        !e->role && (e->keep == NBF_KEEP_UNKNOWN || e->keep == NBF_KEEP_SPARED);
+    if (e->role != NBF_ROLE_LINEAR && !maybe_layer)
         return (verdict){NBF_NK, e->role ? "an embedding has a row for each token" : ""};
     if ((recipe && !recipe->plain) || entry->stored->in_gguf || (!recipe && !e->array))
         return (verdict){NBF_NK, "the format fixes it"};
@@ -124,7 +126,7 @@ static verdict orientation_of(const nbf_model *m, const nbf_entry *entry, verdic
         return experts.reason ? experts : forced;
     }
     if (forced.reason) return forced;
-    if (!e->role) return (verdict){NBF_NK, "its name is not known, so nn.Linear is assumed"};
+    if (maybe_layer) return (verdict){NBF_NK, "its name is not known, so nn.Linear is assumed"};
     if (conv1d.reason && entry->kind == NBF_NAME_CONV1D) return conv1d;
     if (entry->kind == NBF_NAME_KERNEL)
         return (verdict){NBF_KN, "Flax and Keras name a [K, N] weight kernel"};

@@ -91,7 +91,8 @@ static nbf_keep keep_of(const nbf_entry *entry, bool quantized_model) {
         return quantized_model ? NBF_KEEP_SPARED : NBF_KEEP_NONE;
     if (e->role == NBF_ROLE_EMBEDDING || entry->kind == NBF_NAME_TABLE || e->problem)
         return NBF_KEEP_TABLE;
-    return e->rank > 2 ? NBF_KEEP_NO_MATRIX : NBF_KEEP_UNKNOWN;
+    if (e->rank > 2) return NBF_KEEP_NO_MATRIX;
+    return quantized_model ? NBF_KEEP_SPARED : NBF_KEEP_UNKNOWN;
 }
 
 void nbf_assign_roles(nbf_model *model, const nbf_model_options *options) {

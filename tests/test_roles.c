@@ -108,6 +108,7 @@ static void a_quantized_model_keeps_its_floats(UNUSED_STATE) {
     assert_kept(NBF_KEEP_SPARED, NULL, LAYER ";b.W_q U8 8,8;b.zero F32 8,1");
     assert_kept(NBF_KEEP_SPARED, NULL, LAYER ";b.weight F32 8,8;b.weight_scale F32 8,1");
     assert_kept(NBF_KEEP_SPARED, "'quantization_config':{'quant_method':'new'}", LAYER);
+    assert_kept(NBF_KEEP_SPARED, NULL, "a.novel F16 8,8;b.weight I8 8,8");
     /* A model that was dequantized, and kept its configuration. */
     assert_kept(NBF_KEEP_NONE, fp8, LAYER ";a.mask U8 8,8");
 }

@@ -61,7 +61,7 @@ typedef enum nbf_keep {
     NBF_KEEP_ROUTER = 4,
     NBF_KEEP_NO_MATRIX = 5,   /* it has more axes, as a convolution has */
     NBF_KEEP_ORIENTATION = 6, /* experts, but nothing says which way they lie */
-    NBF_KEEP_SPARED = 7,      /* a layer that a quantized model left in floats */
+    NBF_KEEP_SPARED = 7,      /* a matrix that a quantized model left in floats */
     NBF_KEEP_PART = 8,        /* it belongs to a quantized weight */
     NBF_KEEP_UNREAD = 9       /* a weight that nibfold cannot read: see `problem` */
 } nbf_keep;
