@@ -10,8 +10,8 @@ static const char mirrored_experts[] = "gpt_oss openai_privacy_filter llama4* ar
 static const char upright_experts[] =
     "mixtral mistral4 qwen2_moe qwen3_moe qwen3_next qwen3_5_moe* qwen3_omni_moe* deepseek_v* "
     "olmoe flex_olmo phimoe jamba granitemoe* glm4_moe* glm4v_moe* glm_moe_dsa minimax* "
-    "ernie4_5_moe cohere2_moe exaone_moe afmoe nemotron_h* lfm2_moe hunyuan_v1_moe dots1 kimi_linear "
-    "longcat_flash solar_open";
+    "ernie4_5_moe cohere2_moe exaone_moe afmoe nemotron_h* lfm2_moe hunyuan_v1_moe dots1 "
+    "kimi_linear longcat_flash solar_open";
 // clang-format on
 
 /* The experts that widen their input to twice the width that the others narrow again. */
