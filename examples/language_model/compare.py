@@ -15,6 +15,8 @@ from model import LONGEST, Decoder, Setup
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+# Targets, as gains on stock: 1.3x for decode and 1.4x for prefill in int8, and 2.5x for decode in
+# f32. int16's top-1 should agree with the reference's 99.9% of the time.
 REFERENCE = Setup(False, "f32")
 SETUPS = [
     REFERENCE,
