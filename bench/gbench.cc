@@ -77,8 +77,7 @@ const char *flag(int argc, char **argv, std::string name) {
 
 } // namespace
 
-/* Left to itself, Google Benchmark meets a bad flag with its help and status 0, or with an abort.
- */
+/* Left to itself, Google Benchmark meets a bad flag with its help and status 0, or aborts. */
 void gbench_initialize(int *argc, char **argv) {
     static const char *const formats[] = {"console", "json", "csv", nullptr};
     const char *format = flag(*argc, argv, "benchmark_format"),

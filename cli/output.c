@@ -57,8 +57,7 @@ nbf_writer *begin_output(const request *r, writer_maker *make) {
     return writer;
 }
 
-/* Evicting costs a call for each of the model's files, so it waits until there is enough to gain.
- */
+/* Evicting costs a call for each of the model's files, so it waits for enough to gain. */
 void evict_after(const request *r, size_t bytes_read) {
     enum { WORTH_EVICTING = 16 << 20 };
     static size_t resident;
@@ -99,7 +98,6 @@ void report_unread(const nbf_model_entry *e, bool copied) {
 
 void report_non_finite(const nbf_model_entry *e) {
     complain("warning: %s: tensor %s has a scale, an offset or a code that is not finite, so some "
-             "of its "
-             "values are NaN or infinite",
+             "of its values are NaN or infinite",
              printable(e->file).text, printable(e->name).text);
 }

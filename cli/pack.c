@@ -8,18 +8,13 @@
 /* One chain of sums would take a third of all the time of packing. */
 static void add_row(squares *total, const float *values, const float *references, size_t count) {
     enum { CHAINS = 8 };
-    double errors[CHAINS] = {0}, sizes[CHAINS] = {0};
+    squares chains[CHAINS] = {0};
     size_t i = 0;
-    for (; i + CHAINS <= count; i += CHAINS) {
-        for (size_t j = 0; j < CHAINS; j++) {
-            const double reference = references[i + j], miss = values[i + j] - reference;
-            errors[j] += miss * miss;
-            sizes[j] += reference * reference;
-        }
-    }
+    for (; i + CHAINS <= count; i += CHAINS)
+        for (size_t j = 0; j < CHAINS; j++)
+            add_squares(&chains[j], values[i + j], references[i + j]);
     for (; i < count; i++) add_squares(total, values[i], references[i]);
-    for (size_t j = 0; j < CHAINS; j++)
-        *total = (squares){total->error + errors[j], total->size + sizes[j]};
+    for (size_t j = 0; j < CHAINS; j++) *total = joined_squares(*total, chains[j]);
 }
 
 /* A row at a time, so that it takes no memory to speak of. */
@@ -143,6 +138,6 @@ int pack(const request *r) {
     copy_attachments(r, writer);
     const int status = finish_output(r, s.copied[NBF_KEEP_UNREAD].tensors);
     print_summary(r, &s);
-    return nbf_model_warning(r->model, 0) ? EXIT_INCOMPLETE
-                                          : status; /* it is not the whole model */
+    const bool lacks_a_part = nbf_model_warning(r->model, 0);
+    return lacks_a_part ? EXIT_INCOMPLETE : status;
 }

@@ -2,7 +2,7 @@
 
 void note_quantized(summary *s, const nbf_model_entry *e, int bits, squares loss) {
     loss_tally *q = &s->quantized[bits];
-    q->loss = (squares){q->loss.error + loss.error, q->loss.size + loss.size};
+    q->loss = joined_squares(q->loss, loss);
     if (q->tensors++ && relative_error(loss) < q->worst) return;
     q->worst = relative_error(loss);
     q->worst_name = e->name;

@@ -13,6 +13,10 @@ static inline void add_squares(squares *s, double value, double reference) {
     s->size += reference * reference;
 }
 
+static inline squares joined_squares(squares a, squares b) {
+    return (squares){a.error + b.error, a.size + b.size};
+}
+
 static inline double relative_error(squares s) { return s.error == 0 ? 0 : sqrt(s.error / s.size); }
 
 #endif

@@ -39,7 +39,6 @@ static nbf_status describe(const nbf_model *m, nbf_entry *e, nbf_error *error) {
 nbf_status nbf_set_problem(nbf_entry *e, nbf_error *why, nbf_error *error) {
     if (why->status == NBF_NO_MEMORY) return NBF_FAIL(error, NBF_NO_MEMORY, "%s", why->message);
     nbf_add_context(why, why->status, "%s: tensor %s", e->stored->file->path, e->about.name);
-    free(e->problem);
     e->about.status = why->status;
     e->about.problem = e->problem = strdup(why->message);
     return e->problem ? NBF_OK : nbf_no_memory(sizeof *why, error);
@@ -93,7 +92,7 @@ nbf_status nbf_list_entries(nbf_model *m, const nbf_model_options *options, nbf_
     for (size_t i = 0; i < m->count; i++) {
         nbf_entry *e = &m->entries[i];
         e->kind = nbf_kind_of_name(e->about.name);
-        if (json_object_get(m->places, e->about.name))
+        if (nbf_find_entry(m, e->about.name))
             return NBF_FAIL(error, NBF_INVALID, "%s: tensor %s is stored twice, in different forms",
                             e->stored->file->path, e->about.name);
         if (json_object_set_new_nocheck(m->places, e->about.name, json_integer((json_int_t)i)))

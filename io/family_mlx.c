@@ -125,7 +125,8 @@ static nbf_status describe(nbf_layer *l) {
     NBF_TRY(nbf_need_matrix(l, scales, "scales"));
     const char *mode = mode_of(l, scales, biases);
     if (strcmp(mode, "affine") == 0) return describe_affine(l, scales, biases);
-    if (form_named(mode)) return describe_microscaled(l, form_named(mode), scales, biases);
+    const nbf_microscaled *form = form_named(mode);
+    if (form) return describe_microscaled(l, form, scales, biases);
     return NBF_FAIL(l->error, NBF_UNSUPPORTED, "nibfold does not read MLX's mode %s", mode);
 }
 

@@ -160,3 +160,7 @@ char *nbf_json_dump(const json_t *value) {
     free(text);
     return NULL;
 }
+
+nbf_status nbf_json_set(json_t *object, const char *key, json_t *value, nbf_error *error) {
+    return json_object_set_new(object, key, value) ? nbf_no_memory(strlen(key), error) : NBF_OK;
+}

@@ -41,6 +41,9 @@ NBF_INLINE size_t nbf_json_skip_spaces(const char *text, size_t bytes, size_t at
     return at;
 }
 
+/* Takes the reference to `value`, which is NULL if memory ran out. `key` must be UTF-8. */
+nbf_status nbf_json_set(json_t *object, const char *key, json_t *value, nbf_error *error);
+
 /* The string at `key`, or "" if there is none. `object` may be NULL. */
 NBF_INLINE const char *nbf_json_text(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));

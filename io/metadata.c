@@ -61,8 +61,9 @@ static double tagged_float(const json_t *object) {
 }
 
 static nbf_status set_object(nbf_metadata_node *node, json_t *object, nbf_error *error) {
-    if (!isfinite(tagged_float(object))) {
-        nbf_set_real(&node->value, tagged_float(object));
+    const double tagged = tagged_float(object);
+    if (!isfinite(tagged)) {
+        nbf_set_real(&node->value, tagged);
         return NBF_OK;
     }
     NBF_TRY(nbf_set_items(node, NBF_METADATA_OBJECT, json_object_size(object), error));

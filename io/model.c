@@ -73,9 +73,9 @@ nbf_status nbf_model_find(const nbf_model *model, const char *name, size_t *inde
     NBF_TRY(nbf_require(model, "model", error));
     NBF_TRY(nbf_require(name, "name", error));
     NBF_TRY(nbf_require(index, "index", error));
-    const json_t *place = json_object_get(model->places, name);
-    if (!place) return NBF_FAIL(error, NBF_INVALID, "the model has no tensor %s", name);
-    *index = (size_t)json_integer_value(place);
+    const nbf_entry *entry = nbf_find_entry(model, name);
+    if (!entry) return NBF_FAIL(error, NBF_INVALID, "the model has no tensor %s", name);
+    *index = (size_t)(entry - model->entries);
     return NBF_OK;
 }
 

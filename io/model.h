@@ -81,6 +81,11 @@ NBF_INLINE nbf_stored *nbf_find_stored(const nbf_model *model, const char *name)
     return place ? &model->stored.items[json_integer_value(place)] : NULL;
 }
 
+NBF_INLINE const nbf_entry *nbf_find_entry(const nbf_model *model, const char *name) {
+    const json_t *place = json_object_get(model->places, name);
+    return place ? &model->entries[json_integer_value(place)] : NULL;
+}
+
 /* A key of the configuration's text model or, failing that, of the whole; or NULL. */
 NBF_INLINE const json_t *nbf_configured(const nbf_model *model, const char *key) {
     const json_t *value = json_object_get(json_object_get(model->config, "text_config"), key);

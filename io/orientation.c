@@ -64,9 +64,8 @@ static const int64_t *partner_of(const nbf_model *m, const char *name, const cha
     char partner[1024];
     if (!nbf_name_matches(name, own)) return NULL;
     snprintf(partner, sizeof partner, "%.*s%s", (int)(strlen(name) - strlen(own)), name, other);
-    const json_t *place = json_object_get(m->places, partner);
-    const nbf_model_entry *e = place ? &m->entries[json_integer_value(place)].about : NULL;
-    return e && e->rank == 3 ? e->shape : NULL;
+    const nbf_entry *e = nbf_find_entry(m, partner);
+    return e && e->about.rank == 3 ? e->about.shape : NULL;
 }
 
 /* [E, 2I, H] goes with [E, H, I], and [E, H, 2I] with [E, I, H]. No shapes fit both. */

@@ -92,14 +92,14 @@ static nbf_status gather(gathering *g, json_t *source, const char *origin, nbf_e
                 error, NBF_INVALID,
                 "the configurations contradict each other: %s is %s in %s, but %s in %s",
                 facts[i].name, show(earlier).text, g->origins[i].text, show(value).text, origin);
-        if (json_object_set(g->all, facts[i].name, value)) return nbf_no_memory(sizeof *g, error);
+        NBF_TRY(nbf_json_set(g->all, facts[i].name, json_incref(value), error));
         snprintf(g->origins[i].text, sizeof g->origins[i].text, "%s", origin);
     }
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(source, key, value) {
-        if (!json_object_get(g->all, key) && json_object_set(g->all, key, value))
-            return nbf_no_memory(strlen(key), error);
+        if (!json_object_get(g->all, key))
+            NBF_TRY(nbf_json_set(g->all, key, json_incref(value), error));
     }
     return NBF_OK;
 }
@@ -142,8 +142,7 @@ static nbf_status settle_method(nbf_model *m, nbf_error *error) {
     nbf_settings *s = &m->settings;
     const char *implied = *nbf_method_name(s) ? NULL : implied_method(m, s->all);
     if (implied && !s->all) s->all = json_object();
-    if (implied && json_object_set_new(s->all, "quant_method", json_string(implied)))
-        return nbf_no_memory(strlen(implied), error);
+    if (implied) NBF_TRY(nbf_json_set(s->all, "quant_method", json_string(implied), error));
     const json_t *own = json_object_get(m->config, "quantization");
     s->mlx = json_is_object(own) ? own : s->all;
     s->method = nbf_setting(own, "bits") ? NBF_METHOD_UNNAMED : NBF_METHOD_LACKED;

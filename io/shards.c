@@ -17,8 +17,7 @@ static nbf_status add_listed(nbf_model *m, const char *index, const char *tensor
         return NBF_FAIL(error, NBF_INVALID, "its shard is not a file in the index's folder");
     if (!json_object_get(opened, name)) {
         NBF_TRY(add_file(m, nbf_path_beside(index, name), shard, error));
-        if (json_object_set_new(opened, name, json_true()))
-            return nbf_no_memory(strlen(name), error);
+        NBF_TRY(nbf_json_set(opened, name, json_true(), error));
     }
     if (!nbf_find_stored(m, tensor))
         return NBF_FAIL(error, NBF_INVALID, "its shard %s does not hold it", name);

@@ -17,20 +17,15 @@ struct nbf_writer {
     bool closed; /* committed, or failed part of the way through a tensor */
 };
 
-/* Takes the reference to `value`, which is NULL if memory ran out. */
-static nbf_status set(json_t *object, const char *key, json_t *value, nbf_error *error) {
-    return json_object_set_new(object, key, value) ? nbf_no_memory(strlen(key), error) : NBF_OK;
-}
-
 static nbf_status start(nbf_writer *w, const char *path, nbf_error *error) {
     NBF_TRY(nbf_replacement_open(&w->file, path, error));
     w->header = json_object();
     w->metadata = json_object();
     if (!w->header || !w->metadata) return nbf_no_memory(sizeof *w, error);
     if (!w->packed) return NBF_OK;
-    NBF_TRY(set(w->header, NBF_METADATA_KEY, json_incref(w->metadata), error));
-    NBF_TRY(set(w->metadata, NBF_HEADER_SUM_KEY, json_string("0000000000000000"), error));
-    return set(w->metadata, NBF_VERSION_KEY, json_string(NBF_FILE_VERSION), error);
+    NBF_TRY(nbf_json_set(w->header, NBF_METADATA_KEY, json_incref(w->metadata), error));
+    NBF_TRY(nbf_json_set(w->metadata, NBF_HEADER_SUM_KEY, json_string("0000000000000000"), error));
+    return nbf_json_set(w->metadata, NBF_VERSION_KEY, json_string(NBF_FILE_VERSION), error);
 }
 
 static nbf_status create(bool packed, const char *path, nbf_writer **out, nbf_error *error) {
@@ -124,7 +119,7 @@ static nbf_status append(nbf_writer *w, const nbf_raw *t, nbf_error *error) {
     json_t *record = json_pack("{s:s, s:O, s:[I, I]}", "dtype", t->format, "shape", shape,
                                "data_offsets", (json_int_t)at, (json_int_t)w->bytes);
     json_decref(shape);
-    NBF_TRY(set(w->header, t->name, record, error));
+    NBF_TRY(nbf_json_set(w->header, t->name, record, error));
     if (failed) return nbf_no_memory(sizeof *t, error);
     if (w->packed) NBF_TRY(add_checksum(w, t, error));
     return nbf_replacement_write(&w->file, t->data, t->bytes, at, error);
@@ -159,10 +154,10 @@ static nbf_status add_with_record(nbf_writer *w, const nbf_raw *t, const char *k
     size_t used = (size_t)snprintf(record, sizeof record, "%s", leading);
     for (int axis = 0; axis < t->rank; axis++)
         used += (size_t)snprintf(record + used, sizeof record - used, " %" PRId64, t->shape[axis]);
-    NBF_TRY(set(w->metadata, NBF_VERSION_KEY, json_string(NBF_FILE_VERSION), error));
+    NBF_TRY(nbf_json_set(w->metadata, NBF_VERSION_KEY, json_string(NBF_FILE_VERSION), error));
     char *key = nbf_text("%s%s", key_start, t->name);
     if (!key) return nbf_no_memory(strlen(t->name), error);
-    const nbf_status status = set(w->metadata, key, json_string(record), error);
+    const nbf_status status = nbf_json_set(w->metadata, key, json_string(record), error);
     free(key);
     NBF_TRY(status);
     return add(w, as_bytes(t->name, t->data, t->bytes), NBF_ALIGNMENT, error);
@@ -283,10 +278,10 @@ nbf_status nbf_writer_commit(nbf_writer *w, nbf_error *error) {
     NBF_TRY(check_open(w, error));
     w->closed = true;
     if (w->packed)
-        NBF_TRY(set(w->metadata, NBF_TENSOR_SUMS_KEY,
-                    json_stringn(w->sums ? w->sums : "", w->sums_bytes), error));
+        NBF_TRY(nbf_json_set(w->metadata, NBF_TENSOR_SUMS_KEY,
+                             json_stringn(w->sums ? w->sums : "", w->sums_bytes), error));
     if (json_object_size(w->metadata))
-        NBF_TRY(set(w->header, NBF_METADATA_KEY, json_incref(w->metadata), error));
+        NBF_TRY(nbf_json_set(w->header, NBF_METADATA_KEY, json_incref(w->metadata), error));
     char *json = nbf_json_dump(w->header);
     if (!json)
         return NBF_FAIL(error, NBF_NO_MEMORY, "%s: out of memory for its header", w->file.path);

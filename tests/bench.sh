@@ -32,11 +32,7 @@ if [[ -e /dev/full ]]; then
 fi
 
 # One square layer of halves, which only the configuration says is mirrored.
-header='{"h.0.attn.c_proj.weight":{"dtype":"F16","shape":[64,64],"data_offsets":[0,8192]}}'
-{
-    printf '%b\0\0\0\0\0\0\0%s' "\\x$(printf %x ${#header})" "$header"
-    seq 10000 12047 | cut -c2- | tr -d '\n'
-} >model.safetensors
+write_model model.safetensors h.0.attn.c_proj.weight:64,64
 echo '{"model_type": "gpt2"}' >config.json
 expect 0 'taken as \[K,N\] and folded: config.json' "${bench[@]}" --model model.safetensors
 expect 0 'taken as \[N,K\]' "${bench[@]}" --model model.safetensors --orientation nk

@@ -49,11 +49,7 @@ expect 3 'experts.up_proj: config.json gives no one block size .* copied as it i
 expect 0 'up_proj_scale_inv +\[3, 2, 2\] +F32' "$nibfold" inspect packed
 
 # A mirrored layer comes back in its own shape, and its name prints as text.
-header='{"\u001b.kernel":{"dtype":"F16","shape":[64,32],"data_offsets":[0,4096]}}'
-{
-    printf '%b\0\0\0\0\0\0\0%s' "\\x$(printf %x ${#header})" "$header"
-    seq 10000 11023 | cut -c2- | tr -d '\n'
-} >dense
+write_model dense '\u001b.kernel:64,32'
 expect 0 'quantized to 8 bits: relative L2 error 0\.00[0-9]+, at worst .* in \\x1b' "$nibfold" pack dense -o packed --bits 8 --block 16
 expect 0 '^\\x1b.kernel +\[64, 32\] +nibfold-i8 +16 .*\[K,N\]' "$nibfold" inspect packed
 expect 0 'in f32' "$nibfold" dequantize packed -o restored

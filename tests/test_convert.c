@@ -101,8 +101,7 @@ static void gptq_zero_points_wrap_per_field(UNUSED_STATE) {
     nbf_tensor_release(&t);
 }
 
-/* Two words of codes for each feature. The carry from the first zero point stops where a word does.
- */
+/* Two words of codes for each feature. The first zero point's carry stops where a word does. */
 static void gptq_words_of_any_width(UNUSED_STATE) {
     enum { N = 16 };
     const uint64_t zeros = 0x77777777ffffffef;

@@ -36,38 +36,37 @@ static void check_role(const golden *g, const nbf_model_entry *e) {
     CHECK(e->output_layer || !(tied || is(g, "role", "output")), "it is the output layer");
 }
 
+/* As next_case, with `*model` the case's family, which is destroyed after the last one. */
+static bool next_tensor(golden *g, const char *column, nbf_model **model) {
+    const bool more = next_case(g);
+    if (more && is(g, "config", "-")) return true;
+    nbf_model_destroy(*model);
+    *model = more ? open_family(*g, column) : NULL;
+    return more;
+}
+
 static void families_of_transformers(UNUSED_STATE) {
     nbf_model *model = NULL;
     int families = 0;
-    for (golden g = open_golden_table("roles"); next_case(&g);) {
-        if (!is(&g, "config", "-")) {
-            nbf_model_destroy(model);
-            model = open_family(g, "name");
-            families++;
-        }
+    for (golden g = open_golden_table("roles"); next_tensor(&g, "name", &model);) {
+        families += !is(&g, "config", "-");
         const nbf_model_entry e = entry_named(model, golden_text(&g, "name"));
         check_role(&g, &e);
         CHECK(e.orientation == (is(&g, "lies", "KN") ? NBF_KN : NBF_NK), "%s",
               e.orientation_reason);
     }
-    nbf_model_destroy(model);
     assert_true(families >= 50);
 }
 
 static void the_same_under_the_names_of_gguf(UNUSED_STATE) {
     nbf_model *model = NULL;
     int checked = 0;
-    for (golden g = open_golden_table("roles"); next_case(&g);) {
-        if (!is(&g, "config", "-")) {
-            nbf_model_destroy(model);
-            model = open_family(g, "gguf");
-        }
+    for (golden g = open_golden_table("roles"); next_tensor(&g, "gguf", &model);) {
         if (is(&g, "gguf", "-")) continue;
         const nbf_model_entry e = entry_named(model, golden_text(&g, "gguf"));
         check_role(&g, &e);
         checked++;
     }
-    nbf_model_destroy(model);
     assert_true(checked >= 150);
 }
 

@@ -105,8 +105,7 @@ static void settings_must_fit_the_data(UNUSED_STATE) {
                   "the layer's own bits");
 }
 
-/* The first field is stored as 15, which makes it 0; only a writer that borrows changes the next.
- */
+/* The first field is stored as 15, which means 0; only a writer that borrows changes the next. */
 static float second_value(const char *meta) {
     nbf_model *model =
         open_checkpoint(settings(text_of(GPTQ ",'meta':{%s}", meta)),

@@ -44,5 +44,5 @@ static nbf_status read_weight(const nbf_source *s, nbf_tensor *t, nbf_error *err
     return NBF_OK;
 }
 
-const nbf_scheme_traits nbf_bitsandbytes_scheme = {"bitsandbytes", NBF_WIDTH(4), check,
-                                                   read_weight};
+const nbf_scheme_traits nbf_bitsandbytes_scheme = {
+    .name = "bitsandbytes", .widths = NBF_WIDTH(4), .check = check, .read = read_weight};

@@ -20,7 +20,11 @@ static nbf_status check(nbf_source *s, nbf_error *error) {
     return nbf_check_grouped(s, error);
 }
 
-const nbf_scheme_traits nbf_compressed_tensors_scheme = {"compressed-tensors", NBF_WIDTHS_UP_TO(8),
-                                                         check, nbf_read_grouped};
-const nbf_scheme_traits nbf_compressed_tensors_padded_scheme = {
-    "padded compressed-tensors", NBF_WIDTHS_UP_TO(8), check, nbf_read_grouped};
+const nbf_scheme_traits nbf_compressed_tensors_scheme = {.name = "compressed-tensors",
+                                                         .widths = NBF_WIDTHS_UP_TO(8),
+                                                         .check = check,
+                                                         .read = nbf_read_grouped};
+const nbf_scheme_traits nbf_compressed_tensors_padded_scheme = {.name = "padded compressed-tensors",
+                                                                .widths = NBF_WIDTHS_UP_TO(8),
+                                                                .check = check,
+                                                                .read = nbf_read_grouped};

@@ -8,9 +8,6 @@ static int64_t run_bytes(const nbf_foreign *f, int64_t fields) {
 
 static nbf_status check_gptq(nbf_source *s, nbf_error *error) {
     const nbf_foreign *f = &s->f;
-    const int word = f->word_bits;
-    if (word != 32 && (f->bits == 3 || (word != 8 && word != 16 && word != 64)))
-        return NBF_FAIL(error, NBF_INVALID, "the scheme has no words of %d bits", word);
     s->codes = (nbf_packing){.run_bytes = run_bytes(f, f->k), .interleaved = true};
     s->zeros = (nbf_packing){.down_columns = true, .run_bytes = run_bytes(f, f->n)};
     s->offsets = f->scheme == NBF_SCHEME_GPTQ_V2 ? NBF_ZEROS_PACKED : NBF_ZEROS_PACKED_LESS_ONE;
@@ -64,8 +61,17 @@ static nbf_status check_awq(nbf_source *s, nbf_error *error) {
     return nbf_check_grouped(s, error);
 }
 
-enum { GPTQ_WIDTHS = NBF_WIDTH(2) | NBF_WIDTH(3) | NBF_WIDTH(4) | NBF_WIDTH(8) };
+enum { WHOLE_FIELDS = NBF_WIDTH(2) | NBF_WIDTH(4) | NBF_WIDTH(8) }; /* none crosses a byte */
 
-const nbf_scheme_traits nbf_gptq_scheme = {"GPTQ", GPTQ_WIDTHS, check_gptq, read_gptq};
-const nbf_scheme_traits nbf_gptq_v2_scheme = {"GPTQ v2", GPTQ_WIDTHS, check_gptq, read_gptq};
-const nbf_scheme_traits nbf_awq_scheme = {"AWQ", NBF_WIDTH(4), check_awq, nbf_read_grouped};
+const nbf_scheme_traits nbf_gptq_scheme = {.name = "GPTQ",
+                                           .widths = WHOLE_FIELDS | NBF_WIDTH(3),
+                                           .widths_in_any_word = WHOLE_FIELDS,
+                                           .check = check_gptq,
+                                           .read = read_gptq};
+const nbf_scheme_traits nbf_gptq_v2_scheme = {.name = "GPTQ v2",
+                                              .widths = WHOLE_FIELDS | NBF_WIDTH(3),
+                                              .widths_in_any_word = WHOLE_FIELDS,
+                                              .check = check_gptq,
+                                              .read = read_gptq};
+const nbf_scheme_traits nbf_awq_scheme = {
+    .name = "AWQ", .widths = NBF_WIDTH(4), .check = check_awq, .read = nbf_read_grouped};

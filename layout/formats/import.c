@@ -14,6 +14,12 @@ static const nbf_scheme_traits *const schemes[] = {
     [NBF_SCHEME_GPTQ_BORROWING] = &nbf_gptq_scheme,
 };
 
+static bool has_such_words(const nbf_foreign *f) {
+    if (f->word_bits == 32) return true;
+    return (f->word_bits == 8 || f->word_bits == 16 || f->word_bits == 64) &&
+           (schemes[f->scheme]->widths_in_any_word & NBF_WIDTH(f->bits));
+}
+
 static nbf_status check_source(nbf_source *s, nbf_error *error) {
     nbf_foreign *f = &s->f;
     if (f->bits < 1 || f->bits > 8 || !(schemes[f->scheme]->widths & NBF_WIDTH(f->bits)))
@@ -23,7 +29,7 @@ static nbf_status check_source(nbf_source *s, nbf_error *error) {
         return NBF_FAIL(error, NBF_INVALID,
                         "block %" PRId64 " or K %" PRId64 " is not in [0, 2^31)", f->block, f->k);
     if (f->word_bits == 0) f->word_bits = 32;
-    if (f->word_bits != 32 && schemes[f->scheme]->check != nbf_gptq_scheme.check)
+    if (!has_such_words(f))
         return NBF_FAIL(error, NBF_INVALID, "the scheme has no words of %d bits", f->word_bits);
     if (f->block == 0) f->block = f->k;
     s->groups = nbf_ceil_div(f->k, f->block);

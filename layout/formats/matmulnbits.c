@@ -17,8 +17,11 @@ static nbf_status check(nbf_source *s, nbf_error *error) {
     return nbf_check_grouped(s, error);
 }
 
-const nbf_scheme_traits nbf_matmulnbits_scheme = {
-    "MatMulNBits", NBF_WIDTH(2) | NBF_WIDTH(4) | NBF_WIDTH(8), check, nbf_read_grouped};
+const nbf_scheme_traits nbf_matmulnbits_scheme = {.name = "MatMulNBits",
+                                                  .widths =
+                                                      NBF_WIDTH(2) | NBF_WIDTH(4) | NBF_WIDTH(8),
+                                                  .check = check,
+                                                  .read = nbf_read_grouped};
 
 /* `owner` collects the storage. */
 static nbf_status make_buffer(nbf_tensor *owner, nbf_buffer *b, nbf_type type, int64_t bytes,

@@ -7,5 +7,7 @@ static nbf_status check(nbf_source *s, nbf_error *error) {
     return nbf_check_grouped(s, error);
 }
 
-const nbf_scheme_traits nbf_mlx_scheme = {"MLX", NBF_WIDTHS_UP_TO(6) | NBF_WIDTH(8), check,
-                                          nbf_read_grouped};
+const nbf_scheme_traits nbf_mlx_scheme = {.name = "MLX",
+                                          .widths = NBF_WIDTHS_UP_TO(6) | NBF_WIDTH(8),
+                                          .check = check,
+                                          .read = nbf_read_grouped};

@@ -34,6 +34,7 @@ typedef struct nbf_source {
 typedef struct nbf_scheme_traits {
     const char *name;
     unsigned widths;
+    unsigned widths_in_any_word; /* those that may also lie in words of 8, 16 or 64 bits */
     /* Fills in the fields after `groups`, and checks the buffers' sizes. */
     nbf_status (*check)(nbf_source *s, nbf_error *error);
     /* Completes a tensor that has its type, shape and `bytes`. */
