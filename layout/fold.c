@@ -138,8 +138,7 @@ static nbf_status fold(nbf_tensor *t, const nbf_shape_op *ops, size_t count, nbf
 
     t->rank = end.rank;
     memcpy(t->shape, end.shape, sizeof t->shape);
-    if (t->coreml_op && nbf_coreml_fits(t, t->coreml_op, NULL) != NBF_OK)
-        t->coreml_op = NBF_COREML_NONE;
+    nbf_coreml_recheck(t);
     for (nbf_part part = 0; move && part < NBF_ORDER; part++)
         NBF_TRY(travel(t, part, &routes[part], error));
     return NBF_OK;

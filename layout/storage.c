@@ -7,6 +7,7 @@
 typedef struct owned {
     struct owned *next;
     void *buffer;
+    size_t bytes;
 } owned;
 
 nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, nbf_error *error) {
@@ -18,7 +19,7 @@ nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, 
         return nbf_no_memory(bytes, error);
     }
     memory[bytes - 1] = 0;
-    *link = (owned){.next = tensor->storage, .buffer = memory};
+    *link = (owned){.next = tensor->storage, .buffer = memory, .bytes = bytes};
     tensor->storage = link;
     *buffer = memory;
     return NBF_OK;
@@ -61,9 +62,10 @@ nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *ou
     return NBF_OK;
 }
 
-static bool uses(const nbf_tensor *t, const void *buffer) {
+/* A slice may point into the middle of a buffer. */
+static bool uses(const nbf_tensor *t, const owned *link) {
     for (nbf_part part = 0; part < NBF_PARTS; part++)
-        if (nbf_part_data(t, part) == buffer) return true;
+        if ((uintptr_t)nbf_part_data(t, part) - (uintptr_t)link->buffer < link->bytes) return true;
     return false;
 }
 
@@ -72,7 +74,7 @@ nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_ten
     if (status == NBF_OK) status = nbf_check_room(made, out, error);
     for (owned *link = status == NBF_OK && out == input ? out->storage : NULL, *next; link;
          link = next) {
-        const bool used = uses(made, link->buffer);
+        const bool used = uses(made, link);
         next = link->next;
         link->next = used ? made->storage : NULL;
         if (used)

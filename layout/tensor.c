@@ -18,6 +18,13 @@ nbf_status nbf_check_shape(int rank, const int64_t *shape, nbf_error *error) {
     return NBF_OK;
 }
 
+nbf_status nbf_resolve_axis(int *axis, int rank, const char *name, nbf_error *error) {
+    if (*axis < -rank || *axis >= rank)
+        return NBF_FAIL(error, NBF_INVALID, "%s %d is not in [%d, %d)", name, *axis, -rank, rank);
+    if (*axis < 0) *axis += rank;
+    return NBF_OK;
+}
+
 static nbf_status check_type(nbf_type type, const char *name, nbf_error *error) {
     if (nbf_bits(type)) return NBF_OK;
     return NBF_FAIL(error, NBF_INVALID, "%s: %d is not an element type", name, (int)type);
@@ -55,6 +62,17 @@ static nbf_status settle_grid(nbf_grid *grid, const nbf_tensor *tensor, int64_t 
 nbf_status nbf_grid_settle(nbf_grid *grid, const nbf_tensor *tensor, const char *name,
                            nbf_error *error) {
     return settle_grid(grid, tensor, 1, name, error);
+}
+
+nbf_status nbf_tensor_settle(nbf_tensor *t, nbf_error *error) {
+    t->bytes = nbf_stream_bytes(t->type, nbf_tensor_count(t) / nbf_vector_length(t));
+    for (nbf_part part = NBF_SCALES; part < NBF_ORDER; part++) {
+        nbf_grid *grid = nbf_edit_grid(t, part);
+        grid->bytes = 0;
+        if (grid->type)
+            NBF_TRY(settle_grid(grid, t, nbf_entry_length(t, part), nbf_parts[part].name, error));
+    }
+    return NBF_OK;
 }
 
 nbf_status nbf_check_order(const void *order, int64_t count, nbf_error *error) {

@@ -16,12 +16,18 @@ nbf_status nbf_array_accept(const nbf_tensor *array, const char *name, nbf_tenso
 /* Checks a rank and a shape. */
 nbf_status nbf_check_shape(int rank, const int64_t *shape, nbf_error *error);
 
+/* Checks a caller's axis, which may count from the end, and makes it non-negative. */
+nbf_status nbf_resolve_axis(int *axis, int rank, const char *name, nbf_error *error);
+
 /* Checks that `count` int32 values, at any alignment, are a permutation. */
 nbf_status nbf_check_order(const void *order, int64_t count, nbf_error *error);
 
 /* Checks the block lengths of a grid over `tensor` and sets them and `bytes` as above. */
 nbf_status nbf_grid_settle(nbf_grid *grid, const nbf_tensor *tensor, const char *name,
                            nbf_error *error);
+
+/* Does so for every part of a checked tensor whose lengths or blocks have changed. */
+nbf_status nbf_tensor_settle(nbf_tensor *t, nbf_error *error);
 
 /* Ends a function that makes a tensor: on success `*out` takes over `made`, and otherwise `made`
  * is released. Returns `status`. */

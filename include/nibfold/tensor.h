@@ -1,4 +1,5 @@
-/* Describe, quantize, dequantize and fold tensors. nibfold.h states the conventions. */
+/* Describe, quantize, dequantize, fold, slice and join tensors. nibfold.h states the conventions.
+ */
 #ifndef NIBFOLD_TENSOR_H
 #define NIBFOLD_TENSOR_H
 
@@ -101,8 +102,8 @@ typedef struct nbf_tensor {
      * each entry of a table has V values. `shape` and all blocks still count values, so `data` has
      * a V-th as many codes. V must divide that axis and the table's blocks along it. */
     int vector_length, vector_axis;
-    /* The op that can hold the tensor. nbf_from_coreml_* set it, and a fold resets it to NONE if
-     * its result no longer fits that op: nbf_coreml_check then says why. It changes no value. */
+    /* The op that can hold the tensor. nbf_from_coreml_* set it, and a fold, slice or concat resets
+     * it to NONE if its result no longer fits: nbf_coreml_check says why. It changes no value. */
     nbf_coreml_op coreml_op;
 } nbf_tensor;
 
@@ -204,6 +205,26 @@ typedef struct nbf_shape_op {
  * axis, or if a quantized tensor would become a scalar. */
 NBF_API nbf_status nbf_fold(const nbf_tensor *tensor, const nbf_shape_op *ops, size_t count,
                             nbf_tensor *out, nbf_error *error);
+
+/* Takes `count` indices of `axis`, from `first` on. A negative axis counts from the end. As in a
+ * fold, values are kept bit for bit and so are types, and the result borrows what need not move:
+ * that may be a stretch of a buffer, as in a slice of the first axis.
+ *
+ * Returns NBF_DECLINED if a block or the vector of a code would be cut. A grid with one block along
+ * the axis is kept and never cut, and a slice may end anywhere in a short last block. On an axis
+ * that is out of order, this applies to the positions that hold the indices. */
+NBF_API nbf_status nbf_slice(const nbf_tensor *tensor, int axis, int64_t first, int64_t count,
+                             nbf_tensor *out, nbf_error *error);
+
+/* Joins `count` tensors along `axis`, likewise; their other lengths must agree. `out` may be one of
+ * them. The result borrows each buffer that serves as it is, such as a table that all share.
+ *
+ * Where pieces have one block along the axis, equal entries stay one block, and others are repeated
+ * on a finer grid. Returns NBF_DECLINED if the pieces differ in a type, in the kind of offset, in
+ * vectors, in their other blocks or in the order of another axis, or if one would start within a
+ * block. */
+NBF_API nbf_status nbf_concat(const nbf_tensor *const *tensors, size_t count, int axis,
+                              nbf_tensor *out, nbf_error *error);
 
 #ifdef __cplusplus
 }

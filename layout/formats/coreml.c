@@ -121,16 +121,9 @@ static nbf_status blockwise_grid(const nbf_tensor *parameter, const nbf_tensor *
     return NBF_OK;
 }
 
-static nbf_status resolve_axis(int *axis, int rank, const char *name, nbf_error *error) {
-    if (*axis < -rank || *axis >= rank)
-        return NBF_FAIL(error, NBF_INVALID, "%s %d is not in [%d, %d)", name, *axis, -rank, rank);
-    if (*axis < 0) *axis += rank;
-    return NBF_OK;
-}
-
 static nbf_status affine_grid(const nbf_tensor *parameter, const nbf_tensor *data, int axis,
                               nbf_grid *grid, nbf_error *error) {
-    NBF_TRY(resolve_axis(&axis, data->rank, "axis", error));
+    NBF_TRY(nbf_resolve_axis(&axis, data->rank, "axis", error));
     if (parameter->rank == 0) return NBF_OK;
     if (parameter->rank != 1 || parameter->shape[0] != data->shape[axis])
         return NBF_FAIL(error, NBF_INVALID,
@@ -199,7 +192,7 @@ static nbf_status attach_lut(nbf_tensor *t, const nbf_tensor *lut, int axis, nbf
     NBF_TRY_IN(blockwise_grid(&blocks, t, 0, &t->table, error), error, "lut");
     const int64_t length = lut->shape[t->rank + 1];
     if (length == 1) return NBF_OK;
-    NBF_TRY(resolve_axis(&axis, t->rank, "vector_axis", error));
+    NBF_TRY(nbf_resolve_axis(&axis, t->rank, "vector_axis", error));
     if (length > INT32_MAX || !nbf_multiply_sizes(t->shape[axis], length, &t->shape[axis]))
         return NBF_FAIL(error, NBF_INVALID, "vectors of %" PRId64 " overflow the shape", length);
     t->table.block[axis] *= length;

@@ -30,7 +30,36 @@ dense permuted(const dense *d, const int64_t *perm) {
     return out;
 }
 
-static int64_t either_sign(int64_t axis, int rank) { return random_below(2) ? axis : axis - rank; }
+static int64_t stride_of(const dense *d, int axis) {
+    return nbf_product(d->shape + axis + 1, d->rank - axis - 1);
+}
+
+static dense resized(dense d, int axis, int64_t length) {
+    d.shape[axis] = length;
+    d.values = scratch((size_t)dense_count(&d) * sizeof(float));
+    return d;
+}
+
+dense sliced(const dense *d, int axis, int64_t first, int64_t count) {
+    const dense out = resized(*d, axis, count);
+    const int64_t stride = stride_of(d, axis), total = dense_count(d);
+    for (int64_t i = 0, next = 0; i < total; i++) {
+        const int64_t index = i / stride % d->shape[axis];
+        if (index >= first && index < first + count) out.values[next++] = d->values[i];
+    }
+    return out;
+}
+
+dense joined(const dense *a, const dense *b, int axis) {
+    const dense out = resized(*a, axis, a->shape[axis] + b->shape[axis]);
+    const int64_t stride = stride_of(a, axis), total = dense_count(&out);
+    const float *from_a = a->values, *from_b = b->values;
+    for (int64_t i = 0; i < total; i++)
+        out.values[i] = i / stride % out.shape[axis] < a->shape[axis] ? *from_a++ : *from_b++;
+    return out;
+}
+
+int either_sign(int axis, int rank) { return random_below(2) ? axis : axis - rank; }
 
 static nbf_shape_op transpose(dense *d) {
     int32_t perm[NBF_MAX_RANK] = {0};

@@ -25,6 +25,13 @@ nbf_shape_op apply_random_op(dense *d);
 /* `d` with the given axis order. */
 dense permuted(const dense *d, const int64_t *perm);
 
+/* A slice and a concat of dense values. */
+dense sliced(const dense *d, int axis, int64_t first, int64_t count);
+dense joined(const dense *a, const dense *b, int axis);
+
+/* The axis, or at random the same one counted from the end. */
+int either_sign(int axis, int rank);
+
 /* Reads Core ML's ops from the golden vectors' "transpose:1,0;squeeze:-". Returns their count. */
 size_t parse_ops(const char *text, nbf_shape_op *ops);
 
