@@ -3,7 +3,6 @@
 #include "base/sizes.h"
 
 #include <stdatomic.h>
-#include <unistd.h>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -66,10 +65,4 @@ unsigned nbf_cpu_features(void) {
         atomic_store_explicit(&cache, features, memory_order_relaxed);
     }
     return features & ~known;
-}
-
-int nbf_cpu_count(void) {
-    static atomic_int cache;
-    if (!atomic_load(&cache)) atomic_store(&cache, (int)nbf_max(1, sysconf(_SC_NPROCESSORS_ONLN)));
-    return atomic_load(&cache);
 }

@@ -13,7 +13,4 @@ enum {
 
 unsigned nbf_cpu_features(void);
 
-/* The CPUs that are online. */
-int nbf_cpu_count(void);
-
 #endif

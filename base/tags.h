@@ -17,6 +17,8 @@
     nbf_weights_info: 80, \
     nbf_matmul_args: 128, \
     nbf_matmul_plan: 104, \
+    nbf_layer: 48, \
+    nbf_routing: 64, \
     nbf_foreign: 144, \
     nbf_opaque: 120, \
     nbf_finding: 32, \

@@ -1,20 +1,20 @@
 #include "io/family.h"
 
-static nbf_stored *find(const nbf_layer *l, size_t kept, const char *suffix) {
+static nbf_stored *find(const nbf_stored_layer *l, size_t kept, const char *suffix) {
     char name[sizeof l->stem + 64];
     snprintf(name, sizeof name, "%.*s%s", (int)kept, l->codes->name, suffix);
     return nbf_find_stored(l->model, name);
 }
 
-nbf_stored *nbf_sibling(const nbf_layer *l, const char *suffix) {
+nbf_stored *nbf_sibling(const nbf_stored_layer *l, const char *suffix) {
     return find(l, strlen(l->stem), suffix);
 }
 
-nbf_stored *nbf_namesake(const nbf_layer *l, size_t cut, const char *suffix) {
+nbf_stored *nbf_namesake(const nbf_stored_layer *l, size_t cut, const char *suffix) {
     return find(l, strlen(l->codes->name) - cut, suffix);
 }
 
-const nbf_stored *nbf_claim(nbf_layer *l, nbf_stored *part) {
+const nbf_stored *nbf_claim(nbf_stored_layer *l, nbf_stored *part) {
     assert(l->part_count < NBF_MOST_PARTS);
     if (part) l->parts[l->part_count++] = part;
     return part;
@@ -25,14 +25,14 @@ nbf_buffer nbf_buffer_of(const nbf_stored *s) {
     return (nbf_buffer){nbf_stored_as(s, "I8") ? NBF_I8 : s->type, s->data, s->bytes};
 }
 
-nbf_status nbf_need_matrix(const nbf_layer *l, const nbf_stored *s, const char *name) {
+nbf_status nbf_need_matrix(const nbf_stored_layer *l, const nbf_stored *s, const char *name) {
     if (!s) return NBF_FAIL(l->error, NBF_INVALID, "its %s is missing", name);
     if (s->rank < 2 || !nbf_stored_count(s))
         return NBF_FAIL(l->error, NBF_INVALID, "its %s has shape %s", name, NBF_SHAPE_TEXT(s));
     return NBF_OK;
 }
 
-nbf_status nbf_check_promised_parts(const nbf_layer *l, bool has_zeros, bool has_groups) {
+nbf_status nbf_check_promised_parts(const nbf_stored_layer *l, bool has_zeros, bool has_groups) {
     size_t groups = 0, asymmetric = 0, reordered = 0;
     const char *name = NULL;
     json_t *group = NULL;
@@ -59,7 +59,7 @@ void nbf_turn(nbf_recipe *recipe, nbf_model_entry *about) {
     recipe->turned = true;
 }
 
-void nbf_give_foreign(nbf_layer *l, const char *family, const nbf_foreign *f) {
+void nbf_give_foreign(nbf_stored_layer *l, const char *family, const nbf_foreign *f) {
     l->recipe->foreign = *f;
     l->about.shape[l->about.rank - 1] = f->k;
     l->about.block = nbf_min(f->block, f->k);
@@ -91,7 +91,7 @@ const nbf_microscaled nbf_mxfp4 = {"mxfp4", NBF_F4_E2M1, NBF_F8_E8M0, 32},
                       nbf_nvfp4 = {"nvfp4", NBF_F4_E2M1, NBF_F8_E4M3, 16},
                       nbf_mxfp8 = {"mxfp8", NBF_F8_E4M3, NBF_F8_E8M0, 32};
 
-nbf_status nbf_give_microscaled(nbf_layer *l, const char *family, nbf_microscaled form,
+nbf_status nbf_give_microscaled(nbf_stored_layer *l, const char *family, nbf_microscaled form,
                                 const nbf_stored *scales) {
     const size_t block_bytes = (size_t)(form.block * nbf_type_bits(form.type) / 8);
     if (l->codes->bytes != (size_t)nbf_stored_count(scales) * block_bytes)

@@ -7,7 +7,7 @@
 #include "io/model.h"
 
 /* A weight that is being described. */
-typedef struct nbf_layer {
+typedef struct nbf_stored_layer {
     const nbf_model *model;
     const nbf_stored *codes;
     char stem[1024];  /* the name of the codes up to its last dot */
@@ -18,13 +18,13 @@ typedef struct nbf_layer {
     nbf_model_entry about; /* begins as that of the codes; the family corrects the shape */
     char format[sizeof((nbf_entry *)0)->format];
     nbf_error *error;
-} nbf_layer;
+} nbf_stored_layer;
 
 typedef struct nbf_checkpoint_family {
     /* Whether `codes` is the codes of one of the family's weights. */
-    bool (*recognizes)(const nbf_layer *l);
+    bool (*recognizes)(const nbf_stored_layer *l);
     /* Claims the other tensors, and fills in the recipe, the shape and the format. */
-    nbf_status (*describe)(nbf_layer *l);
+    nbf_status (*describe)(nbf_stored_layer *l);
     /* The weight has the name of its codes, less as much as `stored_end`, and then `weight_end`. */
     const char *stored_end, *weight_end;
     /* Whether a weight that cannot be read is still one entry. Otherwise its tensors stay apart, as
@@ -38,19 +38,19 @@ extern const nbf_checkpoint_family nbf_bitsandbytes_family, nbf_compressed_tenso
     nbf_gpt_oss_family, nbf_gptq_family, nbf_mlx_family, nbf_scaled_family;
 
 /* The tensor that is named by the stem and `suffix`, or NULL. */
-nbf_stored *nbf_sibling(const nbf_layer *l, const char *suffix);
+nbf_stored *nbf_sibling(const nbf_stored_layer *l, const char *suffix);
 
 /* The tensor whose name is that of the codes, less `cut` characters, and then `suffix`; or NULL. */
-nbf_stored *nbf_namesake(const nbf_layer *l, size_t cut, const char *suffix);
+nbf_stored *nbf_namesake(const nbf_stored_layer *l, size_t cut, const char *suffix);
 
 /* Makes `part`, which may be NULL, a part of the weight, and returns it. */
-const nbf_stored *nbf_claim(nbf_layer *l, nbf_stored *part);
+const nbf_stored *nbf_claim(nbf_stored_layer *l, nbf_stored *part);
 
-NBF_INLINE const nbf_stored *nbf_claim_sibling(nbf_layer *l, const char *suffix) {
+NBF_INLINE const nbf_stored *nbf_claim_sibling(nbf_stored_layer *l, const char *suffix) {
     return nbf_claim(l, nbf_sibling(l, suffix));
 }
 
-NBF_INLINE const nbf_stored *nbf_claim_namesake(nbf_layer *l, const char *suffix) {
+NBF_INLINE const nbf_stored *nbf_claim_namesake(nbf_stored_layer *l, const char *suffix) {
     return nbf_claim(l, nbf_namesake(l, 0, suffix));
 }
 
@@ -60,21 +60,21 @@ NBF_INLINE int64_t nbf_last_length(const nbf_stored *s) { return s->shape[s->ran
 nbf_buffer nbf_buffer_of(const nbf_stored *s);
 
 /* Checks that a part is there, with elements and at least two axes. */
-nbf_status nbf_need_matrix(const nbf_layer *l, const nbf_stored *s, const char *name);
+nbf_status nbf_need_matrix(const nbf_stored_layer *l, const nbf_stored *s, const char *name);
 
-NBF_INLINE json_t *nbf_config_groups(const nbf_layer *l) {
+NBF_INLINE json_t *nbf_config_groups(const nbf_stored_layer *l) {
     return json_object_get(l->model->settings.all, "config_groups");
 }
 
 /* Checks that the zero points and the g_idx are there if all of compressed-tensors' groups need
  * them. Without them the codes would give other values. */
-nbf_status nbf_check_promised_parts(const nbf_layer *l, bool has_zeros, bool has_groups);
+nbf_status nbf_check_promised_parts(const nbf_stored_layer *l, bool has_zeros, bool has_groups);
 
 /* Makes the entry the mirror image of what the recipe gives. */
 void nbf_turn(nbf_recipe *recipe, nbf_model_entry *about);
 
 /* Makes `f` the recipe, and `family`-BITS the format. The entry's last axis becomes K. */
-void nbf_give_foreign(nbf_layer *l, const char *family, const nbf_foreign *f);
+void nbf_give_foreign(nbf_stored_layer *l, const char *family, const nbf_foreign *f);
 
 /* Whether a g_idx has the -1 that compressed-tensors stores when it has none. */
 bool nbf_is_unset(const nbf_stored *g_idx);
@@ -98,7 +98,7 @@ extern const nbf_microscaled nbf_mxfp4, nbf_nvfp4, nbf_mxfp8;
 
 /* Makes that the recipe's tensor, whose shape follows from that of `scales`, and the format
  * `family`-NAME. The caller has checked that the leading axes of codes and scales agree. */
-nbf_status nbf_give_microscaled(nbf_layer *l, const char *family, nbf_microscaled form,
+nbf_status nbf_give_microscaled(nbf_stored_layer *l, const char *family, nbf_microscaled form,
                                 const nbf_stored *scales);
 
 #endif

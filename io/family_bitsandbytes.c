@@ -7,17 +7,17 @@ static const char nf4_state[] = ".quant_state.bitsandbytes__nf4",
 
 enum { MOST_STATE_BYTES = 4096 };
 
-static bool recognizes(const nbf_layer *l) {
+static bool recognizes(const nbf_stored_layer *l) {
     return nbf_namesake(l, 0, ".absmax") || nbf_namesake(l, 0, nf4_state) ||
            nbf_namesake(l, 0, fp4_state);
 }
 
-static nbf_status need_floats(const nbf_layer *l, const nbf_stored *s, const char *name) {
+static nbf_status need_floats(const nbf_stored_layer *l, const nbf_stored *s, const char *name) {
     if (s && s->type && s->bytes) return NBF_OK;
     return NBF_FAIL(l->error, NBF_INVALID, "its %s is missing, or holds no floats", name);
 }
 
-static nbf_status read_shape(nbf_layer *l, const json_t *shape, nbf_foreign *f) {
+static nbf_status read_shape(nbf_stored_layer *l, const json_t *shape, nbf_foreign *f) {
     const size_t rank = json_array_size(shape);
     bool sound = rank >= 1 && rank <= NBF_MAX_RANK;
     int64_t count = 1;
@@ -33,8 +33,8 @@ static nbf_status read_shape(nbf_layer *l, const json_t *shape, nbf_foreign *f) 
 }
 
 /* The scales are codes themselves, with a table, scales and one addend. */
-static nbf_status describe_nested(nbf_layer *l, const json_t *state, const nbf_stored *absmax,
-                                  nbf_foreign *f) {
+static nbf_status describe_nested(nbf_stored_layer *l, const json_t *state,
+                                  const nbf_stored *absmax, nbf_foreign *f) {
     const nbf_stored *scales = nbf_claim_namesake(l, ".nested_absmax"),
                      *table = nbf_claim_namesake(l, ".nested_quant_map");
     const json_t *addend = json_object_get(state, "nested_offset");
@@ -64,7 +64,7 @@ static nbf_status describe_nested(nbf_layer *l, const json_t *state, const nbf_s
     return NBF_OK;
 }
 
-static nbf_status describe_with(nbf_layer *l, const json_t *state) {
+static nbf_status describe_with(nbf_stored_layer *l, const json_t *state) {
     const nbf_stored *absmax = nbf_claim_namesake(l, ".absmax"),
                      *table = nbf_claim_namesake(l, ".quant_map");
     nbf_foreign f = {.size = sizeof f,
@@ -87,7 +87,7 @@ static nbf_status describe_with(nbf_layer *l, const json_t *state) {
     return NBF_OK;
 }
 
-static nbf_status describe(nbf_layer *l) {
+static nbf_status describe(nbf_stored_layer *l) {
     const bool nf4 = nbf_namesake(l, 0, nf4_state);
     const nbf_stored *text = nbf_claim_namesake(l, nf4 ? nf4_state : fp4_state);
     if (!text)

@@ -6,10 +6,10 @@ typedef struct parts {
     const nbf_stored *scales, *shape, *zeros, *groups;
 } parts;
 
-static bool recognizes(const nbf_layer *l) { return strcmp(l->leaf, ".weight_packed") == 0; }
+static bool recognizes(const nbf_stored_layer *l) { return strcmp(l->leaf, ".weight_packed") == 0; }
 
 /* A stack of matrices becomes one, with their rows in turn. */
-static nbf_status read_weight_shape(nbf_layer *l, const nbf_stored *shape, nbf_foreign *f) {
+static nbf_status read_weight_shape(nbf_stored_layer *l, const nbf_stored *shape, nbf_foreign *f) {
     const int rank = l->codes->rank;
     if (!shape || nbf_stored_count(shape) != rank ||
         (!nbf_stored_as(shape, "I32") && !nbf_stored_as(shape, "I64")))
@@ -60,7 +60,7 @@ static void consider(choice *c, reading r) {
         c->rival = r;
 }
 
-static void consider_group(const nbf_layer *l, const json_t *weights, const nbf_foreign *f,
+static void consider_group(const nbf_stored_layer *l, const json_t *weights, const nbf_foreign *f,
                            int64_t groups, choice *c) {
     const int64_t bits = nbf_setting(weights, "num_bits"),
                   size = nbf_setting(weights, "group_size");
@@ -80,7 +80,7 @@ static void consider_group(const nbf_layer *l, const json_t *weights, const nbf_
 }
 
 /* Matching a group's targets takes the model's classes, so the shapes decide. */
-static nbf_status choose_reading(const nbf_layer *l, const nbf_foreign *f, int64_t groups,
+static nbf_status choose_reading(const nbf_stored_layer *l, const nbf_foreign *f, int64_t groups,
                                  reading *r) {
     const char *name = NULL;
     json_t *group = NULL;
@@ -107,7 +107,7 @@ static nbf_status choose_reading(const nbf_layer *l, const nbf_foreign *f, int64
 }
 
 /* The matrices of a stack can be read as one if none ends inside a word of zero points. */
-static nbf_status check_stack(const nbf_layer *l, const parts *p, reading r) {
+static nbf_status check_stack(const nbf_stored_layer *l, const parts *p, reading r) {
     if (l->codes->rank == 2) return NBF_OK;
     const int64_t rows = l->codes->shape[l->codes->rank - 2];
     const bool whole_words = r.padded ? rows % (32 / r.bits) == 0 : rows * r.bits % 32 == 0;
@@ -116,7 +116,7 @@ static nbf_status check_stack(const nbf_layer *l, const parts *p, reading r) {
                     "the zero points of each matrix of %" PRId64 " rows end inside a word", rows);
 }
 
-static nbf_status describe_integers(nbf_layer *l, const parts *p) {
+static nbf_status describe_integers(nbf_stored_layer *l, const parts *p) {
     nbf_foreign f = {.size = sizeof f,
                      .codes = nbf_buffer_of(l->codes),
                      .scales = nbf_buffer_of(p->scales),
@@ -135,7 +135,7 @@ static nbf_status describe_integers(nbf_layer *l, const parts *p) {
     return NBF_OK;
 }
 
-static bool configures_fp4(const nbf_layer *l) {
+static bool configures_fp4(const nbf_stored_layer *l) {
     const char *name = NULL;
     json_t *group = NULL;
     json_object_foreach(nbf_config_groups(l), name, group) {
@@ -149,7 +149,7 @@ static bool configures_fp4(const nbf_layer *l) {
 
 /* The format divides by its global scale, which no product can stand for: so the quotients become
  * the scales. */
-static nbf_status divide_scales(nbf_layer *l, const nbf_stored *global) {
+static nbf_status divide_scales(nbf_stored_layer *l, const nbf_stored *global) {
     nbf_recipe *r = l->recipe;
     if (!global || global->type != NBF_F32 || nbf_stored_count(global) != 1)
         return NBF_FAIL(l->error, NBF_INVALID,
@@ -167,7 +167,7 @@ static nbf_status divide_scales(nbf_layer *l, const nbf_stored *global) {
     return NBF_OK;
 }
 
-static nbf_status describe_fp4(nbf_layer *l, const parts *p) {
+static nbf_status describe_fp4(nbf_stored_layer *l, const parts *p) {
     const nbf_stored *global = nbf_claim_sibling(l, ".weight_global_scale");
     NBF_TRY(nbf_need_matrix(l, p->scales, "weight_scale"));
     const bool nv = nbf_stored_as(p->scales, "F8_E4M3");
@@ -184,7 +184,7 @@ static nbf_status describe_fp4(nbf_layer *l, const parts *p) {
     return nv || global ? divide_scales(l, global) : NBF_OK;
 }
 
-static nbf_status describe(nbf_layer *l) {
+static nbf_status describe(nbf_stored_layer *l) {
     parts p;
     p.scales = nbf_claim_sibling(l, ".weight_scale");
     p.shape = nbf_claim_sibling(l, ".weight_shape");

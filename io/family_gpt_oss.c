@@ -3,12 +3,12 @@
  * and its code leaves NAME as [E, N, K]. */
 #include "io/family.h"
 
-static bool recognizes(const nbf_layer *l) {
+static bool recognizes(const nbf_stored_layer *l) {
     return (nbf_ends_with(l->leaf, "_blocks") || strcmp(l->leaf, ".blocks") == 0) &&
            nbf_stored_as(l->codes, "U8") && l->codes->rank >= 3;
 }
 
-static nbf_status describe(nbf_layer *l) {
+static nbf_status describe(nbf_stored_layer *l) {
     const nbf_stored *scales = nbf_claim(l, nbf_namesake(l, strlen("blocks"), "scales"));
     NBF_TRY(nbf_need_matrix(l, scales, "tensor of scales"));
     nbf_stored blocks = *l->codes;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-static bool recognizes(const nbf_layer *l) { return strcmp(l->leaf, ".qweight") == 0; }
+static bool recognizes(const nbf_stored_layer *l) { return strcmp(l->leaf, ".qweight") == 0; }
 
 /* What each method calls the layouts that we read. */
 static const struct layout {
@@ -58,7 +58,7 @@ static bool any_writer_borrows(const json_t *q) {
     return borrows(writers);
 }
 
-static nbf_status choose_scheme(const nbf_layer *l, nbf_scheme *scheme) {
+static nbf_status choose_scheme(const nbf_stored_layer *l, nbf_scheme *scheme) {
     const nbf_settings *s = &l->model->settings;
     if (!s->all)
         return NBF_FAIL(l->error, NBF_INVALID,
@@ -89,7 +89,7 @@ static nbf_status choose_scheme(const nbf_layer *l, nbf_scheme *scheme) {
 
 /* A layer may have a group size of its own. The shapes give it only if no group can be short, but
  * with a g_idx any will do. 0 if it is not certain. */
-static int64_t block_of(const nbf_layer *l, const nbf_foreign *f, int64_t groups) {
+static int64_t block_of(const nbf_stored_layer *l, const nbf_foreign *f, int64_t groups) {
     const int64_t configured = nbf_setting(l->model->settings.all, "group_size"),
                   even = nbf_ceil_div(f->k, groups);
     if (configured && nbf_ceil_div(f->k, configured) == groups) return configured;
@@ -99,7 +99,7 @@ static int64_t block_of(const nbf_layer *l, const nbf_foreign *f, int64_t groups
 
 /* Symmetric weights have the midpoint as every zero point. The first few show whether they are
  * stored as the other version has them, which would move every value by a step. */
-static nbf_status check_version(const nbf_layer *l, const nbf_foreign *f) {
+static nbf_status check_version(const nbf_stored_layer *l, const nbf_foreign *f) {
     enum { MOST_FIELDS = 256 };
     if (f->scheme == NBF_SCHEME_AWQ ||
         json_is_false(json_object_get(l->model->settings.all, "sym")))
@@ -115,7 +115,7 @@ static nbf_status check_version(const nbf_layer *l, const nbf_foreign *f) {
                     v2 ? "gptq" : "gptq_v2");
 }
 
-static nbf_status check_order(const nbf_layer *l, const nbf_foreign *f) {
+static nbf_status check_order(const nbf_stored_layer *l, const nbf_foreign *f) {
     const json_t *q = l->model->settings.all;
     if (f->groups.data || f->block >= f->k || !json_is_true(json_object_get(q, "desc_act")) ||
         json_is_true(json_object_get(q, "static_groups")) || f->scheme == NBF_SCHEME_AWQ)
@@ -127,8 +127,8 @@ static int word_bits_of(const nbf_stored *s) {
     return (int)(8 * s->bytes / (size_t)nbf_stored_count(s));
 }
 
-static nbf_status read_shapes(const nbf_layer *l, const nbf_stored *scales, const nbf_stored *zeros,
-                              const nbf_stored *groups, nbf_foreign *f) {
+static nbf_status read_shapes(const nbf_stored_layer *l, const nbf_stored *scales,
+                              const nbf_stored *zeros, const nbf_stored *groups, nbf_foreign *f) {
     const nbf_stored *codes = l->codes;
     const bool awq = f->scheme == NBF_SCHEME_AWQ;
     f->word_bits = word_bits_of(codes);
@@ -151,13 +151,13 @@ static nbf_status read_shapes(const nbf_layer *l, const nbf_stored *scales, cons
 }
 
 /* GPTQModel packs one with its tokens as K. */
-static bool is_token_embedding(const nbf_layer *l) {
+static bool is_token_embedding(const nbf_stored_layer *l) {
     char name[sizeof l->stem + sizeof ".weight"];
     snprintf(name, sizeof name, "%s.weight", l->stem);
     return nbf_kind_of_name(name) == NBF_NAME_TOKENS;
 }
 
-static nbf_status describe(nbf_layer *l) {
+static nbf_status describe(nbf_stored_layer *l) {
     const nbf_stored *scales = nbf_claim_sibling(l, ".scales"),
                      *zeros = nbf_claim_sibling(l, ".qzeros"),
                      *groups = nbf_claim_sibling(l, ".g_idx");

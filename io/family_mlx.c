@@ -3,29 +3,29 @@
 
 #include "layout/elements.h"
 
-static bool recognizes(const nbf_layer *l) {
+static bool recognizes(const nbf_stored_layer *l) {
     return strcmp(l->leaf, ".weight") == 0 && nbf_stored_as(l->codes, "U32") &&
            nbf_sibling(l, ".scales");
 }
 
-static const json_t *own_settings(const nbf_layer *l) {
+static const json_t *own_settings(const nbf_stored_layer *l) {
     return json_object_get(l->model->settings.mlx, l->stem);
 }
 
-static int64_t setting(const nbf_layer *l, const char *key) {
+static int64_t setting(const nbf_stored_layer *l, const char *key) {
     const int64_t own = nbf_setting(own_settings(l), key);
     return own ? own : nbf_setting(l->model->settings.mlx, key);
 }
 
 /* Whether the shapes allow a width and a group size. They fix only the product. */
-static bool fits(const nbf_layer *l, const nbf_stored *scales, int64_t bits, int64_t block) {
+static bool fits(const nbf_stored_layer *l, const nbf_stored *scales, int64_t bits, int64_t block) {
     const int64_t row_bits = 32 * nbf_last_length(l->codes), groups = nbf_last_length(scales);
     return row_bits % groups == 0 && row_bits / groups == bits * block;
 }
 
 /* MLX gives code 0 to one end of every group, and a high code to the other. Read at too great a
  * width, most groups have no 0, since that takes several in a row. */
-static bool groups_span_codes(const nbf_layer *l, int bits, int block) {
+static bool groups_span_codes(const nbf_stored_layer *l, int bits, int block) {
     enum { FEWEST_GROUPS = 16, MOST_GROUPS = 256 };
     const int64_t groups = nbf_min(MOST_GROUPS, (int64_t)l->codes->bytes * 8 / (bits * block));
     for (int64_t group = 0; group < groups; group++) {
@@ -42,7 +42,7 @@ static bool groups_span_codes(const nbf_layer *l, int bits, int block) {
 
 /* For a layer that differs from the defaults and has no settings of its own. mlx-lm goes by the K
  * in its code. We take the one width that fits, or else the greatest that the codes bear out. */
-static void infer_width(const nbf_layer *l, const nbf_stored *scales, nbf_foreign *f) {
+static void infer_width(const nbf_stored_layer *l, const nbf_stored *scales, nbf_foreign *f) {
     static const int widths[] = {8, 6, 5, 4, 3, 2}, blocks[] = {32, 64, 128};
     nbf_foreign only = *f;
     int fitting = 0;
@@ -60,7 +60,7 @@ static void infer_width(const nbf_layer *l, const nbf_stored *scales, nbf_foreig
     if (fitting == 1) *f = only;
 }
 
-static nbf_status describe_affine(nbf_layer *l, const nbf_stored *scales,
+static nbf_status describe_affine(nbf_stored_layer *l, const nbf_stored *scales,
                                   const nbf_stored *biases) {
     const nbf_stored *codes = l->codes;
     nbf_foreign f = {.size = sizeof f,
@@ -85,7 +85,7 @@ static nbf_status describe_affine(nbf_layer *l, const nbf_stored *scales,
     return NBF_OK;
 }
 
-static nbf_status describe_microscaled(nbf_layer *l, const nbf_microscaled *form,
+static nbf_status describe_microscaled(nbf_stored_layer *l, const nbf_microscaled *form,
                                        const nbf_stored *scales, const nbf_stored *biases) {
     if (biases || !nbf_stored_as(scales, "U8") || !nbf_same_leading_axes(l->codes, scales, 1))
         return NBF_FAIL(l->error, NBF_INVALID,
@@ -106,7 +106,8 @@ static const nbf_microscaled *form_named(const char *mode) {
 }
 
 /* The default mode holds only where the tensors allow: each mode has tensors of its own kind. */
-static const char *mode_of(const nbf_layer *l, const nbf_stored *scales, const nbf_stored *biases) {
+static const char *mode_of(const nbf_stored_layer *l, const nbf_stored *scales,
+                           const nbf_stored *biases) {
     const char *own = nbf_json_text(own_settings(l), "mode"),
                *usual = nbf_json_text(l->model->settings.mlx, "mode");
     if (*own) return own;
@@ -118,7 +119,7 @@ static const char *mode_of(const nbf_layer *l, const nbf_stored *scales, const n
     return usual;
 }
 
-static nbf_status describe(nbf_layer *l) {
+static nbf_status describe(nbf_stored_layer *l) {
     const nbf_stored *scales = nbf_claim_sibling(l, ".scales"),
                      *biases = nbf_claim_sibling(l, ".biases");
     NBF_TRY(nbf_need_matrix(l, l->codes, "weight"));

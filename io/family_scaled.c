@@ -3,10 +3,10 @@
 #include "io/family.h"
 #include "io/packed.h"
 
-static nbf_method method_of(const nbf_layer *l) { return l->model->settings.method; }
+static nbf_method method_of(const nbf_stored_layer *l) { return l->model->settings.method; }
 
 /* Returns how many tensors have a name that its scales may have, and one of them. */
-static int find_scales(const nbf_layer *l, nbf_stored **scales) {
+static int find_scales(const nbf_stored_layer *l, nbf_stored **scales) {
     const bool is_weight = strcmp(l->leaf, ".weight") == 0;
     nbf_stored *const found[] = {nbf_namesake(l, 0, "_scale_inv"), nbf_namesake(l, 0, "_scale"),
                                  is_weight ? nbf_sibling(l, ".scale") : NULL,
@@ -21,7 +21,7 @@ static int find_scales(const nbf_layer *l, nbf_stored **scales) {
 }
 
 /* A packed file with no configuration may be 1.0's, which rounded the scales of such codes. */
-static bool recognizes(const nbf_layer *l) {
+static bool recognizes(const nbf_stored_layer *l) {
     nbf_stored *scales = NULL;
     return nbf_type_of_codes(l->codes) &&
            (l->model->config || !nbf_is_packed(l->model->metadata)) && find_scales(l, &scales);
@@ -42,7 +42,7 @@ static void offer(search *s, double block) {
 }
 
 /* `side` is 0 for N and 1 for K, as in the configuration's pairs. */
-static void offer_configured(const nbf_layer *l, search *s, size_t side) {
+static void offer_configured(const nbf_stored_layer *l, search *s, size_t side) {
     enum { DEFAULT_FP8_BLOCK = 128 };
     const json_t *pair = json_object_get(l->model->settings.all, "weight_block_size");
     const char *name = NULL;
@@ -61,7 +61,7 @@ static void offer_configured(const nbf_layer *l, search *s, size_t side) {
 
 /* The length of the blocks along an axis of the codes, or 0 if it is not certain. Scales that lack
  * axes lack the last ones. */
-static int64_t block_along(const nbf_layer *l, const nbf_stored *scales, int axis) {
+static int64_t block_along(const nbf_stored_layer *l, const nbf_stored *scales, int axis) {
     const int rank = l->codes->rank;
     search s = {l->codes->shape[axis], axis < scales->rank ? scales->shape[axis] : 1, 0, 0};
     if (nbf_stored_count(scales) == 1) return s.length;
@@ -78,7 +78,8 @@ static int64_t block_along(const nbf_layer *l, const nbf_stored *scales, int axi
     return method_of(l) == NBF_METHOD_FP8 && (!s.offers || is_mx) ? block : 0;
 }
 
-static nbf_status describe_scales(const nbf_layer *l, const nbf_stored *scales, nbf_grid *grid) {
+static nbf_status describe_scales(const nbf_stored_layer *l, const nbf_stored *scales,
+                                  nbf_grid *grid) {
     *grid = (nbf_grid){nbf_type_of_scales(scales), .data = scales->data, .bytes = scales->bytes};
     if (!grid->type || (!scales->type && method_of(l) == NBF_METHOD_UNNAMED))
         return NBF_FAIL(l->error, NBF_UNSUPPORTED, "nibfold does not know its scales of type %s",
@@ -94,7 +95,7 @@ static nbf_status describe_scales(const nbf_layer *l, const nbf_stored *scales, 
     return NBF_OK;
 }
 
-static nbf_status describe_zeros(nbf_layer *l, const nbf_stored *scales, nbf_tensor *t) {
+static nbf_status describe_zeros(nbf_stored_layer *l, const nbf_stored *scales, nbf_tensor *t) {
     const nbf_stored *zeros = nbf_claim_namesake(l, "_zero_point");
     NBF_TRY(nbf_check_promised_parts(l, zeros, nbf_namesake(l, 0, "_g_idx")));
     if (!zeros || nbf_is_all_zero(zeros)) return NBF_OK;
@@ -109,7 +110,7 @@ static nbf_status describe_zeros(nbf_layer *l, const nbf_stored *scales, nbf_ten
 }
 
 /* Each of these would change the values. */
-static nbf_status check_other_parts(nbf_layer *l) {
+static nbf_status check_other_parts(nbf_stored_layer *l) {
     static const char *const suffixes[] = {"_global_scale", "_scale_2", "_offset"};
     const nbf_stored *groups = nbf_claim_namesake(l, "_g_idx");
     const nbf_stored *other = groups && !nbf_is_unset(groups) ? groups : NULL;
@@ -120,7 +121,7 @@ static nbf_status check_other_parts(nbf_layer *l) {
                     l->codes->format, other->name);
 }
 
-static nbf_status check_method(const nbf_layer *l) {
+static nbf_status check_method(const nbf_stored_layer *l) {
     const nbf_method m = method_of(l);
     if (m != NBF_METHOD_UNNAMED && m != NBF_METHOD_FP8 && m != NBF_METHOD_FBGEMM &&
         m != NBF_METHOD_COMPRESSED_TENSORS)
@@ -138,7 +139,7 @@ static nbf_status check_method(const nbf_layer *l) {
 }
 
 /* Under the FP8 method, an int8 is two FP4 codes. */
-static nbf_status describe_fp4(nbf_layer *l, const nbf_stored *scales) {
+static nbf_status describe_fp4(nbf_stored_layer *l, const nbf_stored *scales) {
     nbf_microscaled form = nbf_mxfp4;
     form.scale_type = nbf_type_of_scales(scales);
     if (!form.scale_type || !nbf_same_leading_axes(l->codes, scales, 1))
@@ -147,7 +148,7 @@ static nbf_status describe_fp4(nbf_layer *l, const nbf_stored *scales) {
     return nbf_give_microscaled(l, "FP8", form, scales);
 }
 
-static nbf_status describe(nbf_layer *l) {
+static nbf_status describe(nbf_stored_layer *l) {
     const nbf_stored *codes = l->codes;
     nbf_stored *scales = NULL;
     if (find_scales(l, &scales) != 1)

@@ -25,7 +25,7 @@ static nbf_tensor sample_of(const nbf_recipe *r) {
 }
 
 /* Checks what a family has described, and works out the rest. */
-static nbf_status complete(nbf_layer *l) {
+static nbf_status complete(nbf_stored_layer *l) {
     const nbf_recipe *r = l->recipe;
     const nbf_tensor *t = &r->tensor;
     if (r->scales.data) NBF_TRY_IN(nbf_tensor_check(&r->scales, l->error), l->error, "its scales");
@@ -40,7 +40,8 @@ static nbf_status complete(nbf_layer *l) {
     return NBF_OK;
 }
 
-static nbf_status join(const nbf_checkpoint_family *family, const nbf_layer *l, nbf_entry *e) {
+static nbf_status join(const nbf_checkpoint_family *family, const nbf_stored_layer *l,
+                       nbf_entry *e) {
     const size_t kept = strlen(l->codes->name) - strlen(family->stored_end);
     e->name = nbf_text("%.*s%s", (int)kept, l->codes->name, family->weight_end);
     if (!e->name) return nbf_no_memory(kept, l->error);
@@ -55,7 +56,8 @@ static nbf_status join(const nbf_checkpoint_family *family, const nbf_layer *l, 
     return NBF_OK;
 }
 
-static nbf_status describe_as(const nbf_checkpoint_family *family, nbf_layer *l, nbf_entry *e) {
+static nbf_status describe_as(const nbf_checkpoint_family *family, nbf_stored_layer *l,
+                              nbf_entry *e) {
     l->recipe = calloc(1, sizeof *l->recipe);
     if (!l->recipe) return nbf_no_memory(sizeof *l->recipe, l->error);
     nbf_status status = family->describe(l);
@@ -78,11 +80,11 @@ static nbf_status describe_as(const nbf_checkpoint_family *family, nbf_layer *l,
 
 nbf_status nbf_describe_quantized(const nbf_model *model, nbf_entry *e, nbf_error *error) {
     const char *name = e->stored->name, *dot = strrchr(name, '.');
-    nbf_layer l = {.model = model,
-                   .codes = e->stored,
-                   .leaf = dot ? dot : name,
-                   .about = e->about,
-                   .error = error};
+    nbf_stored_layer l = {.model = model,
+                          .codes = e->stored,
+                          .leaf = dot ? dot : name,
+                          .about = e->about,
+                          .error = error};
     if (strlen(name) >= sizeof l.stem) return NBF_OK;
     memcpy(l.stem, name, (size_t)(l.leaf - name));
     for (size_t i = 0; i < NBF_COUNT(families); i++)

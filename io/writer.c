@@ -226,8 +226,8 @@ nbf_status nbf_writer_add_weights(nbf_writer *w, const nbf_model_entry *entry,
     NBF_TRY(check_tensor(w, e.name, e.rank, error));
     NBF_TRY(nbf_weights_describe(weights, &info, error));
     if (!info.packed)
-        return NBF_FAIL(error, NBF_INVALID, "tensor %s: borrowed weights have no packed bytes",
-                        e.name);
+        return NBF_FAIL(error, NBF_INVALID,
+                        "tensor %s: borrowed weights and views have no packed bytes", e.name);
     if ((unsigned)e.role > NBF_ROLE_TIED_EMBEDDING || (unsigned)e.orientation > NBF_KN)
         return NBF_FAIL(error, NBF_INVALID, "tensor %s: role %d or orientation %d is unknown",
                         e.name, (int)e.role, (int)e.orientation);

@@ -62,6 +62,28 @@ NBF_INLINE void nbf_set_sums(nbf_super_pair *pair, int slot, int parts[16][2]) {
     }
 }
 
+/* These copy the first slot of `from`. */
+NBF_INLINE void nbf_copy_slot(nbf_pair *restrict to, int slot, const nbf_pair *restrict from) {
+    for (int i = 0; i < 4; i++) memcpy(to->codes[i][slot], from->codes[i][0], 8);
+    to->scale[slot] = from->scale[0];
+    to->sum[slot] = from->sum[0];
+    to->start4[slot] = from->start4[0];
+    to->start8[slot] = from->start8[0];
+}
+
+NBF_INLINE void nbf_copy_super_slot(nbf_super_pair *restrict to, int slot,
+                                    const nbf_super_pair *restrict from) {
+    for (int i = 0; i < NBF_SUPER_BLOCK / 8; i++) memcpy(to->codes[i][slot], from->codes[i][0], 8);
+    memcpy(to->sums16[slot], from->sums16[0], sizeof to->sums16[slot]);
+    memcpy(to->sums32[slot], from->sums32[0], sizeof to->sums32[slot]);
+    to->scale[slot] = from->scale[0];
+    for (int b = 0; b < 16; b++) {
+        to->starts16[b][slot] = from->starts16[b][0];
+        memcpy(to->half_starts[b][slot], from->half_starts[b][0], sizeof to->half_starts[b][slot]);
+    }
+    for (int b = 0; b < 8; b++) to->starts32[b][slot] = from->starts32[b][0];
+}
+
 NBF_INLINE int nbf_chunk_of(int group) { return group < NBF_CHUNK ? group : NBF_CHUNK; }
 
 NBF_INLINE int nbf_pairs_of(int rows, int terms) { return (rows * terms + 1) / 2; }
@@ -77,28 +99,27 @@ typedef struct nbf_row_piece {
     int out_stride; /* from chunk to chunk */
 } nbf_row_piece;
 
-/* Quantizes one super-block of one row. */
-typedef void nbf_quantize_super_fn(const float *x, nbf_super_pair *out, int slot);
-
 /* A tile of interleaved weights. x is zero-padded, in one of these layouts:
  *   NBF_X_PAIRS   nbf_pair[chunks][pairs]; a last slot that has no row is zero
  *   NBF_X_SUPER   nbf_super_pair[super-blocks][pairs], likewise
- *   NBF_X_STEPS   float[K / NBF_FLOAT_STEP][rows][NBF_FLOAT_STEP], K padded to NBF_CHUNK */
+ *   NBF_X_STEPS   float[K / NBF_FLOAT_STEP][x_rows][NBF_FLOAT_STEP], K padded to NBF_CHUNK
+ * where `pairs` is what x_rows rows fill. */
 typedef struct nbf_tile {
     const nbf_weights *weights;
     /* Distant panels are separate streams, which memory serves faster than one. On Zen 5, two
      * (with their scales, four) beat four. A last, odd panel is listed twice. */
     int64_t panel[NBF_TILE_PANELS];
     const void *x;
-    int rows; /* at most NBF_TILE_ROWS */
+    int rows;   /* at most NBF_TILE_ROWS */
+    int x_rows; /* that x has room for, side by side; 1 if `rows` is */
     int group, terms;
     float (*sums)[NBF_TILE_COLUMNS]; /* zeroed for whole pairs of rows; aligned to 64 bytes */
 } nbf_tile;
 
 enum { NBF_DIRECT_UNIT = 128, NBF_DIRECT_SUMS = 4096 };
 
-/* A tile of weights as they lie. `first` and `stride` are multiples of NBF_DIRECT_UNIT, and a
- * feature's sum must not depend on where the tile starts.
+/* A tile of weights as they lie. `stride`, and for [K, N] `first`, are multiples of
+ * NBF_DIRECT_UNIT, and a feature's sum must not depend on where the tile starts.
  *
  * The scalar kernel takes any tensor. The vector kernels need rows that start on a byte and, for
  * quantized [N, K], blocks along K that are whole rows or a power of two of at least one word. For
@@ -112,6 +133,26 @@ typedef struct nbf_direct_tile {
     float *sums; /* [rows][stride], zeroed */
     int64_t stride;
 } nbf_direct_tile;
+
+/* Sums on their way into y, as (sum + bias) + y, rounded to y's type once. */
+typedef struct nbf_results {
+    const float *sums; /* [rows][stride] */
+    int64_t stride, rows;
+    void *const *y; /* each row's start */
+    nbf_type type;
+    int64_t first, count; /* of the columns of y; at most NBF_PIECE */
+    const float *bias;    /* `count` values, or NULL */
+    bool accumulate;
+} nbf_results;
+
+/* What comes before and after the tiles. */
+typedef struct nbf_converters {
+    /* nbf_widen for f16 and bf16. */
+    void (*widen)(float *out, nbf_type type, const void *stream, int64_t first, int64_t count);
+    void (*quantize)(const nbf_row_piece *piece);
+    void (*quantize_super)(const float *x, nbf_super_pair *out, int slot); /* of one row */
+    void (*store)(const nbf_results *results); /* any but the scalar one needs whole panels */
+} nbf_converters;
 
 /* How x lies in the workspace. The tiles above say what each looks like. */
 typedef enum nbf_x_layout {
@@ -131,7 +172,8 @@ enum {
     NBF_IN_INTEGERS = NBF_IN_INT8 | NBF_IN_INT16
 };
 
-/* A kernel, and the products that it takes. */
+/* A kernel, and the products that it takes. The number of rows may choose between kernels, but
+ * never between layouts: bands of any length share a workspace. */
 typedef struct nbf_kernel {
     unsigned weights; /* a set of nbf_weights_class; 0 ends a list */
     unsigned arithmetic;
@@ -143,13 +185,12 @@ typedef struct nbf_kernel {
 } nbf_kernel;
 
 /* What one instruction set offers. The first kernel that takes a product runs it; if there is
- * none, the search goes on in `base`, and so does that for a function that is NULL. */
+ * none, the search goes on in `base`, and so does that for converters that are NULL. */
 typedef struct nbf_kernels {
     nbf_isa isa;
     unsigned needs;
     const struct nbf_kernels *base;
-    void (*quantize)(const nbf_row_piece *piece);
-    nbf_quantize_super_fn *quantize_super; /* given with `quantize` */
+    const nbf_converters *converters;
     const nbf_kernel *list;
 } nbf_kernels;
 

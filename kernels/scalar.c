@@ -82,7 +82,7 @@ static float shift_of(const nbf_weights *w, int64_t n, int64_t k) {
 /* The sum within a group is exact. Across groups, this order of operations is the definition. */
 static float integer_sum(const nbf_tile *t, int row, int64_t n) {
     const nbf_weights *w = t->weights;
-    const int chunk = nbf_chunk_of(t->group), pairs = nbf_pairs_of(t->rows, t->terms);
+    const int chunk = nbf_chunk_of(t->group), pairs = nbf_pairs_of(t->x_rows, t->terms);
     const int slot = row * t->terms % 2, midpoint = nbf_kernel_midpoint(&w->tensor);
     const nbf_pair *x = (const nbf_pair *)t->x + row * t->terms / 2;
     float sum = 0;
@@ -110,7 +110,8 @@ static float super_sum(const nbf_tile *t, int row, int64_t n) {
     const nbf_weights *w = t->weights;
     const nbf_super_pair *x = (const nbf_super_pair *)t->x + row / 2;
     float sum = 0;
-    for (int64_t first = 0; first < w->k; first += NBF_SUPER_BLOCK, x += nbf_pairs_of(t->rows, 1)) {
+    for (int64_t first = 0; first < w->k;
+         first += NBF_SUPER_BLOCK, x += nbf_pairs_of(t->x_rows, 1)) {
         int32_t scaled = 0, added = 0;
         int integers[NBF_CHUNK];
         for (int at = 0; at < NBF_SUPER_BLOCK; at += NBF_MIN_BLOCK) {
@@ -155,7 +156,7 @@ static void floating(const nbf_tile *t) {
                 for (int64_t k = first; k < first + count; k++)
                     t->sums[row][column] +=
                         values[k - first] *
-                        x[k / NBF_FLOAT_STEP * t->rows + row][k % NBF_FLOAT_STEP];
+                        x[k / NBF_FLOAT_STEP * t->x_rows + row][k % NBF_FLOAT_STEP];
         }
     }
 }
@@ -208,6 +209,21 @@ static void direct(const nbf_direct_tile *t) {
         direct_mirrored(t);
 }
 
+static void store(const nbf_results *r) {
+    for (int64_t row = 0; row < r->rows; row++) {
+        float values[NBF_PIECE];
+        if (r->accumulate) nbf_widen(values, r->type, r->y[row], r->first, r->count);
+        for (int64_t i = 0; i < r->count; i++) {
+            const float sum = r->sums[row * r->stride + i];
+            const float value = r->bias ? sum + r->bias[i] : sum;
+            values[i] = r->accumulate ? value + values[i] : value;
+        }
+        nbf_narrow(r->y[row], r->type, r->first, values, r->count);
+    }
+}
+
+static const nbf_converters converters = {nbf_widen, quantize, quantize_super, store};
+
 static const nbf_kernel list[] = {
     {NBF_CLASS_INTEGERS, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer},
     {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super},
@@ -217,4 +233,4 @@ static const nbf_kernel list[] = {
     {0}};
 
 const nbf_kernels nbf_kernels_scalar = {
-    .isa = NBF_ISA_SCALAR, .quantize = quantize, .quantize_super = quantize_super, .list = list};
+    .isa = NBF_ISA_SCALAR, .converters = &converters, .list = list};

@@ -2,7 +2,7 @@ find_package(Threads REQUIRED)
 
 add_library(nibfold_test_support STATIC
     support/files.c support/golden.c support/graphs.c support/products.c support/shapes.c support/tensors.c
-    support/test.c support/compact.c)
+    support/test.c support/compact.c support/calls.c)
 nibfold_configure(nibfold_test_support)
 target_link_libraries(nibfold_test_support PUBLIC nibfold_static nibfold_cmocka Threads::Threads m)
 target_compile_definitions(nibfold_test_support PUBLIC
@@ -48,6 +48,12 @@ nibfold_test(passes)
 nibfold_test(random_graphs)
 nibfold_test(golden_graph golden)
 nibfold_test(threads)
+nibfold_test(cores)
+target_link_libraries(test_cores PRIVATE $<$<BOOL:${WITH_OPENMP}>:OpenMP::OpenMP_C>)
+nibfold_test(views)
+nibfold_test(layers)
+nibfold_test(converters isa)
+nibfold_test(schedule)
 nibfold_test(pack_gguf)
 nibfold_test(large slow)
 if(WITH_IO)

@@ -115,15 +115,25 @@ static const fact fixed[] = {
     IS(NBF_KEEP_PART, 8), IS(NBF_KEEP_UNREAD, 9), IS(NBF_METADATA_ANY, 0), IS(NBF_METADATA_NULL, 1),
     IS(NBF_METADATA_BOOLEAN, 2), IS(NBF_METADATA_INTEGER, 3), IS(NBF_METADATA_REAL, 4),
     IS(NBF_METADATA_STRING, 5), IS(NBF_METADATA_ARRAY, 6), IS(NBF_METADATA_OBJECT, 7),
+
+    /* Layers and experts. */
+    AT(nbf_layer, weights, 8), AT(nbf_layer, experts, 16), AT(nbf_layer, y, 24),
+    AT(nbf_layer, y_stride, 32), AT(nbf_layer, bias, 40), AT(nbf_routing, experts, 8),
+    AT(nbf_routing, choices, 16), AT(nbf_routing, ids, 24), AT(nbf_routing, weights, 32),
+    AT(nbf_routing, ids_stride, 40), AT(nbf_routing, weights_stride, 48),
+    AT(nbf_routing, x_per_choice, 56), AT(nbf_routing, skips, 57),
+    AT(nbf_matmul_plan, group_tasks, 104), AT(nbf_matmul_plan, sum_tasks, 112),
+    IS(NBF_STAGE_GROUP, 2), IS(NBF_STAGE_SUM, 3), IS(NBF_MAX_LAYERS, 16),
 };
 
 static const fact growing[] = {
     SIZE(nbf_error, 1024), SIZE(nbf_buffer, 24), SIZE(nbf_foreign, 144),
     SIZE(nbf_executor_options, 48), SIZE(nbf_opaque, 120), SIZE(nbf_finding, 32),
     SIZE(nbf_node, 208), SIZE(nbf_model_options, 16), SIZE(nbf_model_entry, 168),
-    SIZE(nbf_matmul_args, 136), SIZE(nbf_matmul_plan, 104), SIZE(nbf_grid, 88),
+    SIZE(nbf_matmul_args, 136), SIZE(nbf_matmul_plan, 120), SIZE(nbf_grid, 88),
     SIZE(nbf_tensor, 576), SIZE(nbf_quantize_options, 88), SIZE(nbf_shape_op, 88),
     SIZE(nbf_weights_options, 16), SIZE(nbf_weights_info, 96), SIZE(nbf_raw, 120),
+    SIZE(nbf_layer, 48), SIZE(nbf_routing, 64),
 };
 // clang-format on
 

@@ -230,8 +230,10 @@ static void assert_vector_kernels(const nbf_tensor *t) {
         name_case(t, args);
         for (const nbf_kernels *const *k = runnable_kernels() + 1; *k; k++) {
             nbf_job job;
-            OK(nbf_plan_job(w, &args, *k, &job, &error));
-            CHECK(job.isa != NBF_ISA_SCALAR, "%s has no kernel", nbf_isa_name((*k)->isa));
+            OK(nbf_read_matmul(w, &args, &job, &error));
+            OK(nbf_plan_job(&job, *k, &error));
+            CHECK(job.layers[0].method.isa != NBF_ISA_SCALAR, "%s has no kernel",
+                  nbf_isa_name((*k)->isa));
         }
     }
     nbf_weights_destroy(w);

@@ -196,7 +196,7 @@ static void bad_arguments_are_named_and_write_nothing(UNUSED_STATE) {
     REFUSED_WITH(a.activation_block = 48, "activation_block 48");
     REFUSED_WITH(a.isa = (nbf_isa)77, "77 is not an instruction set");
     REFUSED_WITH(a.threads = -2, "threads -2");
-    REFUSED_WITH(a.workspace_bytes--, "workspace has 319 bytes, but m 1 and K 64 need 320");
+    REFUSED_WITH(a.workspace_bytes--, "workspace has 511 bytes, but m 1 and K 64 need 512");
     REFUSED_WITH(a.workspace = NULL, "workspace has 0 bytes");
     REFUSED(nbf_matmul(NULL, &good, &error), NBF_INVALID, "weights is NULL");
     REFUSED(nbf_matmul_task(w, &good, NBF_STAGE_PREPARE, 1, &error), NBF_INVALID, "task 1");

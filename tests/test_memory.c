@@ -1,7 +1,7 @@
 /* Allocation, seen through the linker's --wrap. */
 #include "tests/support/allocations.h"
+#include "tests/support/calls.h"
 #include "tests/support/compact.h"
-#include "tests/support/products.h"
 
 static void a_matmul_allocates_nothing(UNUSED_STATE) {
     for (int round = 0; round < 8; round++) {
@@ -20,6 +20,24 @@ static void a_matmul_allocates_nothing(UNUSED_STATE) {
         assert_int_equal(allocations, 0);
         nbf_weights_destroy(w);
     }
+}
+
+static void nor_do_experts(UNUSED_STATE) {
+    enum { M = 40, CHOICES = 2, N = 64 };
+    const nbf_tensor t = super_weight(NBF_Q4_K, 4 * N, 512);
+    nbf_weights *w = pack(&t, NBF_NK);
+    call c = {
+        .layers = {{.size = sizeof(nbf_layer), .weights = w, .y = scratch(sizeof(float) * M * N)}},
+        .count = 1,
+        .routing = random_routing(M, 4, CHOICES),
+        .args = args_for(random_stream(NBF_F32, M * 512, 1), M, NBF_PRECISION_INT8)};
+    c.routing.weights = random_stream(NBF_F32, M * CHOICES, 1);
+    c.args.threads = 0;
+    plan_call(&c);
+    allocations = 0;
+    OK(nbf_matmul_layers(ARGUMENTS_OF(&c), &error));
+    assert_int_equal(allocations, 0);
+    nbf_weights_destroy(w);
 }
 
 /* b - x transpose(W), which every pass but one has a hand in. */
@@ -117,7 +135,7 @@ static void any_allocation_may_fail(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(a_matmul_allocates_nothing),
+    const struct CMUnitTest tests[] = {TEST(a_matmul_allocates_nothing), TEST(nor_do_experts),
                                        TEST(any_allocation_may_fail)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

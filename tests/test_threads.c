@@ -1,14 +1,7 @@
 /* However the work is cut and whoever runs it, y has the same bits. */
-#include "tests/support/products.h"
+#include "tests/support/calls.h"
 
 #include <pthread.h>
-
-static void shuffled_pool(void *pool, nbf_task_fn *task, void *job, size_t count) {
-    int32_t *order = scratch(count * sizeof *order);
-    shuffle(order, (int64_t)count);
-    for (size_t i = 0; i < count; i++) task(job, (size_t)order[i]);
-    *(size_t *)pool += count;
-}
 
 /* y accumulates onto zeros, so a task that runs twice or never shows. */
 static nbf_matmul_args accumulating(const nbf_weights *w, nbf_matmul_args args) {
@@ -29,7 +22,7 @@ static void run_tasks_backwards(const nbf_weights *w, const nbf_matmul_args *arg
 
 static void any_number_of_workers(UNUSED_STATE) {
     const int64_t shapes[][3] = {
-        {1, 1100, 1024}, {70, 3, 1500}, {131, 200, 40}, {3, 1, 70000}, {2, 9000, 48}};
+        {1, 1100, 1024}, {73, 35, 1500}, {131, 200, 40}, {3, 1, 70000}, {2, 9000, 48}};
     size_t pooled = 0;
     for (int round = 0; round < 15; round++) {
         const int64_t m = shapes[round % 5][0], n = shapes[round % 5][1], k = shapes[round % 5][2];
@@ -88,7 +81,7 @@ typedef struct caller {
     nbf_status status;
 } caller;
 
-static void *call(void *context) {
+static void *call_matmul(void *context) {
     caller *c = context;
     c->status = nbf_matmul(c->weights, &c->args, NULL);
     return NULL;
@@ -105,7 +98,7 @@ static void real_threads_share_weights(UNUSED_STATE) {
     for (int i = 0; i < 4; i++) {
         args.threads = i;
         callers[i] = (caller){.weights = w, .args = accumulating(w, args)};
-        assert_int_equal(pthread_create(&callers[i].thread, NULL, call, &callers[i]), 0);
+        assert_int_equal(pthread_create(&callers[i].thread, NULL, call_matmul, &callers[i]), 0);
     }
     for (int i = 0; i < 4; i++) assert_int_equal(pthread_join(callers[i].thread, NULL), 0);
     for (int i = 0; i < 4; i++) {

@@ -13,7 +13,10 @@ extern "C" {
 
 /* The lowest precision allowed for x. Dense and FP8 weights and the direct kernels always use f32.
  * So do tables, but for a single one of at most 16 entries, with no offsets, that is int8 times a
- * power of two. */
+ * power of two.
+ *
+ * The errors are those of Gaussian activations. An outlier sets the scale of its whole block and
+ * so raises them: with outliers of 1000 times the rest, up to 0.4 in int8 and 3e-3 in int16. */
 typedef enum nbf_precision {
     NBF_PRECISION_F32 = 0,   /* x as it is: relative error about 1e-6 */
     NBF_PRECISION_INT16 = 1, /* 16 bits and a scale per block: under 1e-4 */
@@ -72,8 +75,10 @@ typedef struct nbf_matmul_args {
     int activation_block;
     nbf_isa isa;
 
-    /* The most threads to use; small products use fewer. The default is OpenMP's, or with a pool
-     * the number of CPUs. Without either, all work runs on the calling thread. */
+    /* The most threads to use: small products use fewer, and so does OpenMP while the cores are
+     * busy. The default is the cores that this thread may use, by its affinity and its cgroup's
+     * quota and without Apple's efficiency cores, and at most 64. Without a pool, OMP_NUM_THREADS
+     * overrides that; without OpenMP too, all work runs on the calling thread. */
     int threads;
     nbf_parallel_for_fn *parallel_for; /* replaces OpenMP */
     void *pool;
@@ -99,6 +104,7 @@ typedef struct nbf_matmul_plan {
     int threads;
     size_t prepare_tasks, multiply_tasks;
     uint64_t activation_key;
+    size_t group_tasks, sum_tasks; /* only with a routing: see layers.h */
 } nbf_matmul_plan;
 
 /* Says what nbf_matmul would do. x, y, bias and the workspace are not looked at. */
@@ -110,11 +116,17 @@ NBF_API nbf_status nbf_matmul_query(const nbf_weights *weights, const nbf_matmul
 NBF_API nbf_status nbf_matmul(const nbf_weights *weights, const nbf_matmul_args *args,
                               nbf_error *error);
 
-typedef enum nbf_stage { NBF_STAGE_PREPARE = 0, NBF_STAGE_MULTIPLY = 1 } nbf_stage;
+typedef enum nbf_stage {
+    NBF_STAGE_PREPARE = 0,
+    NBF_STAGE_MULTIPLY = 1,
+    NBF_STAGE_GROUP = 2, /* this and the next are only for layers.h */
+    NBF_STAGE_SUM = 3
+} nbf_stage;
 
 /* nbf_matmul in pieces, for workers that are already inside the op. Run each of the plan's
  * prepare tasks once, wait for all of them, then run each multiply task once. Give the query and
- * every task the same `args`, with `threads` set to the number of workers. */
+ * every task the same `args`, with `threads` set to the number of workers. Tasks get shorter as
+ * their index grows, so deal them out in turn, or better, draw them from a shared counter. */
 NBF_API nbf_status nbf_matmul_task(const nbf_weights *weights, const nbf_matmul_args *args,
                                    nbf_stage stage, size_t index, nbf_error *error);
 

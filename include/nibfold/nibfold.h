@@ -18,6 +18,7 @@
 #include <nibfold/executor.h>
 #include <nibfold/graph.h>
 #include <nibfold/io.h>
+#include <nibfold/layers.h>
 #include <nibfold/matmul.h>
 #include <nibfold/tensor.h>
 #include <nibfold/weights.h>

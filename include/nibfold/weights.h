@@ -56,6 +56,15 @@ NBF_API nbf_status nbf_weights_open(const void *packed, size_t bytes, nbf_weight
 NBF_API nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_options *options,
                                       nbf_weights **out, nbf_error *error);
 
+/* Rows `first` to `first + count - 1` of the [N, K] weight, as weights of their own. Nothing is
+ * copied, so `weights` must outlive `*out`. NBF_DECLINED if the rows are stored out of order. */
+NBF_API nbf_status nbf_weights_view(const nbf_weights *weights, int64_t first, int64_t count,
+                                    nbf_weights **out, nbf_error *error);
+
+/* The view of one expert, in a stack of `experts` that have the same number of rows. */
+NBF_API nbf_status nbf_weights_expert(const nbf_weights *stack, int64_t experts, int64_t index,
+                                      nbf_weights **out, nbf_error *error);
+
 typedef struct nbf_weights_info {
     size_t size;
     int64_t n, k;
@@ -64,9 +73,9 @@ typedef struct nbf_weights_info {
     nbf_offset_kind offset_kind;
     int64_t block_n, block_k; /* the weights that share a scale */
     bool interleaved;         /* false if the direct kernels run */
-    const void *packed;       /* what nbf_weights_open takes; NULL if a tensor is borrowed */
-    size_t bytes;             /* of `packed`, or of the borrowed buffers */
-    nbf_type compact_type;    /* of the codes as they are stored */
+    const void *packed;    /* what nbf_weights_open takes; NULL for a borrowed tensor or a view */
+    size_t bytes;          /* of `packed` or the borrowed buffers, or a view's share of them */
+    nbf_type compact_type; /* of the codes as they are stored */
     bool has_table;
     int64_t super_block_k; /* the weights along K that share a super_scale, or 0 */
 } nbf_weights_info;
@@ -80,7 +89,8 @@ NBF_API nbf_status nbf_weights_read_rows(const nbf_weights *weights, int64_t fir
                                          nbf_type type, void *out, size_t bytes, nbf_error *error);
 
 /* Gives the weights back as a wide tensor that lies as `orientation` says and borrows nothing. It
- * has the values of the tensor that was packed, though its grids may be finer. */
+ * has the values of the tensor that was packed, though its grids may be finer. A view of weights
+ * that are not interleaved is declined if nbf_slice would decline it. */
 NBF_API nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orientation,
                                       nbf_tensor *out, nbf_error *error);
 

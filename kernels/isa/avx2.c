@@ -4,9 +4,9 @@
 enum { DOT_VECTORS = 1, FLOAT_VECTORS = 2, FLOAT_DEPTH = 4 };
 #define PRODUCTS PAIRED_PRODUCTS
 
+#include "kernels/loops/converters.h"
 #include "kernels/loops/float_kernels.h"
 #include "kernels/loops/integer_kernels.h"
-#include "kernels/loops/quantize.h"
 
 NBF_INLINE void arrange(chunk_codes *w, int quads) {
     (void)w;
@@ -140,11 +140,19 @@ NBF_INLINE void store_codes(int8_t *to, ints codes) {
     memcpy(to, &narrow, LANES);
 }
 
+NBF_INLINE void store_low_halves(uint8_t *to, words v) {
+    _mm_storeu_si128((void *)to, _mm_packus_epi32(_mm256_castsi256_si128((__m256i)v),
+                                                  _mm256_extracti128_si256((__m256i)v, 1)));
+}
+
+NBF_INLINE void store_f16(uint8_t *to, floats v) {
+    _mm_storeu_si128((void *)to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_avx2 = {.isa = NBF_ISA_AVX2,
                                       .needs = NBF_CPU_AVX2,
                                       .base = &nbf_kernels_scalar,
-                                      .quantize = quantize,
-                                      .quantize_super = quantize_super,
+                                      .converters = &converters,
                                       .list = list};

@@ -5,8 +5,8 @@
 enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
 
 #include "kernels/isa/vnni.h"
+#include "kernels/loops/converters.h"
 #include "kernels/loops/float_kernels.h"
-#include "kernels/loops/quantize.h"
 
 NBF_INLINE floats fused(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
 NBF_INLINE floats madd(floats a, floats b, floats c) { return fused(a, b, c); }
@@ -96,11 +96,18 @@ NBF_INLINE void store_codes(int8_t *to, ints codes) {
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)codes));
 }
 
+NBF_INLINE void store_low_halves(uint8_t *to, words v) {
+    _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)v));
+}
+
+NBF_INLINE void store_f16(uint8_t *to, floats v) {
+    _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_avx512 = {.isa = NBF_ISA_AVX512,
                                         .needs = NBF_CPU_AVX2 | NBF_CPU_AVX512,
                                         .base = &nbf_kernels_avx2,
-                                        .quantize = quantize,
-                                        .quantize_super = quantize_super,
+                                        .converters = &converters,
                                         .list = list};

@@ -6,6 +6,5 @@ static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), FLOAT_KER
 const nbf_kernels nbf_kernels_neon = {.isa = NBF_ISA_NEON,
                                       .needs = NBF_CPU_NEON,
                                       .base = &nbf_kernels_scalar,
-                                      .quantize = quantize,
-                                      .quantize_super = quantize_super,
+                                      .converters = &converters,
                                       .list = list};

@@ -7,9 +7,9 @@
 enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
 #define PRODUCTS SIGNED_PRODUCTS
 
+#include "kernels/loops/converters.h"
 #include "kernels/loops/float_kernels.h"
 #include "kernels/loops/integer_kernels.h"
-#include "kernels/loops/quantize.h"
 
 NBF_INLINE void arrange(chunk_codes *w, int quads) {
     (void)w;
@@ -161,6 +161,20 @@ NBF_INLINE void store_codes(int8_t *to, ints codes) {
     const uint8x16_t low_bytes = {0, 4, 8, 12};
     const int8x16_t narrow = vqtbl1q_s8((int8x16_t)codes, low_bytes);
     memcpy(to, &narrow, LANES);
+}
+
+NBF_INLINE void store_low_halves(uint8_t *to, words v) {
+    vst1_u8(to, vreinterpret_u8_u16(vmovn_u32((uint32x4_t)v)));
+}
+
+NBF_INLINE void store_f16(uint8_t *to, floats v) {
+#ifdef NBF_THROUGH_SIMDE
+    float values[LANES];
+    store_floats(values, v);
+    nbf_narrow(to, NBF_F16, 0, values, LANES);
+#else
+    vst1_u8(to, vreinterpret_u8_f16(vcvt_f16_f32((float32x4_t)v)));
+#endif
 }
 
 #endif

@@ -16,7 +16,7 @@ static void compact_rows(const nbf_tile *t) {
     const bool nibbles = w->int_table.lowest >= -8 && w->int_table.highest <= 7;
     const widening how = table ? (widening){lifted_table(w, nibbles ? 8 : 0), nibbles}
                                : widening_of_integers(&w->tensor);
-    const int64_t pairs = SLAB / nbf_chunk_of(t->group) * nbf_pairs_of(t->rows, t->terms);
+    const int64_t pairs = SLAB / nbf_chunk_of(t->group) * nbf_pairs_of(t->x_rows, t->terms);
     slab s;
     start_slabs(&s, t);
     if (table) s.wide.type = nibbles ? NBF_I4 : NBF_I8;

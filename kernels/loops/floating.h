@@ -123,6 +123,7 @@ NBF_INLINE void float_loop(const float_work *work, const float_form form, const 
     const nbf_tile *t = work->tile;
     const panels p = *work->panels;
     const int rows = one_row ? 1 : t->rows;
+    const int64_t x_step = (one_row ? 1 : t->x_rows) * NBF_FLOAT_STEP;
     const int64_t steps = nbf_ceil_div(p.k, NBF_FLOAT_STEP);
     const int64_t steps_per_block =
         nbf_is_float(form.type) ? steps : nbf_ceil_div(p.block, NBF_FLOAT_STEP);
@@ -143,7 +144,7 @@ NBF_INLINE void float_loop(const float_work *work, const float_form form, const 
             step_one_row(load_weight, &p, &b, step, x, row_sums, form);
         else
             step_rows(load_weight, &p, &b, step, x, sums, rows, form);
-        x += (int64_t)rows * NBF_FLOAT_STEP;
+        x += x_step;
     }
     if (one_row) store_row_sums(t, row_sums);
 }

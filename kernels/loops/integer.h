@@ -111,6 +111,7 @@ NBF_INLINE void run_chunk(const tile_state *s, const panels *p, unsigned vector,
 NBF_INLINE void integer_loop(const nbf_tile *t, const panels p, const bool one_row,
                              const integer_form form, const bool grouped, const bool shifted) {
     const int rows = one_row ? 1 : t->rows;
+    const int pairs = one_row ? 1 : nbf_pairs_of(t->x_rows, form.terms);
     const int64_t chunks = nbf_ceil_div(p.k, 4 * form.quads);
     const int64_t chunks_per_block = nbf_ceil_div(p.block, 4 * form.quads);
     const int64_t last_in_group = t->group / (4 * form.quads) - 1;
@@ -140,7 +141,7 @@ NBF_INLINE void integer_loop(const nbf_tile *t, const panels p, const bool one_r
             for (unsigned v = 0; v < TILE_VECTORS; v += DOT_VECTORS)
                 run_chunk(&s, &p, v, chunk, x, rows, form, role);
         }
-        x += nbf_pairs_of(rows, form.terms);
+        x += pairs;
     }
     if (one_row) store_row_sums(t, row_sums);
 }

@@ -19,7 +19,7 @@ static void widened_floating(const nbf_tile *t) {
     start_slabs(&s, t);
     while (next_slab(&s, 1)) {
         if (s.wide.type != tensor->type) widen_codes(&s, &how);
-        s.wide.x = (const float *)t->x + s.first * t->rows;
+        s.wide.x = (const float *)t->x + s.first * t->x_rows;
         floating_panels(t, &s.wide);
     }
 }
@@ -99,6 +99,7 @@ NBF_INLINE void lookup_loop(const nbf_tile *t, const tables *where, weight_loade
                             const nbf_type type, const bool one_row) {
     const float_form form = {type, one_row ? NBF_OFFSET_NONE : NBF_OFFSET_ADDED, false};
     const int rows = one_row ? 1 : t->rows, bits = nbf_bits(t->weights->tensor.type);
+    const int64_t x_step = (one_row ? 1 : t->x_rows) * NBF_FLOAT_STEP;
     const widening how = lifting(0, bits);
     const float *x = t->x;
     floats row_sums[TILE_VECTORS] = {0};
@@ -113,7 +114,7 @@ NBF_INLINE void lookup_loop(const nbf_tile *t, const tables *where, weight_loade
         for (int64_t step = 0, block = 0; step < steps; block++) {
             load_block(&b, &s, where, block, form);
             for (const int64_t end = nbf_min(steps, step + p.block / NBF_FLOAT_STEP); step < end;
-                 step++, x += (int64_t)rows * NBF_FLOAT_STEP) {
+                 step++, x += x_step) {
                 if (one_row)
                     step_one_row(load, &p, &b, step, x, row_sums, form);
                 else

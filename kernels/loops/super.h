@@ -184,7 +184,7 @@ NBF_INLINE void next_super_block(super_planes *planes, const nbf_super_form f) {
 
 NBF_INLINE void super_loop(const nbf_tile *t, const super_loop_form f) {
     const nbf_weights *w = t->weights;
-    const int rows = f.one_row ? 1 : t->rows, pairs = nbf_pairs_of(rows, 1);
+    const int rows = f.one_row ? 1 : t->rows, pairs = f.one_row ? 1 : nbf_pairs_of(t->x_rows, 1);
     const bytes table = (bytes)load_ints(w->int_table.values) + (uint8_t)field_lift(f);
     super_planes planes;
     NBF_UNROLL
@@ -194,7 +194,7 @@ NBF_INLINE void super_loop(const nbf_tile *t, const super_loop_form f) {
     }
     floats row_sums[TILE_VECTORS] = {0}, *sums = f.one_row ? row_sums : (floats *)t->sums;
     ints row_totals[TILE_VECTORS] = {0}, all_totals[NBF_TILE_ROWS * TILE_VECTORS];
-    if (!f.one_row) memset(all_totals, 0, 2 * (size_t)pairs * sizeof row_totals);
+    if (!f.one_row) memset(all_totals, 0, (size_t)nbf_round_up(rows, 2) * sizeof row_totals);
 
     const unsigned unrolled = f.one_row ? TILE_VECTORS : 0; /* so that its sums stay in registers */
     const nbf_super_pair *x = t->x;

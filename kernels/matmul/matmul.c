@@ -1,58 +1,161 @@
-/* The entry points that run a matmul, whole or a task at a time. */
-#include "kernels/matmul/job.h"
+/* The entry points, which plan a job and then describe it, run it or run one of its tasks. */
+#include "kernels/matmul/threads.h"
 
-static nbf_status check_buffers(const nbf_job *job, nbf_error *error) {
-    const nbf_matmul_args *a = &job->args;
-    if (!a->reuse_activations) NBF_TRY(nbf_require(a->x, "x", error));
-    NBF_TRY(nbf_require(a->y, "y", error));
-    const size_t given = a->workspace ? a->workspace_bytes : 0;
-    if (given < job->workspace_bytes)
-        return NBF_FAIL(error, NBF_INVALID,
-                        "the workspace has %zu bytes, but m %" PRId64 " and K %" PRId64 " need %zu",
-                        given, a->m, job->weights->k, job->workspace_bytes);
+static const char *kind_of_kernel(const nbf_job_layer *layer) {
+    if (layer->method.arithmetic == NBF_IN_SUPER_BLOCKS) return "super-";
+    if (layer->weights->interleaved) return "";
+    return layer->weights->k_axis == 1 ? "direct-" : "mirrored-";
+}
+
+static void name_kernel(const nbf_job_layer *layer, char *name, size_t room) {
+    const nbf_tensor *t = &layer->weights->tensor;
+    char codes[16];
+    snprintf(codes, sizeof codes, "%s%d", t->table.type ? "table" : "q", nbf_bits(t->type));
+    snprintf(name, room, "%s%s-%s-%s", kind_of_kernel(layer),
+             nbf_is_integer(t->type) ? codes : nbf_type_name(t->type),
+             nbf_precision_name(layer->method.precision), nbf_isa_name(layer->method.isa));
+}
+
+/* A stage as the caller's own workers get it. Its first prepare task also opens the workspace. */
+static nbf_tasks tasks_for_workers(const nbf_job *job, nbf_stage stage, int threads,
+                                   nbf_table *table) {
+    nbf_make_table(job, stage, table);
+    return nbf_cut_table(table, nbf_useful_workers(table, threads));
+}
+
+static size_t count_of(const nbf_tasks *tasks) {
+    const nbf_job *job = tasks->table->job;
+    const bool routes = tasks->table->stage == NBF_STAGE_PREPARE && nbf_is_routed(job) && job->rows;
+    return (size_t)nbf_max(tasks->count, routes);
+}
+
+static nbf_status query(nbf_job *job, nbf_matmul_plan *plan, nbf_error *error) {
+    NBF_TRY(NBF_CHECK_TAG(plan, "plan", error));
+    NBF_TRY(nbf_plan_job(job, NULL, error));
+    const int threads = nbf_thread_count(&job->args);
+    size_t counts[NBF_STAGES];
+    int workers = 1;
+    for (int stage = 0; stage < NBF_STAGES; stage++) {
+        nbf_table table;
+        const nbf_tasks tasks = tasks_for_workers(job, (nbf_stage)stage, threads, &table);
+        counts[stage] = count_of(&tasks);
+        workers = (int)nbf_max(workers, tasks.workers);
+    }
+    const nbf_job_layer *first = job->layers;
+    nbf_matmul_plan ours = {
+        .workspace_bytes = job->workspace_bytes,
+        .isa = first->method.isa,
+        .precision = first->method.precision,
+        .activation_block = job->forms[first->form].group,
+        .threads = nbf_usable_threads(&job->args, workers),
+        .prepare_tasks = counts[NBF_STAGE_PREPARE],
+        .multiply_tasks = counts[NBF_STAGE_MULTIPLY],
+        .activation_key = job->key,
+        .group_tasks = counts[NBF_STAGE_GROUP],
+        .sum_tasks = counts[NBF_STAGE_SUM],
+    };
+    name_kernel(first, ours.kernel, sizeof ours.kernel);
+    NBF_WRITE_TAGGED(plan, &ours);
     return NBF_OK;
 }
 
+/* The workspace gets the job's key only if the ids are sound. */
+static nbf_status open_workspace(const nbf_job *job, nbf_error *error) {
+    const nbf_status status = nbf_is_routed(job) ? nbf_write_route(job, error) : NBF_OK;
+    const uint64_t key = status == NBF_OK ? job->key : ~job->key;
+    memcpy(nbf_workspace_at(job, 0), &key, sizeof key);
+    return status;
+}
+
 static nbf_status check_prepared(const nbf_job *job, nbf_error *error) {
-    if (memcmp(nbf_job_workspace(job), &job->key, sizeof job->key) == 0) return NBF_OK;
+    if (memcmp(nbf_workspace_at(job, 0), &job->key, sizeof job->key) == 0) return NBF_OK;
+    if (nbf_is_routed(job))
+        return NBF_FAIL(error, NBF_INVALID,
+                        "the workspace holds no route: prepare task 0 failed, or has not run");
     return NBF_FAIL(error, NBF_INVALID,
                     "the workspace holds no activations that fit: m %" PRId64 ", K %" PRId64
                     ", its order, the precision and the activation block %d must all match",
-                    job->args.m, job->weights->k, job->group);
+                    job->args.m, job->k, job->forms[0].group);
+}
+
+static nbf_status run(nbf_job *job, const nbf_kernels *kernels, nbf_error *error) {
+    NBF_TRY(nbf_plan_job(job, kernels, error));
+    if (job->rows == 0) return NBF_OK;
+    NBF_TRY(nbf_check_buffers(job, error));
+    NBF_TRY((job->args.reuse_activations ? check_prepared : open_workspace)(job, error));
+    nbf_run_job(job);
+    return NBF_OK;
+}
+
+static nbf_status run_task(nbf_job *job, nbf_stage stage, size_t index, nbf_error *error) {
+    static const char *const names[] = {[NBF_STAGE_PREPARE] = "prepare",
+                                        [NBF_STAGE_GROUP] = "group",
+                                        [NBF_STAGE_MULTIPLY] = "multiply",
+                                        [NBF_STAGE_SUM] = "sum"};
+    NBF_TRY(nbf_plan_job(job, NULL, error));
+    if ((unsigned)stage >= NBF_STAGES)
+        return NBF_FAIL(error, NBF_INVALID, "%d is not a stage", (int)stage);
+    if (job->args.threads == 0)
+        return NBF_FAIL(error, NBF_INVALID,
+                        "threads is 0: tasks need it set, since defaults differ between threads");
+    nbf_table table;
+    const nbf_tasks tasks = tasks_for_workers(job, stage, nbf_thread_count(&job->args), &table);
+    if (index >= count_of(&tasks))
+        return NBF_FAIL(error, NBF_INVALID, "task %zu is not among the %zu %s tasks", index,
+                        count_of(&tasks), names[stage]);
+    NBF_TRY(nbf_check_buffers(job, error));
+    if (stage != NBF_STAGE_PREPARE)
+        NBF_TRY(check_prepared(job, error));
+    else if (index == 0)
+        NBF_TRY(open_workspace(job, error));
+    if (tasks.count) nbf_run_task(&tasks, (int64_t)index, NULL);
+    return NBF_OK;
 }
 
 nbf_status nbf_matmul_on(const nbf_kernels *kernels, const nbf_weights *weights,
                          const nbf_matmul_args *args, nbf_error *error) {
     nbf_job job;
-    NBF_TRY(nbf_plan_job(weights, args, kernels, &job, error));
-    if (job.args.m == 0) return NBF_OK;
-    NBF_TRY(check_buffers(&job, error));
-    if (job.args.reuse_activations) NBF_TRY(check_prepared(&job, error));
-    nbf_run_tasks(&job.args, nbf_prepare_task, &job, job.prepare_tasks);
-    nbf_run_tasks(&job.args, nbf_multiply_task, &job, job.bands * job.shares);
-    return NBF_OK;
+    NBF_TRY(nbf_read_matmul(weights, args, &job, error));
+    return run(&job, kernels, error);
 }
 
 nbf_status nbf_matmul(const nbf_weights *weights, const nbf_matmul_args *args, nbf_error *error) {
     return nbf_matmul_on(NULL, weights, args, error);
 }
 
+nbf_status nbf_matmul_query(const nbf_weights *weights, const nbf_matmul_args *args,
+                            nbf_matmul_plan *plan, nbf_error *error) {
+    nbf_job job;
+    NBF_TRY(nbf_read_matmul(weights, args, &job, error));
+    return query(&job, plan, error);
+}
+
 nbf_status nbf_matmul_task(const nbf_weights *weights, const nbf_matmul_args *args, nbf_stage stage,
                            size_t index, nbf_error *error) {
     nbf_job job;
-    NBF_TRY(nbf_plan_job(weights, args, NULL, &job, error));
-    if ((unsigned)stage > NBF_STAGE_MULTIPLY)
-        return NBF_FAIL(error, NBF_INVALID, "%d is not a stage", (int)stage);
-    if (args->threads == 0)
-        return NBF_FAIL(error, NBF_INVALID,
-                        "threads is 0: tasks need it set, since defaults differ between threads");
-    const bool prepare = stage == NBF_STAGE_PREPARE;
-    const size_t count = (size_t)(prepare ? job.prepare_tasks : job.bands * job.shares);
-    if (index >= count)
-        return NBF_FAIL(error, NBF_INVALID, "task %zu is not among the %zu %s tasks", index, count,
-                        prepare ? "prepare" : "multiply");
-    NBF_TRY(check_buffers(&job, error));
-    if (!prepare) NBF_TRY(check_prepared(&job, error));
-    (prepare ? nbf_prepare_task : nbf_multiply_task)(&job, index);
-    return NBF_OK;
+    NBF_TRY(nbf_read_matmul(weights, args, &job, error));
+    return run_task(&job, stage, index, error);
+}
+
+nbf_status nbf_matmul_layers(const nbf_layer *layers, size_t count, const nbf_routing *routing,
+                             const nbf_matmul_args *args, nbf_error *error) {
+    nbf_job job;
+    NBF_TRY(nbf_read_layers(layers, count, routing, args, &job, error));
+    return run(&job, NULL, error);
+}
+
+nbf_status nbf_matmul_layers_query(const nbf_layer *layers, size_t count,
+                                   const nbf_routing *routing, const nbf_matmul_args *args,
+                                   nbf_matmul_plan *plan, nbf_error *error) {
+    nbf_job job;
+    NBF_TRY(nbf_read_layers(layers, count, routing, args, &job, error));
+    return query(&job, plan, error);
+}
+
+nbf_status nbf_matmul_layers_task(const nbf_layer *layers, size_t count, const nbf_routing *routing,
+                                  const nbf_matmul_args *args, nbf_stage stage, size_t index,
+                                  nbf_error *error) {
+    nbf_job job;
+    NBF_TRY(nbf_read_layers(layers, count, routing, args, &job, error));
+    return run_task(&job, stage, index, error);
 }

@@ -1,125 +1,176 @@
-/* The second stage: a task takes one band of rows through a share of the features, tile by tile. */
-#include "kernels/matmul/job.h"
+/* The stage that multiplies: a patch's rows go through its features tile by tile, and into y. With
+ * routing weights they wait in the workspace, for the stage that sums each token's. */
+#include "kernels/matmul/schedule.h"
 
-/* The sums of `rows` rows by `count` features, at most NBF_PIECE. */
-typedef struct result {
-    float *sums;
-    int64_t stride;
-    int64_t top, rows, first, count;
-} result;
+/* Where a patch's sums go. */
+typedef struct outlet {
+    const nbf_job *job;
+    void *rows[NBF_TILE_ROWS];
+    nbf_type type;
+    bool accumulate;
+    const void *bias, *order;
+    int64_t bias_first;
+    int64_t first;      /* the stored feature that is column 0 of y */
+    int64_t begin, end; /* the stored features that the patch has */
+} outlet;
 
-NBF_INLINE void add(float *restrict sums, const float *restrict values, int64_t count) {
-    for (int64_t i = 0; i < count; i++) sums[i] += values[i];
+static void *row_of_y(const nbf_job *job, const nbf_job_layer *layer, int64_t row) {
+    return (uint8_t *)layer->given.y +
+           nbf_stream_bytes(job->args.y_type, row * layer->given.y_stride);
 }
 
-/* y = (sum + bias) + y, rounded to y's type once. */
-static void store_run(const nbf_matmul_args *a, result r) {
-    float bias[NBF_PIECE], before[NBF_PIECE];
-    if (a->bias) nbf_widen(bias, a->bias_type, a->bias, r.first, r.count);
-    for (int64_t row = 0; row < r.rows; row++) {
-        float *sums = r.sums + row * r.stride;
-        const int64_t at = (r.top + row) * a->y_stride + r.first;
-        if (a->bias) add(sums, bias, r.count);
-        if (a->accumulate) {
-            nbf_widen(before, a->y_type, a->y, at, r.count);
-            add(sums, before, r.count);
-        }
-        if (a->y_type == NBF_F32 && r.count == NBF_PANEL)
-            memcpy((uint8_t *)a->y + 4 * at, sums, NBF_PANEL * sizeof *sums);
-        else
-            nbf_narrow(a->y, a->y_type, at, sums, r.count);
+static float *row_of_results(const nbf_job *job, const nbf_job_layer *layer, int64_t row) {
+    return (float *)nbf_workspace_at(job, layer->results) + row * layer->results_stride;
+}
+
+static void store_results(const nbf_job *job, const nbf_results *r) {
+    (r->count % NBF_PANEL ? nbf_kernels_scalar.converters : job->converters)->store(r);
+}
+
+/* Stores what the patch has of `count` stored features from `feature` on. `r` has their sums and
+ * their rows of y. */
+static void store(const outlet *o, nbf_results r, int64_t feature, int64_t count) {
+    const float *sums = r.sums;
+    const int64_t end = nbf_min(o->end, feature + count);
+    float bias[NBF_PIECE];
+    r.type = o->type;
+    r.accumulate = o->accumulate;
+    r.bias = o->bias ? bias : NULL;
+    for (int64_t at = nbf_max(o->begin, feature); at < end; at += r.count) {
+        r.sums = sums + (at - feature);
+        r.first = o->order ? nbf_order_at(o->order, at) : at - o->first;
+        r.count = o->order ? 1 : nbf_min(NBF_PIECE, end - at);
+        if (o->bias)
+            nbf_widen(bias, o->job->args.bias_type, o->bias, o->bias_first + r.first, r.count);
+        store_results(o->job, &r);
     }
 }
 
-static void store(const nbf_job *job, result r) {
-    const void *order = nbf_n_order(job->weights);
-    const int64_t step = order ? 1 : NBF_PIECE;
-    for (int64_t i = 0; i < r.count; i += step)
-        store_run(&job->args,
-                  (result){.sums = r.sums + i,
-                           .stride = r.stride,
-                           .top = r.top,
-                           .rows = r.rows,
-                           .first = order ? nbf_order_at(order, r.first + i) : r.first + i,
-                           .count = nbf_min(step, r.count - i)});
-}
-
-/* The usual result, a whole panel of f32 with nothing to add, only has to be copied. */
-NBF_INLINE void store_panel(const nbf_job *job, const result r) {
-    const nbf_matmul_args *a = &job->args;
-    if (r.count < NBF_PANEL || a->y_type != NBF_F32 || a->bias || a->accumulate ||
-        nbf_n_order(job->weights)) {
-        store(job, r);
-        return;
+/* The bytes from a band's start to an even row's. */
+static int64_t row_offset(const nbf_form *form, int64_t row) {
+    switch (form->layout) {
+    case NBF_X_PAIRS: return row * form->terms / 2 * (int64_t)sizeof(nbf_pair);
+    case NBF_X_SUPER: return row / 2 * (int64_t)sizeof(nbf_super_pair);
+    case NBF_X_STEPS: return row * NBF_FLOAT_STEP * (int64_t)sizeof(float);
+    default: return row * form->row_bytes;
     }
-    const size_t stride = (size_t)a->y_stride * sizeof(float);
-    uint8_t *y = (uint8_t *)a->y + (size_t)r.top * stride + (size_t)r.first * sizeof(float);
-    for (int64_t row = 0; row < r.rows; row++)
-        memcpy(y + (size_t)row * stride, r.sums + row * r.stride, NBF_PANEL * sizeof(float));
 }
 
-NBF_NOINLINE static void multiply_panels(const nbf_job *job, int64_t band, int64_t begin,
-                                         int64_t end) {
+NBF_NOINLINE static void multiply_panels(const outlet *o, const nbf_kernel *kernel, nbf_tile t) {
     _Alignas(64) float sums[NBF_TILE_ROWS][NBF_TILE_COLUMNS];
-    nbf_tile t = {.weights = job->weights,
-                  .x = nbf_band_start(job, band),
-                  .rows = nbf_band_rows(job, band),
-                  .group = job->group,
-                  .terms = job->terms,
-                  .sums = sums};
-    const int64_t first = begin / NBF_PANEL, stop = nbf_ceil_div(end, NBF_PANEL);
+    t.sums = sums;
+    const int64_t first = o->begin / NBF_PANEL, stop = nbf_ceil_div(o->end, NBF_PANEL);
     const int64_t tiles = nbf_ceil_div(stop - first, NBF_TILE_PANELS);
     for (int64_t panel = first; panel < first + tiles; panel++) {
         int panels = 1;
         while (panel + panels * tiles < stop) panels++;
         for (int i = 0; i < NBF_TILE_PANELS; i++) t.panel[i] = panel + (i < panels ? i * tiles : 0);
         memset(sums, 0, (size_t)nbf_round_up(t.rows, 2) * sizeof sums[0]);
-        job->kernel->tile(&t);
+        kernel->tile(&t);
         for (int64_t i = 0; i < panels; i++)
-            store_panel(job, (result){.sums = &sums[0][i * NBF_PANEL],
-                                      .stride = NBF_TILE_COLUMNS,
-                                      .top = band * job->band_rows,
-                                      .rows = t.rows,
-                                      .first = t.panel[i] * NBF_PANEL,
-                                      .count = nbf_min(NBF_PANEL, end - t.panel[i] * NBF_PANEL)});
+            store(o,
+                  (nbf_results){.sums = &sums[0][i * NBF_PANEL],
+                                .stride = NBF_TILE_COLUMNS,
+                                .rows = t.rows,
+                                .y = o->rows},
+                  t.panel[i] * NBF_PANEL, NBF_PANEL);
     }
 }
 
-NBF_NOINLINE static void multiply_direct(const nbf_job *job, int64_t band, int64_t begin,
-                                         int64_t end) {
+/* Takes rows `top` on of the patch. */
+NBF_NOINLINE static void multiply_direct(const outlet *o, const nbf_kernel *kernel,
+                                         nbf_direct_tile t, int top) {
     _Alignas(64) float sums[NBF_DIRECT_SUMS];
-    nbf_direct_tile t = {.weights = job->weights,
-                         .x = nbf_band_start(job, band),
-                         .x_stride = job->row_bytes / 4,
-                         .rows = nbf_band_rows(job, band),
-                         .sums = sums};
+    t.sums = sums;
+    t.x += top * t.x_stride;
     const int64_t widest = NBF_DIRECT_SUMS / t.rows / NBF_DIRECT_UNIT * (int64_t)NBF_DIRECT_UNIT;
-    for (t.first = begin; t.first < end; t.first += t.features) {
-        t.features = nbf_min(widest, end - t.first);
+    t.first = o->begin - (t.weights->k_axis == 0 ? o->begin % NBF_DIRECT_UNIT : 0);
+    for (; t.first < o->end; t.first += t.features) {
+        /* Mirrored rows are read in whole bytes. */
+        t.features = nbf_min(widest, nbf_min(nbf_round_up(o->end, 2), t.weights->n) - t.first);
         t.stride = nbf_round_up(t.features, NBF_DIRECT_UNIT);
         memset(sums, 0, (size_t)(t.rows * t.stride) * sizeof *sums);
-        job->kernel->direct(&t);
-        store(job, (result){.sums = sums,
-                            .stride = t.stride,
-                            .top = band * job->band_rows,
-                            .rows = t.rows,
-                            .first = t.first,
-                            .count = t.features});
+        kernel->direct(&t);
+        store(o,
+              (nbf_results){.sums = sums, .stride = t.stride, .rows = t.rows, .y = o->rows + top},
+              t.first, t.features);
     }
 }
 
-/* Where a share starts. Shares differ by at most one unit, and the longer ones come first. */
-static int64_t share_start(const nbf_job *job, int64_t share) {
-    const int64_t n = job->weights->n, units = nbf_ceil_div(n, job->unit);
-    const int64_t before = units / job->shares * share + nbf_min(share, units % job->shares);
-    return nbf_min(n, before * job->unit);
+static void multiply(outlet *o, const nbf_job_layer *layer, const nbf_patch *p) {
+    enum { DIRECT_ROWS = NBF_DIRECT_SUMS / NBF_DIRECT_UNIT };
+    const nbf_job *job = o->job;
+    const nbf_form *form = &job->forms[layer->form];
+    const nbf_weights *w = nbf_expert_of(layer, p->band.expert, &o->first);
+    const nbf_kernel *kernel = nbf_method_for(job, w, p->band.rows).kernel;
+    const void *x = nbf_band_start(job, form, &p->band) + row_offset(form, p->top);
+    o->begin += o->first;
+    o->end += o->first;
+    o->order = nbf_n_order(w);
+    o->bias = layer->given.bias;
+    o->bias_first = p->band.expert * layer->n;
+    if (w->interleaved)
+        multiply_panels(o, kernel,
+                        (nbf_tile){.weights = w,
+                                   .x = x,
+                                   .rows = p->rows,
+                                   .x_rows = nbf_band_width(p->band.rows),
+                                   .group = form->group,
+                                   .terms = form->terms});
+    for (int top = 0; !w->interleaved && top < p->rows; top += DIRECT_ROWS)
+        multiply_direct(o, kernel,
+                        (nbf_direct_tile){.weights = w,
+                                          .x = x,
+                                          .x_stride = form->row_bytes / 4,
+                                          .rows = (int)nbf_min(DIRECT_ROWS, p->rows - top)},
+                        top);
 }
 
-void nbf_multiply_task(void *context, size_t index) {
-    const nbf_job *job = context;
-    const int64_t band = (int64_t)index / job->shares, share = (int64_t)index % job->shares;
-    const nbf_float_mode host = nbf_float_mode_enter();
-    (job->weights->interleaved ? multiply_panels : multiply_direct)(
-        job, band, share_start(job, share), share_start(job, share + 1));
-    nbf_float_mode_leave(host);
+static void store_zeros(const outlet *o, int rows) {
+    static const float zeros[NBF_PIECE];
+    for (int64_t at = o->begin; at < o->end; at += NBF_PIECE)
+        store(o, (nbf_results){.sums = zeros, .rows = rows, .y = o->rows}, at, NBF_PIECE);
+}
+
+void nbf_multiply_patch(const nbf_job *job, const nbf_patch *p) {
+    const nbf_job_layer *layer = &job->layers[p->index];
+    const bool waits = job->routing.weights != NULL;
+    outlet o = {.job = job,
+                .type = waits ? NBF_F32 : job->args.y_type,
+                .accumulate = !waits && job->args.accumulate,
+                .begin = p->begin,
+                .end = p->end};
+    for (int i = 0; i < p->rows; i++) {
+        const int64_t row = nbf_row_in_band(job, &p->band, p->top + i);
+        o.rows[i] = waits ? row_of_results(job, layer, row) : row_of_y(job, layer, row);
+    }
+    if (nbf_is_skipped(job, &p->band))
+        store_zeros(&o, p->rows);
+    else
+        multiply(&o, layer, p);
+}
+
+void nbf_sum_patch(const nbf_job *job, const nbf_patch *p) {
+    const nbf_job_layer *layer = &job->layers[p->index];
+    const nbf_routing *routing = &job->routing;
+    const int64_t token = p->band.first;
+    void *y = row_of_y(job, layer, token);
+    float sums[NBF_PIECE];
+    nbf_results r = {.sums = sums,
+                     .rows = 1,
+                     .y = &y,
+                     .type = job->args.y_type,
+                     .accumulate = job->args.accumulate};
+    for (r.first = p->begin; r.first < p->end; r.first += NBF_PIECE) {
+        r.count = nbf_min(NBF_PIECE, p->end - r.first);
+        memset(sums, 0, sizeof sums);
+        for (int64_t choice = 0; choice < routing->choices; choice++) {
+            const float weight =
+                nbf_get(NBF_F32, routing->weights, token * routing->weights_stride + choice);
+            const float *results =
+                row_of_results(job, layer, token * routing->choices + choice) + r.first;
+            for (int64_t i = 0; i < r.count; i++) sums[i] += weight * results[i];
+        }
+        store_results(job, &r);
+    }
 }

@@ -1,21 +1,29 @@
-/* The first stage: x is converted, put in the weights' order, padded and laid out for the kernel.
+/* The stages before multiplying: x is converted, put in the weights' order, padded and laid out for
+ * the kernel. With a routing that is done once for each token, and the experts' bands take copies.
  */
-#include "kernels/matmul/job.h"
+#include "kernels/matmul/schedule.h"
 
 _Static_assert(NBF_PIECE % NBF_MAX_GROUP == 0, "a piece holds whole groups");
 
-/* A piece from position `first` on, with zeros from K to the end of the last group. It is copied to
- * `values` unless it can be read where it lies. */
-static const float *read_activations(const nbf_job *job, int64_t row, int64_t first,
-                                     float *values) {
+/* A piece of K of one row of a band. */
+typedef struct place {
+    const nbf_form *form;
+    void *band;
+    int row, rows;
+    int64_t first, count;
+} place;
+
+/* The piece of a row of x, with zeros to the end of the last group. It is copied to `values` unless
+ * it can be read where it lies. */
+static const float *read_activations(const nbf_job *job, const void *order, int64_t row,
+                                     const place *at, float *values) {
     const nbf_matmul_args *a = &job->args;
-    const int64_t count = nbf_min(NBF_PIECE, job->weights->k - first), start = row * a->x_stride;
-    const void *order = nbf_k_order(job->weights);
-    if (!order && a->x_type == NBF_F32 && count == NBF_PIECE &&
+    const int64_t start = row * a->x_stride, first = at->first, count = at->count;
+    if (!order && a->x_type == NBF_F32 && count % NBF_MAX_GROUP == 0 &&
         (uintptr_t)a->x % sizeof(float) == 0)
         return (const float *)a->x + start + first;
     if (!order) {
-        nbf_widen(values, a->x_type, a->x, start + first, count);
+        job->converters->widen(values, a->x_type, a->x, start + first, count);
     } else if (a->x_type == NBF_F32) {
         for (int64_t i = 0; i < count; i++)
             values[i] =
@@ -24,90 +32,144 @@ static const float *read_activations(const nbf_job *job, int64_t row, int64_t fi
         uint16_t halves[NBF_PIECE];
         for (int64_t i = 0; i < count; i++)
             halves[i] = (uint16_t)nbf_get_bits(a->x, start + nbf_order_at(order, first + i), 16);
-        nbf_widen(values, a->x_type, halves, 0, count);
+        job->converters->widen(values, a->x_type, halves, 0, count);
     }
     memset(values + count, 0,
            (size_t)(nbf_round_up(count, NBF_MAX_GROUP) - count) * sizeof *values);
     return values;
 }
 
-/* A row's place among the prepared activations. */
-typedef struct place {
-    void *band;
-    int row, rows;
-} place;
+/* Where a piece's records lie, in a layout of codes. */
+typedef struct records {
+    int64_t start, count, stride;
+    int slot;
+} records;
 
-static void store_codes(const nbf_job *job, place at, int64_t first, const float *values) {
-    const int chunk = nbf_chunk_of(job->group), pairs = nbf_pairs_of(at.rows, job->terms);
-    const nbf_row_piece piece = {
-        .x = values,
-        .chunks = (int)nbf_ceil_div(nbf_min(NBF_PIECE, job->weights->k - first), chunk),
-        .group = job->group,
-        .terms = job->terms,
-        .slot = at.row * job->terms % 2,
-        .out = (nbf_pair *)at.band + first / chunk * pairs + at.row * job->terms / 2,
-        .out_stride = pairs,
-    };
-    if (job->terms == 1 && piece.slot == 0 && at.row == at.rows - 1)
-        for (int64_t c = 0; c < piece.chunks; c++) piece.out[c * pairs] = (nbf_pair){0};
-    job->quantizer->quantize(&piece);
+/* A last row that has no partner clears the slot beside it. */
+static records open_records(const place *at, const int64_t length, const size_t bytes) {
+    const int terms = at->form->terms, pairs = nbf_pairs_of(nbf_band_width(at->rows), terms);
+    const records r = {.start = at->first / length * pairs + at->row * terms / 2,
+                       .count = nbf_ceil_div(at->count, length),
+                       .stride = pairs,
+                       .slot = at->row * terms % 2};
+    for (int64_t i = 0; terms == 1 && r.slot == 0 && at->row == at->rows - 1 && i < r.count; i++)
+        memset((uint8_t *)at->band + (size_t)(r.start + i * pairs) * bytes, 0, bytes);
+    return r;
 }
 
-static void store_super_blocks(const nbf_job *job, place at, int64_t first, const float *values) {
-    const int pairs = nbf_pairs_of(at.rows, 1), slot = at.row % 2;
-    for (int64_t i = 0; i < nbf_min(NBF_PIECE, job->weights->k - first); i += NBF_SUPER_BLOCK) {
-        nbf_super_pair *out =
-            (nbf_super_pair *)at.band + (first + i) / NBF_SUPER_BLOCK * pairs + at.row / 2;
-        if (slot == 0 && at.row == at.rows - 1) memset(out, 0, sizeof *out);
-        job->quantizer->quantize_super(values + i, out, slot);
-    }
+static void store_codes(const nbf_job *job, const place *at, const float *values) {
+    const records r = open_records(at, nbf_chunk_of(at->form->group), sizeof(nbf_pair));
+    job->converters->quantize(&(nbf_row_piece){.x = values,
+                                               .chunks = (int)r.count,
+                                               .group = at->form->group,
+                                               .terms = at->form->terms,
+                                               .slot = r.slot,
+                                               .out = (nbf_pair *)at->band + r.start,
+                                               .out_stride = (int)r.stride});
 }
 
-static void store_floats(const nbf_job *job, place at, int64_t first, const float *values) {
-    const int64_t length = job->row_bytes / 4, count = nbf_min(NBF_PIECE, length - first);
-    float *band = at.band;
-    if (job->fields) {
-        float *out = band + at.row * length + first;
-        for (int64_t run = 0; run < count; run += NBF_PANEL * job->fields)
-            for (int64_t field = 0; field < job->fields; field++)
+static void store_super_blocks(const nbf_job *job, const place *at, const float *values) {
+    const records r = open_records(at, NBF_SUPER_BLOCK, sizeof(nbf_super_pair));
+    for (int64_t i = 0; i < r.count; i++)
+        job->converters->quantize_super(values + i * NBF_SUPER_BLOCK,
+                                        (nbf_super_pair *)at->band + r.start + i * r.stride,
+                                        r.slot);
+}
+
+/* With `fields`, each run of 16 words' worth is transposed on the way. */
+static void store_floats(const place *at, const float *values, int64_t fields) {
+    const int64_t length = at->form->row_bytes / 4, count = nbf_min(NBF_PIECE, length - at->first);
+    float *band = at->band, *out = band + at->row * length + at->first;
+    if (at->form->layout == NBF_X_STEPS) {
+        const int64_t width = nbf_band_width(at->rows);
+        for (int64_t i = 0; i < count; i += NBF_FLOAT_STEP)
+            memcpy(band + (at->first + i) * width + (int64_t)at->row * NBF_FLOAT_STEP, values + i,
+                   NBF_FLOAT_STEP * sizeof *values);
+    } else if (fields) {
+        for (int64_t run = 0; run < count; run += NBF_PANEL * fields)
+            for (int64_t field = 0; field < fields; field++)
                 for (int64_t word = 0; word < NBF_PANEL; word++)
-                    *out++ = values[run + word * job->fields + field];
-        return;
+                    *out++ = values[run + word * fields + field];
+    } else {
+        memcpy(out, values, (size_t)count * sizeof *values);
     }
-    if (job->kernel->layout == NBF_X_ROWS) {
-        memcpy(band + at.row * length + first, values, (size_t)count * sizeof *values);
-        return;
-    }
-    for (int64_t i = 0; i < count; i += NBF_FLOAT_STEP)
-        memcpy(band + (first + i) * at.rows + (int64_t)at.row * NBF_FLOAT_STEP, values + i,
-               NBF_FLOAT_STEP * sizeof *values);
 }
 
-/* A piece of K at a time for all the rows, so that the lines being written stay in cache. */
-NBF_NOINLINE static void prepare_rows(const nbf_job *job, int64_t begin, int64_t end) {
-    for (int64_t band = begin / job->band_rows; band * job->band_rows < end; band++) {
-        const int64_t top = band * job->band_rows;
-        place at = {.band = nbf_band_start(job, band), .rows = nbf_band_rows(job, band)};
-        for (int64_t first = 0; first < job->weights->k; first += NBF_PIECE) {
-            for (int64_t row = nbf_max(begin, top); row < nbf_min(end, top + at.rows); row++) {
-                _Alignas(64) float copy[NBF_PIECE];
-                at.row = (int)(row - top);
-                const float *values = read_activations(job, row, first, copy);
-                switch (job->kernel->layout) {
-                case NBF_X_PAIRS: store_codes(job, at, first, values); break;
-                case NBF_X_SUPER: store_super_blocks(job, at, first, values); break;
-                default: store_floats(job, at, first, values); break;
-                }
-            }
+static void prepare_piece(const nbf_job *job, const void *order, int64_t row, const place *at) {
+    _Alignas(64) float copy[NBF_PIECE];
+    const float *values = read_activations(job, order, row, at, copy);
+    switch (at->form->layout) {
+    case NBF_X_PAIRS: store_codes(job, at, values); break;
+    case NBF_X_SUPER: store_super_blocks(job, at, values); break;
+    default: store_floats(at, values, at->form->fields); break;
+    }
+}
+
+static void copy_codes(const place *at, const nbf_pair *token) {
+    const int chunk = nbf_chunk_of(at->form->group);
+    const records r = open_records(at, chunk, sizeof *token);
+    const nbf_pair *from = token + at->first / chunk;
+    nbf_pair *to = (nbf_pair *)at->band + r.start;
+    for (int64_t i = 0; i < r.count; i++, from++, to += r.stride) {
+        if (at->form->terms == 2)
+            *to = *from;
+        else
+            nbf_copy_slot(to, r.slot, from);
+    }
+}
+
+static void copy_super_blocks(const place *at, const nbf_super_pair *token) {
+    const records r = open_records(at, NBF_SUPER_BLOCK, sizeof *token);
+    for (int64_t i = 0; i < r.count; i++)
+        nbf_copy_super_slot((nbf_super_pair *)at->band + r.start + i * r.stride, r.slot,
+                            token + at->first / NBF_SUPER_BLOCK + i);
+}
+
+static void copy_piece(const place *at, const void *token) {
+    switch (at->form->layout) {
+    case NBF_X_PAIRS: copy_codes(at, token); break;
+    case NBF_X_SUPER: copy_super_blocks(at, token); break;
+    default: store_floats(at, (const float *)token + at->first, 0); break;
+    }
+}
+
+/* A piece of K at a time for all the rows, so that the lines being written stay in cache. `rows`
+ * says which of x's they are, or with `copies` which tokens'. */
+static void fill_band(const nbf_job *job, const nbf_patch *p, void *band, const int64_t *rows,
+                      bool copies) {
+    place at = {.form = &job->forms[p->index], .band = band, .rows = p->band.rows};
+    int64_t feature = 0;
+    const void *order =
+        nbf_k_order(nbf_expert_of(&job->layers[at.form->layer], p->band.expert, &feature));
+    for (at.first = p->begin; at.first < p->end; at.first += NBF_PIECE) {
+        at.count = nbf_min(NBF_PIECE, p->end - at.first);
+        for (int i = 0; i < p->rows; i++) {
+            at.row = p->top + i;
+            if (copies)
+                copy_piece(&at, nbf_token_start(job, at.form, rows[i]));
+            else
+                prepare_piece(job, order, rows[i], &at);
         }
     }
 }
 
-void nbf_prepare_task(void *context, size_t index) {
-    const nbf_job *job = context;
-    const int64_t begin = (int64_t)index * job->prepare_rows;
-    if (index == 0) memcpy(nbf_job_workspace(job), &job->key, sizeof job->key);
-    const nbf_float_mode host = nbf_float_mode_enter();
-    prepare_rows(job, begin, nbf_min(job->args.m, begin + job->prepare_rows));
-    nbf_float_mode_leave(host);
+void nbf_prepare_patch(const nbf_job *job, const nbf_patch *p) {
+    const nbf_form *form = &job->forms[p->index];
+    int64_t rows[NBF_TILE_ROWS];
+    for (int i = 0; i < p->rows; i++) rows[i] = p->band.first + p->top + i;
+    fill_band(job, p,
+              form->tokens ? nbf_token_start(job, form, p->band.first)
+                           : nbf_band_start(job, form, &p->band),
+              rows, false);
+}
+
+/* Rows that belong to one choice, or go in one expert's order, are prepared only now. */
+void nbf_group_patch(const nbf_job *job, const nbf_patch *p) {
+    const nbf_form *form = &job->forms[p->index];
+    const int64_t sharers = job->routing.x_per_choice ? 1 : job->routing.choices;
+    if (nbf_is_skipped(job, &p->band) || (form->tokens && p->band.rows == 1)) return;
+    int64_t rows[NBF_TILE_ROWS];
+    for (int i = 0; i < p->rows; i++)
+        rows[i] = nbf_row_in_band(job, &p->band, p->top + i) / sharers;
+    fill_band(job, p, nbf_band_start(job, form, &p->band), rows, form->tokens != 0);
 }

@@ -85,7 +85,7 @@ static void weave(nbf_weights *w) {
 nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error) {
     const nbf_tensor *t = &w->tensor;
     w->k = t->shape[w->k_axis];
-    w->n = t->shape[1 - w->k_axis];
+    w->features = w->n = t->shape[1 - w->k_axis];
     const bool woven = w->interleaved && is_woven(w);
     for (nbf_part part = NBF_CODES; w->interleaved && part < NBF_TABLE; part++)
         w->panel_bytes[woven && part != NBF_CODES ? NBF_SCALES : part] += panel_bytes(w, part);

@@ -79,12 +79,10 @@ NBF_NOINLINE static void read_row(const nbf_weights *w, int64_t position, nbf_ty
 nbf_status nbf_weights_read_rows(const nbf_weights *weights, int64_t first, int64_t count,
                                  nbf_type type, void *out, size_t bytes, nbf_error *error) {
     NBF_TRY(nbf_require(weights, "weights", error));
-    if (first < 0 || count < 0 || count > weights->n - first)
-        return NBF_FAIL(error, NBF_INVALID,
-                        "%" PRId64 " rows from row %" PRId64 " are not among the %" PRId64 " rows",
-                        count, first, weights->n);
+    NBF_TRY(nbf_check_rows(weights, first, count, error));
     NBF_TRY(nbf_check_float_output(type, count * weights->k, out, bytes, error));
     const void *order = nbf_n_order(weights);
+    first += weights->first;
     const nbf_float_mode host = nbf_float_mode_enter();
     for (int64_t at = order ? 0 : first; at < (order ? weights->n : first + count); at++) {
         const int64_t row = (order ? nbf_order_at(order, at) : at) - first;

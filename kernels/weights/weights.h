@@ -86,6 +86,8 @@ struct nbf_weights {
     nbf_int_table int_table; /* for that class; otherwise only its unit is set, to 1 */
     int k_axis;              /* of `tensor` */
     int64_t n, k;
+    /* The stored features that the handle stands for: all n, unless it is a view. */
+    int64_t first, features;
     int64_t plane_start[NBF_PARTS + 1]; /* in the packed bytes; the last entry is their end */
     /* Where each part's first panel starts, and from panel to panel; 0 if it is absent. */
     int64_t first_panel[NBF_TABLE], panel_bytes[NBF_TABLE];
@@ -110,6 +112,12 @@ void nbf_weights_classify(nbf_weights *w);
 /* Checks a caller's tensor and describes it as it lies. */
 nbf_status nbf_weights_accept(const nbf_tensor *tensor, const nbf_weights_options *options,
                               nbf_weights *w, nbf_error *error);
+
+/* Checks that a range of features is among the handle's. */
+nbf_status nbf_check_rows(const nbf_weights *w, int64_t first, int64_t count, nbf_error *error);
+
+/* Checks that the handle's features divide into `experts` runs of stored ones. */
+nbf_status nbf_check_stack(const nbf_weights *w, int64_t experts, nbf_error *error);
 
 /* Dequantizes at most NBF_PIECE weights of the feature at position `n`, ignoring any order. */
 void nbf_weights_read_piece(const nbf_weights *w, int64_t n, int64_t first, int64_t count,

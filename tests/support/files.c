@@ -34,14 +34,18 @@ int enter_folder(void **state) {
     return !mkdtemp(folder) || chdir(folder) != 0 ? -1 : start_test(state);
 }
 
-int leave_folder(void **state) {
-    DIR *listing = opendir(folder);
-    if (!listing) return -1;
+static int remove_tree(const char *path) {
+    DIR *listing = remove(path) == 0 ? NULL : opendir(path);
+    if (!listing) return access(path, F_OK) == 0;
     for (const struct dirent *entry; (entry = readdir(listing));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            remove(text_of("%s/%s", folder, entry->d_name));
+            remove_tree(text_of("%s/%s", path, entry->d_name));
     closedir(listing);
-    return chdir("/") != 0 || rmdir(folder) != 0 ? -1 : end_test(state);
+    return rmdir(path);
+}
+
+int leave_folder(void **state) {
+    return chdir("/") != 0 || remove_tree(folder) != 0 ? -1 : end_test(state);
 }
 
 void write_file(const char *path, const void *data, size_t bytes) {

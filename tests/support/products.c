@@ -79,9 +79,7 @@ nbf_matmul_args args_for(const float *x, int64_t m, nbf_precision precision) {
         .size = sizeof(nbf_matmul_args), .m = m, .x = x, .precision = precision, .threads = 1};
 }
 
-static void *guarded_nans(size_t bytes) {
-    return guarded(memset(scratch(bytes), 0xff, bytes), bytes);
-}
+void *guarded_nans(size_t bytes) { return guarded(memset(scratch(bytes), 0xff, bytes), bytes); }
 
 nbf_matmul_plan add_workspace(const nbf_weights *w, nbf_matmul_args *args) {
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
@@ -95,7 +93,7 @@ bool in_super_blocks(const nbf_matmul_plan *plan) { return !strncmp(plan->kernel
 
 float *multiply(const nbf_kernels *kernels, const nbf_weights *w, nbf_matmul_args args) {
     if (!args.workspace) add_workspace(w, &args);
-    args.y = guarded_nans((size_t)(args.m * w->n) * sizeof(float));
+    args.y = guarded_nans((size_t)(args.m * w->features) * sizeof(float));
     OK(nbf_matmul_on(kernels, w, &args, &error));
     return args.y;
 }

@@ -22,7 +22,10 @@ void assert_reads_back(const nbf_weights *w, const nbf_tensor *t);
 /* Arguments for f32 `x` on one thread. */
 nbf_matmul_args args_for(const float *x, int64_t m, nbf_precision precision);
 
-/* Gives `args` a workspace full of NaNs that ends at a guard page. */
+/* Memory that is full of NaNs and ends at a guard page. */
+void *guarded_nans(size_t bytes);
+
+/* Gives `args` such a workspace. */
 nbf_matmul_plan add_workspace(const nbf_weights *w, nbf_matmul_args *args);
 
 bool in_super_blocks(const nbf_matmul_plan *plan);
