@@ -3,24 +3,29 @@
 from dataclasses import dataclass, replace
 
 ROWS = {"decode": 1, "batch4": 4, "prefill": 128, "load": 1}
+EXPERT_ROWS = {"decode": 1, "prefill": 512}
 
 
 @dataclass(frozen=True)
 class Case:
-    name: str  # starts with a key of ROWS
+    name: str  # starts with a key of ROWS, or is "experts-" and one
     weights: str
     precision: str = "int8"
     lead: float = 0  # the target, in times the faster peer
-    limit: float = 0  # the target, as a share of the read limit
+    limit: float = 0  # the target, as a share of the read limit, or for prefill of the multipliers'
     limit_is_fallback: bool = False  # it counts only where the lead is out of reach
 
     @property
+    def routed(self) -> bool:
+        return self.name.startswith("experts-")
+
+    @property
     def kind(self) -> str:
-        return self.name.split("-")[0]
+        return self.name.split("-")[self.routed]
 
     @property
     def m(self) -> int:
-        return ROWS[self.kind]
+        return (EXPERT_ROWS if self.routed else ROWS)[self.kind]
 
     @property
     def waits_for_memory(self) -> bool:
@@ -32,7 +37,7 @@ class Case:
         return self.kind != "load" and self.weights in ("q4_0", "q8_0")
 
     def for_avx2(self) -> "Case":
-        if self.is_plain_integers:
+        if self.is_plain_integers or self.routed:
             return replace(self, lead=0, limit=0)
         lead = {"decode": 1.3, "prefill": 1.5}.get(self.kind, self.lead)
         return replace(self, lead=lead, limit_is_fallback=True)
@@ -59,9 +64,13 @@ SECTIONS = {
         Case("batch4-int4", "q4_0", limit=0.7),
         Case("decode-int4-f32", "q4_0", "f32", lead=3),
         Case("decode-int8", "q8_0", limit=0.85),
-        Case("prefill-int4", "q4_0", lead=2),
+        Case("prefill-int4", "q4_0", lead=2, limit=0.68),
         Case("prefill-int4-f32", "q4_0", "f32", lead=1),
         Case("prefill-int8", "q8_0", lead=1.6),
+    ],
+    "Experts in Q4_K": [
+        Case("experts-decode", "q4_k", limit=0.85),
+        Case("experts-prefill", "q4_k", lead=2),
     ],
     # Those that ggml repacks on some CPU. Each runs only where it does.
     "Loading": [

@@ -12,7 +12,7 @@ from cases import CASES, Case
 from contenders import Contender, Ggml, Native, Nibfold, OnnxRuntime, Unavailable
 from measure import measure_loading, measure_product
 from report import Result, describe, heading, tab_separated
-from weights import Layer, random_layers
+from weights import Layer, random_experts, random_layers
 
 
 def load_nibfold(
@@ -67,10 +67,10 @@ def run_loading(case: Case, layers: list[Layer], args: argparse.Namespace) -> It
 
 
 def run_cases(cases: list[Case], args: argparse.Namespace) -> Iterator[Result]:
-    for (weights, whole, loading), group in itertools.groupby(
-        cases, lambda case: (case.weights, case.waits_for_memory, case.kind == "load")
+    for (weights, whole, loading, routed), group in itertools.groupby(
+        cases, lambda case: (case.weights, case.waits_for_memory, case.kind == "load", case.routed)
     ):
-        layers = random_layers(weights, whole)
+        layers = random_experts(weights, 1 + whole) if routed else random_layers(weights, whole)
         print(f"loading {len(layers)} {weights} layers", file=sys.stderr)
         if loading:
             yield from run_loading(next(group), layers, args)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from weights import FORMATS, Bytes, Floats, Layer
+from weights import FORMATS, Batches, Bytes, Floats, Layer
 
 PRECISIONS = {"f32": 0, "int16": 1, "int8": 2}
 
@@ -21,7 +21,7 @@ class Contender(Protocol):
     about: str
     precisions: tuple[str, ...]
 
-    def plan(self, x: Floats, m: int, precision: str, threads: int) -> None: ...
+    def plan(self, batches: Batches, precision: str, threads: int) -> None: ...
     def run(self) -> None: ...
     def output(self, layer: int) -> Floats: ...
     def close(self) -> None: ...
@@ -34,11 +34,26 @@ class GgufWeight(ctypes.Structure):
         ("k", ctypes.c_int64),
         ("blocks", ctypes.c_void_p),
         ("bytes", ctypes.c_size_t),
+        ("experts", ctypes.c_int64),
+        ("x_per_choice", ctypes.c_bool),
     )
 
 
-def gguf_weight(layer: Layer, rows: Bytes) -> GgufWeight:
-    return GgufWeight(layer.format.number, len(rows), layer.k, rows.ctypes.data, rows.nbytes)
+class NativeBatches(ctypes.Structure):
+    _fields_ = (
+        ("x", ctypes.c_void_p),
+        ("m", ctypes.c_int64),
+        ("passes", ctypes.c_int64),
+        ("choices", ctypes.c_int64),
+        ("ids", ctypes.c_void_p),
+    )
+
+
+def gguf_weight(layer: Layer, rows: Bytes, experts: int = 0) -> GgufWeight:
+    n, data = len(rows) // max(1, experts), rows.ctypes.data
+    return GgufWeight(
+        layer.format.number, n, layer.k, data, rows.nbytes, experts, layer.x_per_choice
+    )
 
 
 class Native:
@@ -63,30 +78,35 @@ class Native:
         if not version:
             self.close()
             raise Unavailable("this build has neither AVX2 nor NEON")
-        self.layers, self.m = layers, 0
+        self.layers, self.rows = layers, 0
         self.layouts: set[str] = set()
         self.load()
         self.about = f"{version.decode()} ({', '.join(sorted(self.layouts))})"
 
     def load(self) -> None:
         for index, layer in enumerate(self.layers):
-            weight = ctypes.byref(gguf_weight(layer, layer.blocks))
+            weight = ctypes.byref(gguf_weight(layer, layer.blocks, layer.experts))
             self.layouts.add(self.module.contender_load(self.handle, index, weight).decode())
 
     def unload(self) -> None:
         self.module.contender_unload(self.handle)
 
-    def dequantize(self, layer: Layer, features: slice) -> Floats:
-        rows = np.ascontiguousarray(layer.blocks[features])
+    def dequantize(self, layer: Layer, expert: int, features: slice) -> Floats:
+        rows = np.ascontiguousarray(layer.blocks[expert * layer.n :][: layer.n][features])
         values = np.empty((len(rows), layer.k), np.float32)
         weight = ctypes.byref(gguf_weight(layer, rows))
         self.module.contender_dequantize(self.handle, weight, values.ctypes)
         return values
 
-    def plan(self, x: Floats, m: int, precision: str, threads: int) -> None:
-        self.x, self.m = x, m  # the module keeps only a pointer to x
+    def plan(self, batches: Batches, precision: str, threads: int) -> None:
+        x, m, ids = batches.x, batches.m, batches.ids
+        passes, _, choices = (1, m, 1) if ids is None else ids.shape
+        self.batches, self.rows = batches, m * choices  # the module keeps only pointers
+        native = NativeBatches(
+            x.ctypes.data, m, passes, choices, None if ids is None else ids.ctypes.data
+        )
         self.module.contender_plan(
-            self.handle, x.ctypes, ctypes.c_int64(m), PRECISIONS[precision], threads
+            self.handle, ctypes.byref(native), PRECISIONS[precision], threads
         )
 
     def run(self) -> None:
@@ -94,7 +114,7 @@ class Native:
 
     def output(self, layer: int) -> Floats:
         pointer = self.module.contender_output(self.handle, layer)
-        return np.ctypeslib.as_array(pointer, (self.m, self.layers[layer].n))
+        return np.ctypeslib.as_array(pointer, (self.rows, self.layers[layer].n))
 
     def close(self) -> None:
         self.module.contender_destroy(self.handle)
@@ -108,6 +128,7 @@ class Nibfold(Native):
     ) -> None:
         super().__init__(folder / "contender_nibfold.so", layers, os.fsencode(library), isa)
         self.name = name
+        self.module.contender_multiply.restype = ctypes.c_bool
         self.module.contender_bytes.restype = ctypes.c_size_t
         packed = self.module.contender_bytes(self.handle)
         self.growth: float = packed / sum(layer.blocks.nbytes for layer in layers)
@@ -115,6 +136,9 @@ class Nibfold(Native):
 
     def read(self) -> None:
         self.module.contender_read(self.handle)
+
+    def multiply(self) -> bool:
+        return bool(self.module.contender_multiply(self.handle))
 
 
 class Ggml(Native):
@@ -186,7 +210,8 @@ class OnnxRuntime:
             )
         return bytes(model.SerializeToString())
 
-    def plan(self, x: Floats, m: int, precision: str, threads: int) -> None:
+    def plan(self, batches: Batches, precision: str, threads: int) -> None:
+        x, m = batches.x, batches.m
         level = 1 if precision == "f32" else 4
         if self.settings != (level, threads):
             self.close()

@@ -15,6 +15,7 @@ typedef struct layer {
     struct ggml_context *context;
     ggml_backend_buffer_t buffer;
     struct ggml_tensor *weight, *x, *y;
+    bool x_per_choice;
 } layer;
 
 struct contender {
@@ -87,11 +88,24 @@ static struct ggml_context *new_context(int tensors) {
         .no_alloc = true});
 }
 
+/* `rows` is how many a token has for a stack of experts, or 0 for a matrix. */
+static struct ggml_tensor *new_x(struct ggml_context *context, const struct ggml_tensor *weight,
+                                 int64_t m, int64_t rows) {
+    return ggml_new_tensor_3d(context, GGML_TYPE_F32, weight->ne[0], rows ? rows : m, rows ? m : 1);
+}
+
+static struct ggml_tensor *multiply(struct ggml_context *context, struct ggml_tensor *weight,
+                                    struct ggml_tensor *x, struct ggml_tensor *ids) {
+    return ids ? ggml_mul_mat_id(context, weight, x, ids) : ggml_mul_mat(context, weight, x);
+}
+
 static bool takes(ggml_backend_dev_t device, ggml_backend_buffer_type_t type,
                   struct ggml_tensor *weight) {
-    struct ggml_context *trial = new_context(2);
+    struct ggml_context *trial = new_context(3);
+    struct ggml_tensor *ids =
+        weight->ne[2] > 1 ? ggml_new_tensor_2d(trial, GGML_TYPE_I32, 1, 4) : NULL;
     struct ggml_tensor *product =
-        ggml_mul_mat(trial, weight, ggml_new_tensor_2d(trial, GGML_TYPE_F32, weight->ne[0], 4));
+        multiply(trial, weight, new_x(trial, weight, 4, ids ? 1 : 0), ids);
     weight->buffer = ggml_backend_buft_alloc_buffer(type, 0);
     const bool supported = ggml_backend_dev_supports_op(device, product);
     ggml_backend_buffer_free(weight->buffer);
@@ -113,7 +127,9 @@ static ggml_backend_buffer_type_t best_buffer_type(const contender *c, struct gg
 const char *contender_load(contender *c, int index, const gguf_weight *weight) {
     layer *l = &c->layers[index];
     l->context = new_context(1);
-    l->weight = ggml_new_tensor_2d(l->context, (enum ggml_type)weight->type, weight->k, weight->n);
+    l->weight = ggml_new_tensor_3d(l->context, (enum ggml_type)weight->type, weight->k, weight->n,
+                                   weight->experts ? weight->experts : 1);
+    l->x_per_choice = weight->x_per_choice;
     ggml_backend_buffer_type_t type =
         c->repacks ? best_buffer_type(c, l->weight) : ggml_backend_cpu_buffer_type();
     l->buffer = ggml_backend_alloc_ctx_tensors_from_buft(l->context, type);
@@ -128,22 +144,32 @@ void contender_dequantize(const contender *c, const gguf_weight *weight, float *
         ->to_float(weight->blocks, values, weight->n * weight->k);
 }
 
-void contender_plan(contender *c, const float *x, int64_t m, int precision, int threads) {
+void contender_plan(contender *c, const batches *input, int precision, int threads) {
     (void)precision; /* quantized weights always get int8 activations */
     drop_graph(c);
-    c->context = new_context(2 * c->count);
+    c->context = new_context((int)input->passes * (c->count + 1) + c->count + 1);
     c->graph = ggml_new_graph(c->context);
     for (layer *l = c->layers; l < c->layers + c->count; l++) {
+        const int64_t rows = !input->ids ? 0 : l->x_per_choice ? input->choices : 1;
         l->x = NULL; /* layers with one K share their input, as with the other contenders */
         for (const layer *earlier = c->layers; earlier < l; earlier++)
             if (earlier->x->ne[0] == l->weight->ne[0]) l->x = earlier->x;
-        if (!l->x) l->x = ggml_new_tensor_2d(c->context, GGML_TYPE_F32, l->weight->ne[0], m);
-        l->y = ggml_mul_mat(c->context, l->weight, l->x);
-        ggml_build_forward_expand(c->graph, l->y);
+        if (!l->x) l->x = new_x(c->context, l->weight, input->m, rows);
+    }
+    struct ggml_tensor *all_ids =
+        ggml_new_tensor_3d(c->context, GGML_TYPE_I32, input->choices, input->m, input->passes);
+    for (size_t pass = 0; pass < (size_t)input->passes; pass++) {
+        struct ggml_tensor *ids = ggml_view_2d(c->context, all_ids, input->choices, input->m,
+                                               all_ids->nb[1], pass * all_ids->nb[2]);
+        for (layer *l = c->layers; l < c->layers + c->count; l++) {
+            l->y = multiply(c->context, l->weight, l->x, input->ids ? ids : NULL);
+            ggml_build_forward_expand(c->graph, l->y);
+        }
     }
     c->buffer = ggml_backend_alloc_ctx_tensors(c->context, c->backend);
     for (const layer *l = c->layers; l < c->layers + c->count; l++)
-        ggml_backend_tensor_set(l->x, x, 0, ggml_nbytes(l->x));
+        ggml_backend_tensor_set(l->x, input->x, 0, ggml_nbytes(l->x));
+    if (input->ids) ggml_backend_tensor_set(all_ids, input->ids, 0, ggml_nbytes(all_ids));
     ggml_backend_cpu_set_n_threads(c->backend, threads);
 }
 

@@ -10,10 +10,10 @@ from cases import Case
 from contenders import Contender, Ggml, Native, Nibfold
 from numpy.typing import NDArray
 from report import Result
-from weights import MOST_K, Floats, Layer
+from weights import Batches, Layer, random_batches
 
 MOST_ERROR = {"f32": 1e-5, "int16": 1e-4, "int8": 2e-2}
-Turns = dict[str, Callable[[], None]]
+Turns = dict[str, Callable[[], object]]
 
 
 def sampled(layer: Layer) -> slice:
@@ -21,22 +21,29 @@ def sampled(layer: Layer) -> slice:
     return slice(layer.n - 1, None, -(layer.n // 64 + 1))
 
 
-def exact_product(reference: Native, layer: Layer, x: Floats, m: int) -> NDArray[np.float64]:
-    values = reference.dequantize(layer, sampled(layer))
-    return layer.input(x, m).astype(np.float64) @ values.astype(np.float64).T
+def exact_product(reference: Native, layer: Layer, batches: Batches) -> NDArray[np.float64]:
+    """Of the last pass, with a row for each choice."""
+    ids = np.zeros((batches.m, 1), np.int32) if batches.ids is None else batches.ids[-1]
+    sharers = 1 if layer.x_per_choice else ids.shape[1]
+    x = layer.input(batches.x, ids.size // sharers).repeat(sharers, 0).astype(np.float64)
+    product = np.empty((ids.size, len(range(layer.n)[sampled(layer)])))
+    for expert in np.unique(ids):
+        rows = ids.ravel() == expert
+        product[rows] = x[rows] @ reference.dequantize(layer, int(expert), sampled(layer)).T
+    return product
 
 
 def plan_and_check(
     case: Case, threads: int, contenders: Sequence[Contender], reference: Native
 ) -> dict[str, float]:
     """Each contender's relative L2 error, with every layer counting alike."""
-    x = np.random.default_rng(2).standard_normal(case.m * MOST_K, np.float32)
+    batches = random_batches(case.m, case.routed)
     layers = reference.layers
-    exact = [exact_product(reference, layer, x, case.m) for layer in layers]
+    exact = [exact_product(reference, layer, batches) for layer in layers]
     errors = {}
     for c in contenders:
         precision = case.precision if case.precision in c.precisions else "int8"
-        c.plan(x, case.m, precision, threads)
+        c.plan(batches, precision, threads)
         c.run()
         squares = [
             ((c.output(i)[:, sampled(layer)] - exact[i]) ** 2).sum() / (exact[i] ** 2).sum()
@@ -85,6 +92,8 @@ def measure_product(
     if case.waits_for_memory:
         ours.read()
         turns["read-limit"] = ours.read
+    elif case.precision == "int8" and ours.multiply():
+        turns["multipliers"] = ours.multiply
     times = time_in_turn(turns, rounds, {})
     if case.waits_for_memory:  # the limit is for the file's bytes, or packing loosely would pay
         times["read-limit"] = [ms / max(1, ours.growth) for ms in times["read-limit"]]

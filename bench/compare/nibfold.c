@@ -1,6 +1,7 @@
 /* nibfold as a contender. The library is opened by its path and never linked, so that two builds
  * with the same soname and symbols can run in one process, each on its own code. */
 #include "bench/compare/contender.h"
+#include "bench/compare/multipliers.h"
 #include "bench/read_limit.h"
 #include "bench/util.h"
 
@@ -20,11 +21,13 @@ typedef struct functions {
     __typeof__(nbf_weights_destroy) *destroy;
     __typeof__(nbf_matmul_query) *query;
     __typeof__(nbf_matmul) *matmul;
+    __typeof__(nbf_matmul_layers_query) *query_layers; /* these two are NULL in 1.0 too */
+    __typeof__(nbf_matmul_layers) *matmul_layers;
 } functions;
 
 typedef struct layer {
     nbf_weights *weights;
-    int64_t n;
+    gguf_weight shape;
     float *y;
 } layer;
 
@@ -33,7 +36,9 @@ struct contender {
     int count;
     layer *layers;
     span *spans;
+    batches input;
     nbf_matmul_args args;
+    nbf_isa isa; /* that the plan has */
     reader reader;
 };
 
@@ -56,7 +61,9 @@ static functions open_library(const char *path) {
                        .destroy = find(library, "nbf_weights_destroy"),
                        .query = find(library, "nbf_matmul_query"),
                        .matmul = find(library, "nbf_matmul"),
-                       .pack_gguf = dlsym(library, "nbf_weights_pack_gguf")};
+                       .pack_gguf = dlsym(library, "nbf_weights_pack_gguf"),
+                       .query_layers = dlsym(library, "nbf_matmul_layers_query"),
+                       .matmul_layers = dlsym(library, "nbf_matmul_layers")};
 }
 
 static nbf_isa isa_named(const functions *nbf, const char *name) {
@@ -95,8 +102,8 @@ static nbf_tensor import(const contender *c, const gguf_weight *w) {
 const char *contender_load(contender *c, int index, const gguf_weight *weight) {
     layer *l = &c->layers[index];
     if (c->nbf.pack_gguf) {
-        check(c->nbf.pack_gguf(weight->type, weight->n, weight->k, weight->blocks, weight->bytes,
-                               &l->weights, &failure));
+        check(c->nbf.pack_gguf(weight->type, weight->n * nbf_max(1, weight->experts), weight->k,
+                               weight->blocks, weight->bytes, &l->weights, &failure));
     } else {
         nbf_tensor t = import(c, weight);
         check(c->nbf.pack(&t, NULL, &l->weights, &failure));
@@ -109,7 +116,7 @@ const char *contender_load(contender *c, int index, const gguf_weight *weight) {
         .size = sizeof args, .m = 2, .precision = NBF_PRECISION_INT8, .isa = c->args.isa};
     check(c->nbf.describe(l->weights, &info, &failure));
     check(c->nbf.query(l->weights, &args, &plan, &failure));
-    l->n = weight->n;
+    l->shape = *weight;
     c->spans[index] = (span){info.packed, info.bytes};
     return c->nbf.isa_name(plan.isa);
 }
@@ -129,31 +136,75 @@ void contender_dequantize(const contender *c, const gguf_weight *weight, float *
     c->nbf.release(&t);
 }
 
-void contender_plan(contender *c, const float *x, int64_t m, int precision, int threads) {
+/* Gate and up go in one call. Returns how many layers the call has, from `first` on. */
+static int route(const contender *c, int first, int64_t pass, nbf_layer *layers,
+                 nbf_routing *routing) {
+    const gguf_weight *shape = &c->layers[first].shape;
+    const int count = shape->x_per_choice ? 1 : 2;
+    for (int i = 0; i < count; i++)
+        layers[i] = (nbf_layer){.size = sizeof *layers,
+                                .weights = c->layers[first + i].weights,
+                                .y = c->layers[first + i].y};
+    *routing = (nbf_routing){.size = sizeof *routing,
+                             .experts = shape->experts,
+                             .choices = c->input.choices,
+                             .ids = c->input.ids + pass * c->input.m * c->input.choices,
+                             .x_per_choice = shape->x_per_choice};
+    return count;
+}
+
+/* Runs the next call, or with `plan` only plans it. Returns how many layers it has. */
+static int call(const contender *c, int first, int64_t pass, nbf_matmul_plan *plan) {
+    const layer *l = &c->layers[first];
+    nbf_matmul_args args = c->args;
+    if (!l->shape.experts) {
+        args.y = l->y;
+        check(plan ? c->nbf.query(l->weights, &args, plan, &failure)
+                   : c->nbf.matmul(l->weights, &args, &failure));
+        return 1;
+    }
+    nbf_layer layers[2];
+    nbf_routing routing;
+    const size_t count = (size_t)route(c, first, pass, layers, &routing);
+    check(plan ? c->nbf.query_layers(layers, count, &routing, &args, plan, &failure)
+               : c->nbf.matmul_layers(layers, count, &routing, &args, &failure));
+    return (int)count;
+}
+
+void contender_plan(contender *c, const batches *input, int precision, int threads) {
     free(c->args.workspace);
+    c->input = *input;
     c->args = (nbf_matmul_args){.size = sizeof c->args,
-                                .m = m,
-                                .x = x,
+                                .m = input->m,
+                                .x = input->x,
                                 .precision = (nbf_precision)precision,
                                 .isa = c->args.isa,
                                 .threads = threads,
                                 .flags = c->nbf.pack_gguf ? NBF_MATMUL_SUPER_BLOCKS : 0};
     for (layer *l = c->layers; l < c->layers + c->count; l++) {
+        free(l->y);
+        l->y = nbf_allocate((size_t)(input->m * input->choices * l->shape.n) * sizeof *l->y);
+    }
+    for (int i = 0; i < c->count;) {
         nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
-        check(c->nbf.query(l->weights, &c->args, &plan, &failure));
+        i += call(c, i, 0, &plan);
+        c->isa = plan.isa;
         if (plan.workspace_bytes > c->args.workspace_bytes)
             c->args.workspace_bytes = plan.workspace_bytes;
-        free(l->y);
-        l->y = nbf_allocate((size_t)(m * l->n) * sizeof *l->y);
     }
     c->args.workspace = nbf_allocate(c->args.workspace_bytes);
 }
 
 void contender_run(contender *c) {
-    for (const layer *l = c->layers; l < c->layers + c->count; l++) {
-        c->args.y = l->y;
-        check(c->nbf.matmul(l->weights, &c->args, &failure));
-    }
+    for (int64_t pass = 0; pass < c->input.passes; pass++)
+        for (int i = 0; i < c->count;) i += call(c, i, pass, NULL);
+}
+
+bool contender_multiply(const contender *c) {
+    int64_t weights = 0;
+    for (int i = 0; i < c->count; i++) weights += c->layers[i].shape.n * c->layers[i].shape.k;
+    const batches *b = &c->input;
+    return multiply_bare(c->isa, weights * b->passes * b->m * b->choices, c->args.threads);
 }
 
 const float *contender_output(const contender *c, int index) { return c->layers[index].y; }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cases import Case
 
 PEERS = ("ggml", "onnxruntime")
-TIMES = ("nibfold", "ggml-repacked", "ggml-plain", "onnxruntime", "read-limit")
+TIMES = ("nibfold", "ggml-repacked", "ggml-plain", "onnxruntime", "read-limit", "multipliers")
 LEAST_OF_BASELINE = 0.97  # no slower, with an allowance for noise
 
 
@@ -29,8 +29,8 @@ def verdict(value: float | None, target: float, form: str) -> str:
 
 
 def verdicts(result: Result) -> list[str]:
-    """On the lead and on the read limit. No lead is asked for that would have to beat the limit."""
-    case, share = result.case, result.ratio.get("read-limit")
+    """On the lead and on the limit. No lead is asked for that would have to beat the limit."""
+    case, share = result.case, result.ratio.get("read-limit", result.ratio.get("multipliers"))
     lead = min((result.ratio[peer] for peer in PEERS if peer in result.ratio), default=None)
     if lead and share and case.limit and lead / share < case.lead:
         return [f"{lead:.2f}x (limit decides)", verdict(share, case.limit, "{:.0%}")]
@@ -39,12 +39,12 @@ def verdicts(result: Result) -> list[str]:
 
 
 def table_row(cells: list[str]) -> str:
-    form = "{:<18} {:>7} {:>8} {:>13} {:>10} {:>11} {:>10}  {:<21}  {:<18} {:>7} {:>7}  {}"
+    form = "{:<18} {:>7} {:>8} {:>13} {:>10} {:>11} {:>10} {:>11}  {:<21}  {:<18} {:>7} {:>7}  {}"
     return form.format(*cells).rstrip()
 
 
 def heading(baseline: bool) -> str:
-    judged = ["lead on faster peer", "of read limit", "error", "ggml's"]
+    judged = ["lead on faster peer", "of the limit", "error", "ggml's"]
     return table_row(["case (ms)", "threads", *TIMES, *judged, "lead on baseline" * baseline])
 
 

@@ -1,4 +1,4 @@
-"""The weights that every contender gets: random GGUF blocks in the shapes of Llama-3.2-1B."""
+"""The weights that every contender gets: random GGUF blocks in the shapes of real models."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -32,7 +32,7 @@ FORMATS = {
     "mxfp4": Format(39, 32, 17, None),
 }
 
-# (N, K) of the linear layers.
+# (N, K) of the linear layers of Llama-3.2-1B.
 DECODER_BLOCK = {
     "q": (2048, 2048),
     "k": (512, 2048),
@@ -51,16 +51,42 @@ Q6_K_BLOCKS = {0, 1, 4, 7, 10, 13, 14, 15}
 # These stand for the whole model where it would take too long: one block of each kind.
 SAMPLE_BLOCKS = (1, 2)
 
+# Gate, up and down in Qwen3-30B-A3B, and whether each choice of a token has its own input.
+EXPERT_BLOCK = [(768, 2048, False), (768, 2048, False), (2048, 768, True)]
+EXPERTS, CHOICES = 128, 8
+
 
 @dataclass
 class Layer:
     n: int
     k: int
     format: Format
-    blocks: Bytes  # [n, blocks in a row, format.size]
+    blocks: Bytes  # [rows, blocks in a row, format.size]; a stack has n rows for each expert
+    experts: int = 0
+    x_per_choice: bool = False
 
-    def input(self, x: Floats, m: int) -> Floats:
-        return x[: m * self.k].reshape(m, self.k)
+    def input(self, x: Floats, rows: int) -> Floats:
+        return x[: rows * self.k].reshape(rows, self.k)
+
+
+@dataclass(frozen=True)
+class Batches:
+    """What a run multiplies: see contender.h."""
+
+    x: Floats
+    m: int
+    ids: NDArray[np.int32] | None  # [passes, m, choices]
+
+
+def random_batches(m: int, routed: bool) -> Batches:
+    """Single tokens take turns until each expert has been chosen once, so none stays in cache."""
+    rng = np.random.default_rng(2)
+    x = rng.standard_normal(m * MOST_K, np.float32)
+    if not routed:
+        return Batches(x, m, None)
+    orders = np.array([rng.permutation(EXPERTS) for _ in range(m)], np.int32)
+    ids = orders.reshape(-1, 1, CHOICES) if m == 1 else orders[None, :, :CHOICES]
+    return Batches(x, m, np.ascontiguousarray(ids))
 
 
 @cache
@@ -80,6 +106,10 @@ def random_blocks(form: Format) -> Bytes:
     return blocks
 
 
+def random_rows(form: Format, n: int, k: int, seed: int) -> Bytes:
+    return np.resize(np.roll(random_blocks(form), seed, axis=0), (n, k // form.values, form.size))
+
+
 def random_layers(weights: str, whole: bool) -> list[Layer]:
     """`weights` is a format or "q4_k_m". Gives the whole model, or two of its blocks."""
     shapes = [
@@ -92,6 +122,13 @@ def random_layers(weights: str, whole: bool) -> list[Layer]:
     layers = []
     for index, ((n, k), finer) in enumerate(shapes):
         form = FORMATS[("q6_k" if finer else "q4_k") if weights == "q4_k_m" else weights]
-        pool = np.roll(random_blocks(form), index, axis=0)
-        layers.append(Layer(n, k, form, np.resize(pool, (n, k // form.values, form.size))))
+        layers.append(Layer(n, k, form, random_rows(form, n, k, index)))
     return layers
+
+
+def random_experts(weights: str, blocks: int) -> list[Layer]:
+    form = FORMATS[weights]
+    return [
+        Layer(n, k, form, random_rows(form, EXPERTS * n, k, index), EXPERTS, x_per_choice)
+        for index, (n, k, x_per_choice) in enumerate(EXPERT_BLOCK * blocks)
+    ]
