@@ -5,9 +5,7 @@
 /* Where a patch's sums go. */
 typedef struct outlet {
     const nbf_job *job;
-    void *rows[NBF_TILE_ROWS];
-    nbf_type type;
-    bool accumulate;
+    nbf_results results; /* of the store in hand */
     const void *bias, *order;
     int64_t bias_first;
     int64_t first;      /* the stored feature that is column 0 of y */
@@ -23,26 +21,23 @@ static float *row_of_results(const nbf_job *job, const nbf_job_layer *layer, int
     return (float *)nbf_workspace_at(job, layer->results) + row * layer->results_stride;
 }
 
-static void store_results(const nbf_job *job, const nbf_results *r) {
+NBF_INLINE void store_results(const nbf_job *job, const nbf_results *r) {
     (r->count % NBF_PANEL ? nbf_kernels_scalar.converters : job->converters)->store(r);
 }
 
-/* Stores what the patch has of `count` stored features from `feature` on. `r` has their sums and
- * their rows of y. */
-static void store(const outlet *o, nbf_results r, int64_t feature, int64_t count) {
-    const float *sums = r.sums;
+/* Stores what the patch has of `count` stored features from `feature` on. */
+NBF_INLINE void store(outlet *o, const float *sums, int64_t feature, int64_t count) {
+    nbf_results *r = &o->results;
     const int64_t end = nbf_min(o->end, feature + count);
     float bias[NBF_PIECE];
-    r.type = o->type;
-    r.accumulate = o->accumulate;
-    r.bias = o->bias ? bias : NULL;
-    for (int64_t at = nbf_max(o->begin, feature); at < end; at += r.count) {
-        r.sums = sums + (at - feature);
-        r.first = o->order ? nbf_order_at(o->order, at) : at - o->first;
-        r.count = o->order ? 1 : nbf_min(NBF_PIECE, end - at);
+    for (int64_t at = nbf_max(o->begin, feature); at < end; at += r->count) {
+        r->sums = sums + (at - feature);
+        r->first = o->order ? nbf_order_at(o->order, at) : at - o->first;
+        r->count = o->order ? 1 : nbf_min(NBF_PIECE, end - at);
+        r->bias = o->bias ? bias : NULL;
         if (o->bias)
-            nbf_widen(bias, o->job->args.bias_type, o->bias, o->bias_first + r.first, r.count);
-        store_results(o->job, &r);
+            nbf_widen(bias, o->job->args.bias_type, o->bias, o->bias_first + r->first, r->count);
+        store_results(o->job, r);
     }
 }
 
@@ -56,9 +51,10 @@ static int64_t row_offset(const nbf_form *form, int64_t row) {
     }
 }
 
-NBF_NOINLINE static void multiply_panels(const outlet *o, const nbf_kernel *kernel, nbf_tile t) {
+NBF_NOINLINE static void multiply_panels(outlet *o, const nbf_kernel *kernel, nbf_tile t) {
     _Alignas(64) float sums[NBF_TILE_ROWS][NBF_TILE_COLUMNS];
     t.sums = sums;
+    o->results.stride = NBF_TILE_COLUMNS;
     const int64_t first = o->begin / NBF_PANEL, stop = nbf_ceil_div(o->end, NBF_PANEL);
     const int64_t tiles = nbf_ceil_div(stop - first, NBF_TILE_PANELS);
     for (int64_t panel = first; panel < first + tiles; panel++) {
@@ -68,33 +64,25 @@ NBF_NOINLINE static void multiply_panels(const outlet *o, const nbf_kernel *kern
         memset(sums, 0, (size_t)nbf_round_up(t.rows, 2) * sizeof sums[0]);
         kernel->tile(&t);
         for (int64_t i = 0; i < panels; i++)
-            store(o,
-                  (nbf_results){.sums = &sums[0][i * NBF_PANEL],
-                                .stride = NBF_TILE_COLUMNS,
-                                .rows = t.rows,
-                                .y = o->rows},
-                  t.panel[i] * NBF_PANEL, NBF_PANEL);
+            store(o, &sums[0][i * NBF_PANEL], t.panel[i] * NBF_PANEL, NBF_PANEL);
     }
 }
 
-/* Takes rows `top` on of the patch. */
-NBF_NOINLINE static void multiply_direct(const outlet *o, const nbf_kernel *kernel,
-                                         nbf_direct_tile t, int top) {
+NBF_NOINLINE static void multiply_direct(outlet *o, const nbf_kernel *kernel, nbf_direct_tile t) {
     _Alignas(64) float sums[NBF_DIRECT_SUMS];
     t.sums = sums;
-    t.x += top * t.x_stride;
+    o->results.rows = t.rows;
     const int64_t widest = NBF_DIRECT_SUMS / t.rows / NBF_DIRECT_UNIT * (int64_t)NBF_DIRECT_UNIT;
     t.first = o->begin - (t.weights->k_axis == 0 ? o->begin % NBF_DIRECT_UNIT : 0);
     for (; t.first < o->end; t.first += t.features) {
         /* Mirrored rows are read in whole bytes. */
         t.features = nbf_min(widest, nbf_min(nbf_round_up(o->end, 2), t.weights->n) - t.first);
-        t.stride = nbf_round_up(t.features, NBF_DIRECT_UNIT);
+        o->results.stride = t.stride = nbf_round_up(t.features, NBF_DIRECT_UNIT);
         memset(sums, 0, (size_t)(t.rows * t.stride) * sizeof *sums);
         kernel->direct(&t);
-        store(o,
-              (nbf_results){.sums = sums, .stride = t.stride, .rows = t.rows, .y = o->rows + top},
-              t.first, t.features);
+        store(o, sums, t.first, t.features);
     }
+    o->results.y += t.rows;
 }
 
 static void multiply(outlet *o, const nbf_job_layer *layer, const nbf_patch *p) {
@@ -120,32 +108,33 @@ static void multiply(outlet *o, const nbf_job_layer *layer, const nbf_patch *p) 
     for (int top = 0; !w->interleaved && top < p->rows; top += DIRECT_ROWS)
         multiply_direct(o, kernel,
                         (nbf_direct_tile){.weights = w,
-                                          .x = x,
+                                          .x = (const float *)x + top * form->row_bytes / 4,
                                           .x_stride = form->row_bytes / 4,
-                                          .rows = (int)nbf_min(DIRECT_ROWS, p->rows - top)},
-                        top);
+                                          .rows = (int)nbf_min(DIRECT_ROWS, p->rows - top)});
 }
 
-static void store_zeros(const outlet *o, int rows) {
+static void store_zeros(outlet *o) {
     static const float zeros[NBF_PIECE];
-    for (int64_t at = o->begin; at < o->end; at += NBF_PIECE)
-        store(o, (nbf_results){.sums = zeros, .rows = rows, .y = o->rows}, at, NBF_PIECE);
+    for (int64_t at = o->begin; at < o->end; at += NBF_PIECE) store(o, zeros, at, NBF_PIECE);
 }
 
 void nbf_multiply_patch(const nbf_job *job, const nbf_patch *p) {
     const nbf_job_layer *layer = &job->layers[p->index];
     const bool waits = job->routing.weights != NULL;
-    outlet o = {.job = job,
-                .type = waits ? NBF_F32 : job->args.y_type,
-                .accumulate = !waits && job->args.accumulate,
-                .begin = p->begin,
-                .end = p->end};
+    void *rows[NBF_TILE_ROWS];
     for (int i = 0; i < p->rows; i++) {
         const int64_t row = nbf_row_in_band(job, &p->band, p->top + i);
-        o.rows[i] = waits ? row_of_results(job, layer, row) : row_of_y(job, layer, row);
+        rows[i] = waits ? row_of_results(job, layer, row) : row_of_y(job, layer, row);
     }
+    outlet o = {.job = job,
+                .results = {.rows = p->rows,
+                            .y = rows,
+                            .type = waits ? NBF_F32 : job->args.y_type,
+                            .accumulate = !waits && job->args.accumulate},
+                .begin = p->begin,
+                .end = p->end};
     if (nbf_is_skipped(job, &p->band))
-        store_zeros(&o, p->rows);
+        store_zeros(&o);
     else
         multiply(&o, layer, p);
 }
