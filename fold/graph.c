@@ -117,11 +117,15 @@ nbf_status nbf_insert_node(nbf_graph *g, const node *draft, node *place, node **
     return NBF_OK;
 }
 
-void nbf_remove_node(nbf_graph *g, node *n) {
-    *(n->previous ? &n->previous->next : &g->first) = n->next;
-    *(n->next ? &n->next->previous : &g->last) = n->previous;
-    ((node **)g->nodes.items)[nbf_index_of(n->value)] = NULL;
-    free_node(n);
+void nbf_remove_dead(nbf_graph *g) {
+    for (node *n = g->last, *previous; n; n = previous) {
+        previous = n->previous;
+        if (!nbf_is_removable(n)) continue;
+        *(n->previous ? &n->previous->next : &g->first) = n->next;
+        *(n->next ? &n->next->previous : &g->last) = n->previous;
+        ((node **)g->nodes.items)[nbf_index_of(n->value)] = NULL;
+        free_node(n);
+    }
 }
 
 static void use(node *operand, const node *user) {
@@ -130,7 +134,10 @@ static void use(node *operand, const node *user) {
 }
 
 void nbf_count_uses(const nbf_graph *g) {
-    for (node *n = g->first; n; n = n->next) n->uses = n->users = 0;
+    for (node *n = g->first; n; n = n->next) {
+        n->uses = n->users = 0;
+        n->opposite = NULL;
+    }
     for (const node *n = g->last; n; n = n->previous)
         for (size_t i = 0; nbf_is_live(n) && i < n->operand_count; i++)
             use(nbf_operand(g, n, i), n);
@@ -147,6 +154,7 @@ static void release_operands(const nbf_graph *g, node *n) {
             operand->uses--;
             operand->users ^= user->value;
             if (nbf_is_live(operand)) continue;
+            if (g->frees_dead && !operand->opposite) nbf_tensor_release(operand->tensor);
             operand->link = pending;
             pending = operand;
         }

@@ -23,6 +23,8 @@ struct node {
     size_t uses;
     nbf_value users;
     node *link; /* scratch for a pass */
+    node *
+        opposite; /* a constant's negation, if this pass has met it; either may come back to life */
 
     nbf_tensor *tensor; /* constant and dequantize */
     nbf_shape_op op;    /* resolved */
@@ -46,6 +48,9 @@ struct nbf_graph {
     node *first, *last;
     nbf_list outputs;  /* nbf_value */
     nbf_list findings; /* nbf_finding, which own their text */
+    /* Set while dead nodes are sure to be removed before the caller sees the graph again. A
+     * constant then frees its buffers as it dies, unless it has an opposite. */
+    bool frees_dead;
 };
 
 NBF_INLINE size_t nbf_index_of(nbf_value value) { return (uint32_t)value - 1; }
@@ -67,6 +72,11 @@ nbf_status nbf_find_node(const nbf_graph *g, nbf_value value, const char *role, 
 
 NBF_INLINE bool nbf_is_live(const node *n) { return n->uses || n->is_output; }
 
+/* Inputs stay, since callers count on their order. */
+NBF_INLINE bool nbf_is_removable(const node *n) {
+    return !nbf_is_live(n) && n->kind != NBF_NODE_INPUT;
+}
+
 const char *nbf_node_label(const node *n);
 
 /* Makes a node from `draft`, copying its strings, operands and tensor description, and puts it
@@ -74,9 +84,10 @@ const char *nbf_node_label(const node *n);
 nbf_status nbf_insert_node(nbf_graph *g, const node *draft, node *place, node **out,
                            nbf_error *error);
 
-void nbf_remove_node(nbf_graph *g, node *n);
-
 void nbf_count_uses(const nbf_graph *g);
+
+/* Removes the nodes that nbf_is_removable, by the counts as they stand. */
+void nbf_remove_dead(nbf_graph *g);
 
 /* Gives a live node at most three other operands, and keeps all use counts right. */
 void nbf_set_operands(const nbf_graph *g, node *n, node *const *operands, size_t count);

@@ -63,11 +63,22 @@ static nbf_status run_pass(pass *p, nbf_pass id) {
  * declined in such a round may go through later, so only the last round's declines are kept,
  * along with those about nodes that are gone. */
 static nbf_status run_default(pass *p) {
+    p->graph->frees_dead = true;
     do {
         nbf_drop_findings(p->graph, true);
         p->rewrites = 0;
         for (nbf_pass id = NBF_PASS_FOLD_DENSE; nbf_pass_name(id); id++) NBF_TRY(run_pass(p, id));
     } while (p->rewrites);
+    return NBF_OK;
+}
+
+static nbf_status run_listed(pass *p, const nbf_pass *passes, size_t count) {
+    size_t swept = count;
+    while (swept && passes[swept - 1] != NBF_PASS_DEAD_CODE) swept--;
+    for (size_t i = 0; i < count; i++) {
+        p->graph->frees_dead = i < swept;
+        NBF_TRY(run_pass(p, passes[i]));
+    }
     return NBF_OK;
 }
 
@@ -81,9 +92,10 @@ nbf_status nbf_graph_optimize(nbf_graph *graph, const nbf_pass *passes, size_t c
             return NBF_FAIL(error, NBF_INVALID, "passes[%zu]: %d is not a pass", i, (int)passes[i]);
     pass p = {.graph = graph, .error = error};
     nbf_drop_findings(graph, false);
-    if (!passes) return run_default(&p);
-    for (size_t i = 0; i < count; i++) NBF_TRY(run_pass(&p, passes[i]));
-    return NBF_OK;
+    const nbf_status status = passes ? run_listed(&p, passes, count) : run_default(&p);
+    if (status != NBF_OK && graph->frees_dead) nbf_remove_dead(graph);
+    graph->frees_dead = false;
+    return status;
 }
 
 size_t nbf_graph_finding_count(const nbf_graph *graph) { return graph ? graph->findings.count : 0; }

@@ -3,11 +3,12 @@
 
 #include "base/memory.h"
 
-/* `storage` is a list of these. */
+/* `storage` is a list of these. Tensors that share a buffer have a link each. The link that it was
+ * allocated with counts them, and lasts as long as any of them. */
 typedef struct owned {
-    struct owned *next;
+    struct owned *next, *first;
     void *buffer;
-    size_t bytes;
+    size_t bytes, owners;
 } owned;
 
 nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, nbf_error *error) {
@@ -19,7 +20,8 @@ nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, 
         return nbf_no_memory(bytes, error);
     }
     memory[bytes - 1] = 0;
-    *link = (owned){.next = tensor->storage, .buffer = memory, .bytes = bytes};
+    *link = (owned){
+        .next = tensor->storage, .first = link, .buffer = memory, .bytes = bytes, .owners = 1};
     tensor->storage = link;
     *buffer = memory;
     return NBF_OK;
@@ -38,8 +40,11 @@ nbf_status nbf_tensor_allocate_all(nbf_tensor *t, void *buffers[NBF_PARTS], nbf_
 static void free_storage(owned *link) {
     for (owned *next; link; link = next) {
         next = link->next;
-        free(link->buffer);
-        free(link);
+        owned *first = link->first;
+        if (link != first) free(link);
+        if (--first->owners) continue;
+        free(first->buffer);
+        free(first);
     }
 }
 
@@ -83,6 +88,19 @@ nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_ten
             free_storage(link);
     }
     return nbf_tensor_finish(status, made, out, error);
+}
+
+nbf_status nbf_tensor_share(nbf_tensor *t, const nbf_tensor *owner, nbf_error *error) {
+    for (const owned *theirs = owner->storage; theirs; theirs = theirs->next) {
+        if (!uses(t, theirs)) continue;
+        owned *link = malloc(sizeof *link);
+        if (!link) return nbf_no_memory(sizeof *link, error);
+        *link = *theirs;
+        link->next = t->storage;
+        link->first->owners++;
+        t->storage = link;
+    }
+    return NBF_OK;
 }
 
 static nbf_status own_all(nbf_tensor *t, nbf_error *error) {

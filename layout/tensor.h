@@ -43,6 +43,10 @@ nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_ten
  * padding that a stream has. */
 nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, nbf_error *error);
 
+/* Makes `t` an owner too of each buffer that it borrows from `owner`, so that either may be
+ * released first. The two must then stay with one thread at a time. */
+nbf_status nbf_tensor_share(nbf_tensor *t, const nbf_tensor *owner, nbf_error *error);
+
 /* Gives `t` a new buffer for each part, of the size that it states; NULL for an absent part. */
 nbf_status nbf_tensor_allocate_all(nbf_tensor *t, void *buffers[NBF_PARTS], nbf_error *error);
 

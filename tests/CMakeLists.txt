@@ -73,7 +73,7 @@ if(WITH_IO)
 endif()
 if(NOT APPLE)
     set(wrapping LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign
-                 LINKER:--wrap=strdup,--wrap=strndup)
+                 LINKER:--wrap=strdup,--wrap=strndup,--wrap=free)
     nibfold_test(memory)
     target_link_options(test_memory PRIVATE ${wrapping})
 endif()

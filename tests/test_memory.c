@@ -2,6 +2,7 @@
 #include "tests/support/allocations.h"
 #include "tests/support/calls.h"
 #include "tests/support/compact.h"
+#include "tests/support/graphs.h"
 
 static void a_matmul_allocates_nothing(UNUSED_STATE) {
     for (int round = 0; round < 8; round++) {
@@ -74,14 +75,14 @@ static nbf_status optimize_and_run(const nbf_tensor *weight) {
     return status;
 }
 
-static nbf_status quantize_fold_pack(const nbf_tensor *dense) {
+static nbf_status quantize_fold_pack(const nbf_tensor *floats) {
     const nbf_quantize_options how = {
         .size = sizeof how, .type = NBF_U4, .offset_kind = NBF_OFFSET_ADDED, .block = {16, 1}};
     const nbf_shape_op transpose = {
         .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
     nbf_tensor codes = NBF_INIT(nbf_tensor), folded = codes, copy = codes;
     nbf_weights *w = NULL;
-    nbf_status status = nbf_quantize(dense, &how, &codes, &error);
+    nbf_status status = nbf_quantize(floats, &how, &codes, &error);
     if (status == NBF_OK) status = nbf_fold(&codes, &transpose, 1, &folded, &error);
     if (status == NBF_OK) status = nbf_tensor_copy(&folded, &copy, &error);
     if (status == NBF_OK) status = nbf_weights_pack(&copy, NULL, &w, &error);
@@ -121,21 +122,97 @@ static void fail_each_allocation(nbf_status (*work)(const nbf_tensor *t), const 
 }
 
 static void any_allocation_may_fail(UNUSED_STATE) {
-    const nbf_tensor dense = random_weight(NBF_F32, 64, 8, 0);
-    fail_each_allocation(quantize_fold_pack, &dense);
+    const nbf_tensor floats = random_weight(NBF_F32, 64, 8, 0);
+    fail_each_allocation(quantize_fold_pack, &floats);
     nbf_tensor levels = super_weight(NBF_Q5_K, 64, 8),
                tables = {.type = NBF_U2, .rank = 2, .table = {.type = NBF_I8, .block = {16, 4}}};
     for (int i = 0; i < 2; i++) {
         nbf_tensor *t = i ? &tables : &levels;
-        memcpy(t->shape, dense.shape, sizeof t->shape);
+        memcpy(t->shape, floats.shape, sizeof t->shape);
         fill_tensor(t);
         add_order(t, 0);
         fail_each_allocation(unpack_widen_optimize, t);
     }
 }
 
+enum { SIDE = 256 };
+
+/* Optimizes the graph in hand, and checks the weights' worth of memory that were made in all and
+ * that were held at once. */
+static void assert_copies(const nbf_tensor *w, const nbf_pass *only, size_t made, size_t peak) {
+    const size_t held = large.peak = large.held;
+    large.made = 0;
+    OK(nbf_graph_optimize(graph, only, 1, &error));
+    CHECK(large.made <= made * w->bytes && large.peak - held <= peak * w->bytes,
+          "%zu bytes made and %zu held at once, for a weight of %zu", large.made, large.peak - held,
+          w->bytes);
+}
+
+static nbf_value turned(nbf_value x) { return shape_op(NULL, x, OP(NBF_TRANSPOSE, 1, 0)); }
+
+static void a_weight_is_negated_once(UNUSED_STATE) {
+    nbf_tensor t = dyadic_tensor(NBF_F32, SHAPE(SIDE, SIDE));
+    t.bytes = byte_count(t.type, element_count(&t));
+    for (int round = 0; round < 2; round++) {
+        new_graph();
+        const nbf_value x = input("x", SHAPE(1, SIDE)), w = constant("w", t);
+        const nbf_value c = constant("c", dyadic_tensor(NBF_F32, SHAPE(SIDE)));
+        for (int chain = 0; chain < 2; chain++) {
+            nbf_value y = linear(NULL, x, w, 0);
+            for (int i = 0; i < 20 + chain; i++) y = sub(NULL, c, y);
+            output(y);
+        }
+        const dense before = run_graph(true);
+        assert_copies(&t, round ? NULL : &(nbf_pass){NBF_PASS_LINEAR_BIAS}, 1, 1);
+        assert_same_floats(run_graph(true).values, before.values, 2 * SIDE);
+    }
+}
+
+/* Each layer is b - x transpose(W), so its weight is moved and then negated. Without the matmul's
+ * flag it is moved once more. */
+static void a_weight_is_copied_only_to_be_moved(UNUSED_STATE) {
+    enum { LAYERS = 4 };
+    const nbf_tensor t = random_weight(NBF_I8, SIDE, SIDE, 32);
+    for (size_t moves = 1; moves <= 2; moves++) {
+        new_graph();
+        const nbf_value b = constant("b", dyadic_tensor(NBF_F32, SHAPE(SIDE)));
+        nbf_value y = input("x", SHAPE(1, SIDE));
+        for (int i = 0; i < LAYERS; i++)
+            y = sub(NULL, b, matmul(NULL, y, turned(constant(NULL, t)), false, moves == 1));
+        output(y);
+        assert_copies(&t, NULL, moves * LAYERS, LAYERS + moves - 1);
+        run_graph(true);
+    }
+}
+
+/* Whatever a pass has left in the graph, dead or not, can still be run. */
+static void every_value_outlasts_a_failure(UNUSED_STATE) {
+    const nbf_pass passes[] = {NBF_PASS_FOLD_QUANTIZED, NBF_PASS_MATMUL_BIAS, NBF_PASS_DEAD_CODE};
+    const nbf_tensor t = dyadic_tensor(NBF_I4, SHAPE(4, 6));
+    for (size_t count = 2; count <= 3; count++) {
+        nbf_status status = NBF_NO_MEMORY;
+        for (int victim = 0; status != NBF_OK; victim++) {
+            new_graph();
+            const nbf_value x = input("x", SHAPE(1, 6)), w = turned(constant("w", t));
+            output(
+                add("y", matmul("p", x, w, false, false), constant("b", dyadic_compact(SHAPE(4)))));
+            const dense before = run_graph(true);
+            fail_at_allocation = allocations + victim;
+            status = nbf_graph_optimize(graph, passes, count, &error);
+            fail_at_allocation = -1;
+            for (nbf_value v = 0; (v = nbf_graph_next(graph, v));) output(v);
+            const float *after = run_graph(true).values;
+            for (int i = 0; i < 4; i++) assert_true(after[i] == before.values[i]);
+        }
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(a_matmul_allocates_nothing), TEST(nor_do_experts),
-                                       TEST(any_allocation_may_fail)};
+    const struct CMUnitTest tests[] = {TEST(a_matmul_allocates_nothing),
+                                       TEST(nor_do_experts),
+                                       TEST(any_allocation_may_fail),
+                                       TEST(a_weight_is_negated_once),
+                                       TEST(a_weight_is_copied_only_to_be_moved),
+                                       TEST(every_value_outlasts_a_failure)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

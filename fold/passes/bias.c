@@ -66,6 +66,19 @@ static nbf_status rewrite_weight(pass *p, const bias_use *use, bool transpose, n
     return insert(p, use, "weight", (node){.kind = NBF_NODE_CONSTANT, .tensor = &t}, weight);
 }
 
+/* A linear's weight is negated once, however many linears share it or follow one another. A pass
+ * goes through the graph in order, so the negation lies before every sum that is still to come. */
+static nbf_status take_opposite(pass *p, const bias_use *use, node **weight) {
+    node *original = *weight;
+    if (!original->opposite) {
+        NBF_TRY(rewrite_weight(p, use, false, weight));
+        original->opposite = *weight;
+        (*weight)->opposite = original;
+    }
+    *weight = original->opposite;
+    return NBF_OK;
+}
+
 /* `values` has room for 2n floats. */
 static nbf_status sum_biases(const bias_use *use, const node *old, float *values, int64_t n,
                              nbf_error *error) {
@@ -102,7 +115,9 @@ static nbf_status rewrite_bias(pass *p, const bias_use *use, node **bias) {
 
 nbf_status nbf_make_linear(pass *p, const bias_use *use, linear_parts parts) {
     if (parts.transpose_x) NBF_TRY(transpose_x(p, use, &parts.x));
-    if (parts.transpose_weight || use->negate_product)
+    if (use->negate_product && use->product->kind == NBF_NODE_LINEAR)
+        NBF_TRY(take_opposite(p, use, &parts.weight));
+    else if (parts.transpose_weight || use->negate_product)
         NBF_TRY(rewrite_weight(p, use, parts.transpose_weight, &parts.weight));
     NBF_TRY(rewrite_bias(p, use, &parts.bias));
     use->sum->kind = NBF_NODE_LINEAR;

@@ -49,7 +49,7 @@ nbf_status nbf_fold_constant(const node *n, const nbf_shape_op *ops, size_t coun
     nbf_tensor folded = NBF_INIT(nbf_tensor);
     NBF_TRY(nbf_fold(n->tensor, ops, count, &folded, error));
     nbf_status status = negate ? negate_tensor(&folded, error) : NBF_OK;
-    if (status == NBF_OK && n->tensor->storage) status = nbf_tensor_copy(&folded, &folded, error);
+    if (status == NBF_OK) status = nbf_tensor_share(&folded, n->tensor, error);
     return nbf_tensor_finish(status, &folded, out, error);
 }
 
@@ -93,11 +93,11 @@ static nbf_status fold_ops(pass *p, node *first, const nbf_shape_op *ops, size_t
         free(folded);
         return status;
     }
+    const nbf_coreml_op op = source->tensor->coreml_op;
     last->kind = NBF_NODE_CONSTANT;
     last->tensor = folded;
     last->op = (nbf_shape_op){0};
     nbf_set_operands(p->graph, last, NULL, 0);
-    const nbf_coreml_op op = source->tensor->coreml_op;
     const bool misfit = op && nbf_coreml_fits(folded, op, &why) == NBF_DECLINED;
     return nbf_rewrote(p, last, "folded %zu shape op%s into %s, %s to %s%s%s", count,
                        count > 1 ? "s" : "", source->name, NBF_SHAPE_TEXT(&source->dims),

@@ -1,13 +1,10 @@
-/* Removes what no output needs. Inputs stay, since callers count on their order. */
+/* Removes what no output needs. */
 #include "fold/passes/pass.h"
 
-/* Users go before their operands, so the graph is whole at every step. */
 nbf_status nbf_dead_code(pass *p) {
-    for (node *n = p->graph->last, *previous; n; n = previous) {
-        previous = n->previous;
-        if (nbf_is_live(n) || n->kind == NBF_NODE_INPUT) continue;
-        NBF_TRY(nbf_rewrote(p, n, "removed this unused %s", nbf_node_label(n)));
-        nbf_remove_node(p->graph, n);
-    }
+    for (const node *n = p->graph->last; n; n = n->previous)
+        if (nbf_is_removable(n))
+            NBF_TRY(nbf_rewrote(p, n, "removed this unused %s", nbf_node_label(n)));
+    nbf_remove_dead(p->graph);
     return NBF_OK;
 }

@@ -57,8 +57,8 @@ typedef struct linear_parts {
 
 nbf_status nbf_make_linear(pass *p, const bias_use *use, linear_parts parts);
 
-/* Folds into a node's tensor. The result borrows nothing that the graph owns, since the node may
- * die before it does. */
+/* Folds into a node's tensor. The result shares the buffers that it needs, since the node may die
+ * before it does. */
 nbf_status nbf_fold_constant(const node *n, const nbf_shape_op *ops, size_t count, bool negate,
                              nbf_tensor *out, nbf_error *error);
 

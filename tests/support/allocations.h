@@ -22,6 +22,30 @@ static bool granted(size_t bytes) {
     return !fails;
 }
 
+/* The bytes of large aligned buffers, such as a tensor's: all that were made, those that are held
+ * now, and the most that were held at once. */
+static struct {
+    size_t made, held, peak;
+} large;
+
+static struct {
+    void *memory;
+    size_t bytes;
+} large_buffers[256];
+
+/* Records that `old` is now `memory`. Either may be NULL. */
+static void track_large(const void *old, void *memory, size_t bytes) {
+    for (size_t i = 0; i < sizeof large_buffers / sizeof *large_buffers; i++) {
+        if (large_buffers[i].memory != old) continue;
+        large.made += bytes;
+        large.held += bytes - large_buffers[i].bytes;
+        if (large.held > large.peak) large.peak = large.held;
+        large_buffers[i].memory = memory;
+        large_buffers[i].bytes = bytes;
+        return;
+    }
+}
+
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
 void *__real_malloc(size_t bytes), *__wrap_malloc(size_t bytes);
 void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
@@ -30,6 +54,7 @@ char *__real_strndup(const char *text, size_t most), *__wrap_strndup(const char 
 char *__wrap_strdup(const char *text);
 int __real_posix_memalign(void **out, size_t alignment, size_t bytes);
 int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes);
+void __real_free(void *memory), __wrap_free(void *memory);
 
 void *__wrap_malloc(size_t bytes) { return granted(bytes) ? __real_malloc(bytes) : NULL; }
 void *__wrap_calloc(size_t count, size_t size) {
@@ -43,7 +68,13 @@ char *__wrap_strndup(const char *text, size_t most) {
 }
 char *__wrap_strdup(const char *text) { return __wrap_strndup(text, strlen(text)); }
 int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes) {
-    return granted(bytes) ? __real_posix_memalign(out, alignment, bytes) : ENOMEM;
+    const int failure = granted(bytes) ? __real_posix_memalign(out, alignment, bytes) : ENOMEM;
+    if (!failure && bytes >= 1 << 14) track_large(NULL, *out, bytes);
+    return failure;
+}
+void __wrap_free(void *memory) {
+    if (memory && large.held) track_large(memory, NULL, 0);
+    __real_free(memory);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
