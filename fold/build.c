@@ -130,6 +130,45 @@ nbf_status nbf_graph_shape_op(nbf_graph *graph, const char *name, nbf_value x,
     return append(graph, name, draft, infer_shape_op, op, out, error);
 }
 
+static nbf_status infer_slice(const nbf_graph *g, node *n, const void *given, nbf_error *error) {
+    nbf_range range = *(const nbf_range *)given;
+    n->dims = *dims_of(g, n, 0);
+    NBF_TRY(nbf_resolve_range(&range, &n->dims, error));
+    n->axis = range.axis;
+    n->first = range.first;
+    n->dims.shape[range.axis] = range.count;
+    return NBF_OK;
+}
+
+nbf_status nbf_graph_slice(nbf_graph *graph, const char *name, nbf_value x, int axis, int64_t first,
+                           int64_t count, nbf_value *out, nbf_error *error) {
+    const node draft = {.kind = NBF_NODE_SLICE, .operands = &x, .operand_count = 1};
+    return append(graph, name, draft, infer_slice, &(nbf_range){axis, first, count}, out, error);
+}
+
+static nbf_status infer_concat(const nbf_graph *g, node *n, const void *unused, nbf_error *error) {
+    (void)unused;
+    if (!n->operand_count)
+        return NBF_FAIL(error, NBF_INVALID, "a concat needs 1 operand or more, not 0");
+    n->dims = *dims_of(g, n, 0);
+    NBF_TRY(nbf_resolve_axis(&n->axis, n->dims.rank, "axis", error));
+    for (size_t i = 1; i < n->operand_count; i++)
+        NBF_TRY_IN(nbf_append_dims(&n->dims, dims_of(g, n, i), n->axis, error), error,
+                   "operand %zu", i);
+    return NBF_OK;
+}
+
+nbf_status nbf_graph_concat(nbf_graph *graph, const char *name, const nbf_value *values,
+                            size_t count, int axis, nbf_value *out, nbf_error *error) {
+    if (out) *out = 0;
+    if (count) NBF_TRY(nbf_require(values, "values", error));
+    const node draft = {.kind = NBF_NODE_CONCAT,
+                        .operands = (nbf_value *)values,
+                        .operand_count = count,
+                        .axis = axis};
+    return append(graph, name, draft, infer_concat, NULL, out, error);
+}
+
 /* Broadcasts all but the last `skipped` axes of two shapes. */
 static nbf_status broadcast(const nbf_dims *x, const nbf_dims *y, int skipped, nbf_dims *out,
                             nbf_error *error) {

@@ -78,7 +78,9 @@ const char *nbf_node_label(const node *n) {
                                          [NBF_NODE_LINEAR] = "linear",
                                          [NBF_NODE_ADD] = "add",
                                          [NBF_NODE_SUB] = "sub",
-                                         [NBF_NODE_OPAQUE] = "opaque"};
+                                         [NBF_NODE_OPAQUE] = "opaque",
+                                         [NBF_NODE_SLICE] = "slice",
+                                         [NBF_NODE_CONCAT] = "concat"};
     if (n->kind == NBF_NODE_SHAPE_OP && n->op.kind) return nbf_shape_op_name(n->op.kind);
     return n->label ? n->label : labels[n->kind];
 }
@@ -198,7 +200,9 @@ nbf_status nbf_graph_describe(const nbf_graph *graph, nbf_value value, nbf_node 
                      .transpose_y = n->transpose[1],
                      .op_kind = n->op.kind,
                      .op_count = n->op.count,
-                     .user = n->user};
+                     .user = n->user,
+                     .axis = n->axis,
+                     .first = n->first};
     memcpy(ours.shape, n->dims.shape, sizeof ours.shape);
     memcpy(ours.op_args, n->op.args, n->op.count * sizeof *n->op.args);
     NBF_WRITE_TAGGED(out, &ours);

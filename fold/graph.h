@@ -4,7 +4,7 @@
 
 #include <nibfold/graph.h>
 
-#include "layout/shape.h"
+#include "layout/slice.h"
 
 typedef struct node node;
 
@@ -28,6 +28,9 @@ struct node {
 
     nbf_tensor *tensor; /* constant and dequantize */
     nbf_shape_op op;    /* resolved */
+    int axis;           /* slice and concat */
+    int64_t first;      /* slice */
+    bool is_split;      /* a constant that a slice has been folded into */
     bool transpose[2];
     char *label;
     void *user;
@@ -75,6 +78,10 @@ NBF_INLINE bool nbf_is_live(const node *n) { return n->uses || n->is_output; }
 /* Inputs stay, since callers count on their order. */
 NBF_INLINE bool nbf_is_removable(const node *n) {
     return !nbf_is_live(n) && n->kind != NBF_NODE_INPUT;
+}
+
+NBF_INLINE nbf_range nbf_range_of(const node *slice) {
+    return (nbf_range){slice->axis, slice->first, slice->dims.shape[slice->axis]};
 }
 
 const char *nbf_node_label(const node *n);

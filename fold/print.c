@@ -41,6 +41,9 @@ static void put_details(writer *w, const node *n) {
     if (t && t->vector_length) put(w, " vectors of %d along %d", t->vector_length, t->vector_axis);
     if (n->kind == NBF_NODE_SHAPE_OP)
         put(w, " %s", nbf_format_list(n->op.args, (int)n->op.count).text);
+    if (n->kind == NBF_NODE_SLICE)
+        put(w, " [%" PRId64 ", %" PRId64 ")", n->first, n->first + nbf_range_of(n).count);
+    if (n->kind == NBF_NODE_SLICE || n->kind == NBF_NODE_CONCAT) put(w, " along %d", n->axis);
     if (n->transpose[0]) put(w, " transpose_x");
     if (n->transpose[1]) put(w, " transpose_y");
 }
@@ -70,11 +73,12 @@ static void put_box(writer *w, const node *n) {
     put_details(w, n);
     put(w, "\"];\n");
     const bool ordered = n->kind == NBF_NODE_MATMUL || n->kind == NBF_NODE_SUB;
-    for (size_t i = 0; i < n->operand_count; i++)
-        put(w, "  n%zu -> n%zu%s;\n", nbf_index_of(n->operands[i]), nbf_index_of(n->value),
-            !ordered ? ""
-            : i      ? " [label=\" y\"]"
-                     : " [label=\" x\"]");
+    for (size_t i = 0; i < n->operand_count; i++) {
+        put(w, "  n%zu -> n%zu", nbf_index_of(n->operands[i]), nbf_index_of(n->value));
+        if (ordered) put(w, " [label=\" %c\"]", i ? 'y' : 'x');
+        if (n->kind == NBF_NODE_CONCAT) put(w, " [label=\" %zu\"]", i);
+        put(w, ";\n");
+    }
 }
 
 static void put_graph(writer *w, const nbf_graph *g) {

@@ -99,6 +99,10 @@ static const fact fixed[] = {
     IS(NBF_COREML_AFFINE, 1), IS(NBF_COREML_BLOCKWISE, 2), IS(NBF_COREML_LUT, 3),
     IS(NBF_MATMUL_SUPER_BLOCKS, 1),
 
+    /* Slices and concats. */
+    AT(nbf_node, axis, 208), AT(nbf_node, first, 216), IS(NBF_NODE_SLICE, 10),
+    IS(NBF_NODE_CONCAT, 11),
+
     /* Whole models. */
     AT(nbf_foreign, table, 144), AT(nbf_foreign, word_bits, 168),
     AT(nbf_model_entry, compact_type, 168), AT(nbf_model_entry, keep, 172),

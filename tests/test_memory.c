@@ -23,6 +23,18 @@ static void a_matmul_allocates_nothing(UNUSED_STATE) {
     }
 }
 
+/* Swaps the halves of a first axis of 8. */
+static nbf_status split_and_join(nbf_graph *g, nbf_value *x) {
+    const nbf_shape_op expand = OP(NBF_EXPAND_DIMS, 0), squeeze = OP(NBF_SQUEEZE, 0);
+    nbf_value halves[2];
+    for (int i = 0; i < 2; i++) {
+        NBF_TRY(nbf_graph_shape_op(g, NULL, *x, &expand, &halves[i], &error));
+        NBF_TRY(nbf_graph_slice(g, NULL, halves[i], 1, i ? 0 : 4, 4, &halves[i], &error));
+    }
+    NBF_TRY(nbf_graph_concat(g, NULL, halves, 2, 1, x, &error));
+    return nbf_graph_shape_op(g, NULL, *x, &squeeze, x, &error);
+}
+
 static void nor_do_experts(UNUSED_STATE) {
     enum { M = 40, CHOICES = 2, N = 64 };
     const nbf_tensor t = super_weight(NBF_Q4_K, 4 * N, 512);
@@ -52,6 +64,8 @@ static nbf_status build_and_plan(const nbf_tensor *weight, nbf_graph **g, nbf_ex
     NBF_TRY(nbf_graph_input(*g, "x", 2, (int64_t[]){64, 2}, &x, &error));
     NBF_TRY(nbf_graph_constant(*g, "w", weight, &w, &error));
     NBF_TRY(nbf_graph_constant(*g, "b", &bias, &b, &error));
+    NBF_TRY(split_and_join(*g, &w));
+    NBF_TRY(split_and_join(*g, &b));
     NBF_TRY(nbf_graph_shape_op(*g, NULL, w, &transpose, &w, &error));
     NBF_TRY(nbf_graph_matmul(*g, NULL, x, w, true, false, &y, &error));
     NBF_TRY(nbf_graph_sub(*g, NULL, b, y, &y, &error));
@@ -121,6 +135,14 @@ static void fail_each_allocation(nbf_status (*work)(const nbf_tensor *t), const 
     }
 }
 
+static nbf_status double_and_halve(const nbf_tensor *t) {
+    nbf_tensor made = NBF_INIT(nbf_tensor);
+    nbf_status status = nbf_concat((const nbf_tensor *[]){t, t}, 2, 0, &made, &error);
+    if (status == NBF_OK) status = nbf_slice(&made, 0, 0, t->shape[0], &made, &error);
+    nbf_tensor_release(&made);
+    return status;
+}
+
 static void any_allocation_may_fail(UNUSED_STATE) {
     const nbf_tensor floats = random_weight(NBF_F32, 64, 8, 0);
     fail_each_allocation(quantize_fold_pack, &floats);
@@ -132,6 +154,7 @@ static void any_allocation_may_fail(UNUSED_STATE) {
         fill_tensor(t);
         add_order(t, 0);
         fail_each_allocation(unpack_widen_optimize, t);
+        fail_each_allocation(double_and_halve, t);
     }
 }
 
@@ -185,6 +208,22 @@ static void a_weight_is_copied_only_to_be_moved(UNUSED_STATE) {
     }
 }
 
+static void slices_hold_what_they_need(UNUSED_STATE) {
+    const nbf_tensor t = random_weight(NBF_I8, 2 * SIDE, SIDE, 32);
+    enum { ALL_OF_ONE_TRANSPOSE, ALL_OF_THEIR_OWN, JUST_ONE, FORMS };
+    for (int form = 0; form < FORMS; form++) {
+        new_graph();
+        const size_t held = large.held, slices = form == JUST_ONE ? 1 : 4;
+        const nbf_value w = constant("w", t), shared = turned(w);
+        for (size_t i = 0; i < slices; i++)
+            output(slice(NULL, form == ALL_OF_THEIR_OWN ? turned(w) : shared, 0,
+                         (int64_t)i * SIDE / 4, SIDE / 4));
+        if (form == ALL_OF_ONE_TRANSPOSE) assert_copies(&t, NULL, 1, 1);
+        OK(nbf_graph_optimize(graph, NULL, 0, &error));
+        assert_int_equal(large.held - held, slices * t.bytes / 4);
+    }
+}
+
 /* Whatever a pass has left in the graph, dead or not, can still be run. */
 static void every_value_outlasts_a_failure(UNUSED_STATE) {
     const nbf_pass passes[] = {NBF_PASS_FOLD_QUANTIZED, NBF_PASS_MATMUL_BIAS, NBF_PASS_DEAD_CODE};
@@ -213,6 +252,7 @@ int main(void) {
                                        TEST(any_allocation_may_fail),
                                        TEST(a_weight_is_negated_once),
                                        TEST(a_weight_is_copied_only_to_be_moved),
+                                       TEST(slices_hold_what_they_need),
                                        TEST(every_value_outlasts_a_failure)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,11 +20,15 @@ static term keep(term t) {
 
 static float *room_for(const dense *d) { return scratch((size_t)dense_count(d) * sizeof(float)); }
 
-static term leaf(dense shape, bool variable) {
+static nbf_tensor leaf_tensor(dense shape, bool variable) {
     nbf_tensor t = dyadic_tensor(
         variable || shape.rank == 0 ? NBF_F32 : (nbf_type)(1 + random_below(7)), shape);
     if (!variable && shape.rank && random_below(3) == 0) t = dyadic_compact(shape);
     if (!dyadic) fill_tensor(&t);
+    return t;
+}
+
+static term leaf_of(nbf_tensor t, bool variable) {
     term made = {.d = dense_of(&t)};
     made.value = variable ? input(NULL, made.d) : constant(NULL, t);
     made.size = room_for(&made.d);
@@ -32,13 +36,54 @@ static term leaf(dense shape, bool variable) {
     return keep(made);
 }
 
+static term leaf(dense shape, bool variable) {
+    return leaf_of(leaf_tensor(shape, variable), variable);
+}
+
+static dense sizes_of(term t) {
+    t.d.values = t.size;
+    return t.d;
+}
+
+static term slice_of(term x, int axis, int64_t first, int64_t count) {
+    const dense sizes = sizes_of(x);
+    return keep((term){slice(NULL, x.value, either_sign(axis, x.d.rank), first, count),
+                       sliced(&x.d, axis, first, count), sliced(&sizes, axis, first, count).values,
+                       x.depth});
+}
+
+static term concat_of(term x, term y, int axis) {
+    const dense x_sizes = sizes_of(x), y_sizes = sizes_of(y);
+    return keep((term){concat(NULL, x.value, y.value, either_sign(axis, x.d.rank)),
+                       joined(&x.d, &y.d, axis), joined(&x_sizes, &y_sizes, axis).values,
+                       (int)nbf_max(x.depth, y.depth)});
+}
+
+/* A constant of this shape, made from one or two halves of a larger one, or of two that are alike.
+ */
+static term pieced(dense shape) {
+    const int axis = (int)random_below(shape.rank);
+    const int64_t length = shape.shape[axis], draw = random_below(3);
+    if (draw == 0 && length % 2 == 0) {
+        shape.shape[axis] /= 2;
+        const nbf_tensor t = leaf_tensor(shape, false);
+        const term left = leaf_of(t, false);
+        return concat_of(left, leaf_of(t, false), axis);
+    }
+    shape.shape[axis] *= 2;
+    const term whole = leaf(shape, false), half = slice_of(whole, axis, length, length);
+    if (draw == 1) return half;
+    const term other = slice_of(whole, axis, 0, length);
+    return slice_of(concat_of(half, other, axis), axis, random_below(length + 1), length);
+}
+
 static term with_op(term x, nbf_shape_op op, dense after) {
     term made = {shape_op(NULL, x.value, op), after, x.size, x.depth};
     if (op.kind != NBF_TRANSPOSE) return keep(made);
     for (int axis = 0; axis < x.d.rank; axis++)
         op.args[axis] = (op.args[axis] + x.d.rank) % x.d.rank;
-    x.d.values = x.size;
-    made.size = permuted(&x.d, op.args).values;
+    const dense sizes = sizes_of(x);
+    made.size = permuted(&sizes, op.args).values;
     return keep(made);
 }
 
@@ -56,13 +101,14 @@ static dense with_last_swapped(dense shape) {
     return shape;
 }
 
-/* An earlier value of this shape, a new one, or a new one behind shape ops. */
+/* An earlier value of this shape, a new one, or a new one behind shape ops, slices and concats. */
 static term term_of_shape(dense shape) {
     for (size_t i = 0; i < pooled; i++)
         if (pool[i].d.rank == shape.rank && pool[i].depth == 0 && random_below(4) == 0 &&
             memcmp(pool[i].d.shape, shape.shape, (size_t)shape.rank * sizeof(int64_t)) == 0)
             return pool[i];
-    const int64_t draw = random_below(6);
+    const int64_t draw = random_below(7);
+    if (draw == 6 && shape.rank) return pieced(shape);
     if (draw < 2 && shape.rank >= 2)
         return swapped(leaf(with_last_swapped(shape), random_below(5) == 0));
     if (draw > 2 || shape.rank == 0) return leaf(shape, random_below(5) == 0);
@@ -159,9 +205,19 @@ static term random_sum(term t) {
     return sum_of(x, y, subtract, (subtract ? sub : add)(NULL, x.value, y.value));
 }
 
+static term random_slice_or_concat(term t) {
+    const int axis = (int)random_below(t.d.rank);
+    const int64_t first = random_below(t.d.shape[axis]);
+    if (random_below(2)) return slice_of(t, axis, first, 1 + random_below(t.d.shape[axis] - first));
+    dense shape = t.d;
+    shape.shape[axis] = 1 + random_below(2);
+    return concat_of(t, term_of_shape(shape), axis);
+}
+
 static term grow(term t) {
-    const int64_t draw = random_below(12);
+    const int64_t draw = random_below(14);
     if (t.d.rank == 0 || draw < 5) return keep(random_sum(t));
+    if (draw >= 12) return random_slice_or_concat(t);
     if (draw < 9 && t.depth < 2) return keep(draw < 8 ? random_matmul(t) : random_linear(t));
     if (draw == 9 && t.d.rank >= 2) return swapped(t);
     dense after = t.d;
@@ -184,7 +240,7 @@ static void assert_outputs(const term *outputs, size_t count) {
 }
 
 static void optimizing_keeps_the_meaning(UNUSED_STATE) {
-    int rewrites[NBF_PASS_DEAD_CODE + 1] = {0};
+    int rewrites[NBF_PASS_DEAD_CODE + 1] = {0}, slices = 0, concats = 0;
     for (int round = 0; round < 4000; round++) {
         in_case("round %d", round);
         new_graph();
@@ -208,6 +264,9 @@ static void optimizing_keeps_the_meaning(UNUSED_STATE) {
             nbf_finding finding = NBF_INIT(nbf_finding);
             OK(nbf_graph_finding(graph, i, &finding, &error));
             rewrites[finding.pass] += finding.rewrote;
+            if (finding.pass != NBF_PASS_FOLD_QUANTIZED) continue;
+            slices += strstr(finding.text, "a slice into") != NULL;
+            concats += strstr(finding.text, "folded a concat") != NULL;
         }
         assert_outputs(outputs, count);
         const char *once = graph_text(NBF_GRAPH_TEXT);
@@ -218,6 +277,7 @@ static void optimizing_keeps_the_meaning(UNUSED_STATE) {
     }
     for (nbf_pass id = NBF_PASS_FOLD_DENSE; nbf_pass_name(id); id++)
         CHECK(rewrites[id] > 50, "%s ran %d times", nbf_pass_name(id), rewrites[id]);
+    CHECK(slices > 50 && concats > 50, "%d slices and %d concats folded", slices, concats);
 }
 
 int main(void) {

@@ -62,6 +62,35 @@ static void run_shape_op(const nbf_executor *e, const node *n, float *out) {
     nbf_transpose(out, e->operands[0], &move, 32);
 }
 
+static nbf_section section_of(const node *n, int axis) {
+    nbf_tensor t = {.type = NBF_F32, .rank = n->dims.rank};
+    memcpy(t.shape, n->dims.shape, sizeof t.shape);
+    return nbf_section_of(&t, NBF_CODES, axis);
+}
+
+static void run_slice(const nbf_executor *e, const node *n, float *out) {
+    const nbf_section to = section_of(n, n->axis),
+                      from = section_of(nbf_operand(e->graph, n, 0), n->axis);
+    nbf_copy_section(out, &to, 0, e->operands[0], &from, n->first, to.along);
+}
+
+static void run_concat(const nbf_executor *e, const node *n, float *out) {
+    const nbf_section to = section_of(n, n->axis);
+    int64_t filled = 0;
+    for (size_t i = 0; i < n->operand_count; i++) {
+        const nbf_section from = section_of(nbf_operand(e->graph, n, i), n->axis);
+        nbf_copy_section(out, &to, filled, e->operands[i], &from, 0, from.along);
+        filled += from.along;
+    }
+}
+
+static void run_dequantize(const nbf_executor *e, const node *n, float *out) {
+    nbf_tensor t = *n->tensor;
+    t.scale.data = e->operands[0];
+    if (n->operand_count == 2) t.offset.data = e->operands[1];
+    nbf_dequantize_checked(&t, NBF_F32, out);
+}
+
 static nbf_status run_step(const nbf_executor *e, const step *s, nbf_error *error) {
     const node *n = s->node;
     float *out = nbf_slot_of(e, n)->values;
@@ -75,13 +104,12 @@ static nbf_status run_step(const nbf_executor *e, const step *s, nbf_error *erro
                    : NBF_FAIL(error, status, "the opaque op %s failed", nbf_node_label(n));
     }
     const nbf_float_mode host = nbf_float_mode_enter();
-    if (n->kind == NBF_NODE_DEQUANTIZE) {
-        nbf_tensor t = *n->tensor;
-        t.scale.data = e->operands[0];
-        if (n->operand_count == 2) t.offset.data = e->operands[1];
-        nbf_dequantize_checked(&t, NBF_F32, out);
-    } else {
-        (n->kind == NBF_NODE_SHAPE_OP ? run_shape_op : run_elementwise)(e, n, out);
+    switch (n->kind) {
+    case NBF_NODE_DEQUANTIZE: run_dequantize(e, n, out); break;
+    case NBF_NODE_SHAPE_OP: run_shape_op(e, n, out); break;
+    case NBF_NODE_SLICE: run_slice(e, n, out); break;
+    case NBF_NODE_CONCAT: run_concat(e, n, out); break;
+    default: run_elementwise(e, n, out); break;
     }
     nbf_float_mode_leave(host);
     return NBF_OK;

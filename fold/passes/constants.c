@@ -53,9 +53,36 @@ nbf_status nbf_fold_constant(const node *n, const nbf_shape_op *ops, size_t coun
     return nbf_tensor_finish(status, &folded, out, error);
 }
 
-static nbf_status gather(const pass *p, const node *first, nbf_list *ops) {
-    for (const node *n = first; n->kind == NBF_NODE_SHAPE_OP; n = nbf_node_at(p->graph, n->users)) {
-        NBF_TRY(nbf_list_reserve(ops, 1, sizeof n->op, p->error));
+nbf_status nbf_finish_fold(pass *p, nbf_status status, node *n, nbf_tensor *made,
+                           const node *source, const char *what) {
+    nbf_tensor *tensor = status == NBF_OK ? malloc(sizeof *tensor) : NULL;
+    if (!tensor) {
+        nbf_tensor_release(made);
+        return status == NBF_OK ? nbf_no_memory(sizeof *tensor, p->error) : status;
+    }
+    nbf_error why = NBF_INIT(nbf_error);
+    const nbf_coreml_op op = source->tensor->coreml_op;
+    const bool misfit = op && nbf_coreml_fits(made, op, &why) == NBF_DECLINED;
+    *tensor = *made;
+    n->kind = NBF_NODE_CONSTANT;
+    n->tensor = tensor;
+    n->op = (nbf_shape_op){0};
+    n->first = n->axis = 0;
+    nbf_set_operands(p->graph, n, NULL, 0);
+    return nbf_rewrote(p, n, "folded %s into %s, %s to %s%s%s", what, source->name,
+                       NBF_SHAPE_TEXT(&source->dims), NBF_SHAPE_TEXT(&n->dims),
+                       misfit ? "; it no longer fits " : "", misfit ? why.message : "");
+}
+
+nbf_status nbf_not_folded(pass *p, const node *n, nbf_status status, const nbf_error *why) {
+    if (status == NBF_DECLINED) return nbf_declined(p, n, "%s", why->message);
+    return NBF_FAIL(p->error, status, "%s", why->message);
+}
+
+nbf_status nbf_gather_chain(const nbf_graph *g, const node *first, nbf_list *ops,
+                            nbf_error *error) {
+    for (const node *n = first; n->kind == NBF_NODE_SHAPE_OP; n = nbf_node_at(g, n->users)) {
+        NBF_TRY(nbf_list_reserve(ops, 1, sizeof n->op, error));
         ((nbf_shape_op *)ops->items)[ops->count++] = n->op;
         if (!nbf_is_private(n)) break;
     }
@@ -81,33 +108,20 @@ static nbf_status fold_ops(pass *p, node *first, const nbf_shape_op *ops, size_t
     const node *source = nbf_operand(p->graph, first, 0);
     nbf_error why = NBF_INIT(nbf_error);
     const nbf_status tried = count_fitting(source->tensor, ops, &count, &why);
-    if (tried != NBF_OK) return NBF_FAIL(p->error, tried, "%s", why.message);
-    if (count == 0) return nbf_declined(p, first, "%s", why.message);
+    if (tried != NBF_OK) return nbf_not_folded(p, first, tried, &why);
+    if (count == 0) return nbf_not_folded(p, first, NBF_DECLINED, &why);
     node *last = first;
     for (size_t i = 1; i < count; i++) last = nbf_node_at(p->graph, last->users);
-    nbf_tensor *folded = malloc(sizeof *folded);
-    if (!folded) return nbf_no_memory(sizeof *folded, p->error);
-    folded->size = sizeof *folded;
-    const nbf_status status = nbf_fold_constant(source, ops, count, false, folded, p->error);
-    if (status != NBF_OK) {
-        free(folded);
-        return status;
-    }
-    const nbf_coreml_op op = source->tensor->coreml_op;
-    last->kind = NBF_NODE_CONSTANT;
-    last->tensor = folded;
-    last->op = (nbf_shape_op){0};
-    nbf_set_operands(p->graph, last, NULL, 0);
-    const bool misfit = op && nbf_coreml_fits(folded, op, &why) == NBF_DECLINED;
-    return nbf_rewrote(p, last, "folded %zu shape op%s into %s, %s to %s%s%s", count,
-                       count > 1 ? "s" : "", source->name, NBF_SHAPE_TEXT(&source->dims),
-                       NBF_SHAPE_TEXT(&last->dims), misfit ? "; it no longer fits " : "",
-                       misfit ? why.message : "");
+    nbf_tensor folded = NBF_INIT(nbf_tensor);
+    const nbf_status status = nbf_fold_constant(source, ops, count, false, &folded, p->error);
+    char what[64];
+    snprintf(what, sizeof what, "%zu shape op%s", count, count > 1 ? "s" : "");
+    return nbf_finish_fold(p, status, last, &folded, source, what);
 }
 
 nbf_status nbf_fold_chain(pass *p, node *first) {
     nbf_list ops = {0};
-    nbf_status status = gather(p, first, &ops);
+    nbf_status status = nbf_gather_chain(p->graph, first, &ops, p->error);
     if (status == NBF_OK) status = fold_ops(p, first, ops.items, ops.count);
     free(ops.items);
     return status;

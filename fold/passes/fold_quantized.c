@@ -1,20 +1,112 @@
-/* Shape ops of a quantized constant are merged into its codes and grids, so that it ends in
- * the layout that its dense twin gets. A weight is never duplicated to that end. */
+/* Shape ops, slices and concats of quantized constants are merged into their codes and grids, so
+ * that they end in the layout that their dense twins get. A weight is never duplicated to that end:
+ * it has one user, or is split among slices that leave nothing to use it whole. */
 #include "fold/passes/pass.h"
 
-static nbf_status visit(pass *p, node *n) {
-    const node *source = nbf_operand(p->graph, n, 0);
+#include <stdlib.h>
+
+/* For each node, a list of the live shape ops and slices that take it, in the graph's order. */
+typedef struct branches {
+    node *first;
+    node *next; /* in the list that this node is in */
+} branches;
+
+static bool is_branch(const node *n) {
+    return (n->kind == NBF_NODE_SHAPE_OP || n->kind == NBF_NODE_SLICE) && nbf_is_live(n);
+}
+
+static void list_branches(const nbf_graph *g, branches *lists) {
+    for (node *n = g->last; n; n = n->previous) {
+        if (!is_branch(n)) continue;
+        branches *source = &lists[nbf_index_of(n->operands[0])];
+        lists[nbf_index_of(n->value)].next = source->first;
+        source->first = n;
+    }
+}
+
+static node *next_branch(const branches *lists, const node *n) {
+    return lists[nbf_index_of(n->value)].next;
+}
+
+static bool is_quantized_weight(const node *n) { return n->tensor && nbf_is_quantized(n->tensor); }
+
+/* Checks what any fold needs of its source. A shared one passes if it `may_be_shared`. */
+static nbf_status check_source(const nbf_graph *g, const node *source, bool may_be_shared,
+                               nbf_error *why) {
     if (source->kind == NBF_NODE_DEQUANTIZE)
-        return nbf_declined(p, n, "the parameters of %s are computed, by %s", source->name,
-                            nbf_operand(p->graph, source, 0)->name);
-    if (source->kind != NBF_NODE_CONSTANT || !nbf_is_quantized(source->tensor)) return NBF_OK;
-    if (!nbf_is_private(source))
-        return nbf_declined(p, n, "the weight %s is %s", source->name, nbf_exposure(source));
-    return nbf_fold_chain(p, n);
+        return NBF_FAIL(why, NBF_DECLINED, "the parameters of %s are computed, by %s", source->name,
+                        nbf_operand(g, source, 0)->name);
+    if (source->kind != NBF_NODE_CONSTANT)
+        return NBF_FAIL(why, NBF_DECLINED, "%s is not a constant", source->name);
+    if (source->is_output || (source->uses > 1 && !may_be_shared))
+        return NBF_FAIL(why, NBF_DECLINED, "the weight %s is %s", source->name,
+                        nbf_exposure(source));
+    return NBF_OK;
+}
+
+static bool all_uses_are_sliced(const nbf_graph *g, const node *source, const branches *lists) {
+    size_t sliced = 0;
+    for (node *n = lists[nbf_index_of(source->value)].first; n; n = next_branch(lists, n))
+        sliced += nbf_slice_after(g, n) != NULL;
+    return sliced == source->uses;
+}
+
+/* All the slices fold or none does, since the weight would stay for the others. */
+static nbf_status check_split(const nbf_graph *g, node *first, const branches *lists,
+                              nbf_error *why) {
+    const node *source = nbf_operand(g, first, 0);
+    int64_t taken = 0;
+    for (node *n = first; n; n = next_branch(lists, n)) {
+        const node *slice = nbf_slice_after(g, n);
+        NBF_TRY_IN(nbf_check_branch(g, n, why), why, "the weight %s stays whole for %s",
+                   source->name, slice->name);
+        taken += nbf_dims_count(&slice->dims);
+        if (taken > nbf_dims_count(&source->dims))
+            return NBF_FAIL(why, NBF_DECLINED,
+                            "the slices of %s overlap, and hold more than its %" PRId64 " values",
+                            source->name, nbf_dims_count(&source->dims));
+    }
+    return NBF_OK;
+}
+
+/* Decides for all the branches of a weight, at the first of them. */
+static nbf_status visit_branches(pass *p, node *first, const branches *lists) {
+    const nbf_graph *g = p->graph;
+    const node *source = nbf_operand(g, first, 0);
+    if (!is_quantized_weight(source)) return NBF_OK;
+    nbf_error why = NBF_INIT(nbf_error);
+    nbf_status status = check_source(g, source, all_uses_are_sliced(g, source, lists), &why);
+    if (status == NBF_OK && source->uses == 1 && first->kind == NBF_NODE_SHAPE_OP)
+        return nbf_fold_chain(p, first);
+    if (status == NBF_OK) status = check_split(g, first, lists, &why);
+    for (node *n = first; n; n = next_branch(lists, n))
+        NBF_TRY(status == NBF_OK ? nbf_fold_branch(p, n) : nbf_not_folded(p, n, status, &why));
+    return NBF_OK;
+}
+
+static nbf_status visit_concat(pass *p, node *n) {
+    bool quantized = false;
+    for (size_t i = 0; i < n->operand_count; i++)
+        quantized |= is_quantized_weight(nbf_operand(p->graph, n, i));
+    if (!quantized) return NBF_OK;
+    nbf_error why = NBF_INIT(nbf_error);
+    nbf_status status = NBF_OK;
+    for (size_t i = 0; i < n->operand_count && status == NBF_OK; i++)
+        status = check_source(p->graph, nbf_operand(p->graph, n, i), false, &why);
+    return status == NBF_OK ? nbf_fold_concat(p, n) : nbf_not_folded(p, n, status, &why);
 }
 
 nbf_status nbf_fold_quantized(pass *p) {
-    for (node *n = p->graph->first; n; n = n->next)
-        if (nbf_is_live_shape_op(n)) NBF_TRY(visit(p, n));
-    return NBF_OK;
+    branches *lists = calloc(p->graph->nodes.count, sizeof *lists);
+    if (!lists) return nbf_no_memory(p->graph->nodes.count * sizeof *lists, p->error);
+    list_branches(p->graph, lists);
+    nbf_status status = NBF_OK;
+    for (node *n = p->graph->first; n && status == NBF_OK; n = n->next) {
+        if (n->kind == NBF_NODE_CONCAT && nbf_is_live(n))
+            status = visit_concat(p, n);
+        else if (is_branch(n) && lists[nbf_index_of(n->operands[0])].first == n)
+            status = visit_branches(p, n, lists);
+    }
+    free(lists);
+    return status;
 }

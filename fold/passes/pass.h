@@ -32,9 +32,29 @@ NBF_INLINE const char *nbf_exposure(const node *n) {
  * each is private and they fit. The last one that does becomes the new constant. */
 nbf_status nbf_fold_chain(pass *p, node *first);
 
-NBF_INLINE bool nbf_is_live_shape_op(const node *n) {
-    return n->kind == NBF_NODE_SHAPE_OP && nbf_is_live(n);
-}
+/* Appends such a chain to a list of nbf_shape_op, whether or not it fits. */
+nbf_status nbf_gather_chain(const nbf_graph *g, const node *first, nbf_list *ops, nbf_error *error);
+
+/* A branch of a constant is a user, `first`, that is a shape op or a slice. This gives the slice
+ * that it is or that its private shape ops lead to, or NULL. The next two need there to be one. */
+node *nbf_slice_after(const nbf_graph *g, node *first);
+
+/* NBF_DECLINED if the branch does not fit its constant. */
+nbf_status nbf_check_branch(const nbf_graph *g, node *first, nbf_error *why);
+
+/* Makes the slice of a branch that fits into a constant. */
+nbf_status nbf_fold_branch(pass *p, node *first);
+
+/* Makes a concat of constants into one, or says why not. */
+nbf_status nbf_fold_concat(pass *p, node *n);
+
+/* Ends a fold of `what` into `source`: on success `n` becomes the constant `made`, and otherwise
+ * `made` is released. */
+nbf_status nbf_finish_fold(pass *p, nbf_status status, node *n, nbf_tensor *made,
+                           const node *source, const char *what);
+
+/* Ends a fold that was only tried: a decline becomes a finding, and any other status the pass's. */
+nbf_status nbf_not_folded(pass *p, const node *n, nbf_status status, const nbf_error *why);
 
 /* An add or sub of a product and a constant. */
 typedef struct bias_use {

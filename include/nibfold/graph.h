@@ -39,6 +39,12 @@ NBF_API nbf_status nbf_graph_dequantize(nbf_graph *graph, const char *name,
 NBF_API nbf_status nbf_graph_shape_op(nbf_graph *graph, const char *name, nbf_value x,
                                       const nbf_shape_op *op, nbf_value *out, nbf_error *error);
 
+/* As nbf_slice and nbf_concat, on any values. Blocks matter only to whether they fold. */
+NBF_API nbf_status nbf_graph_slice(nbf_graph *graph, const char *name, nbf_value x, int axis,
+                                   int64_t first, int64_t count, nbf_value *out, nbf_error *error);
+NBF_API nbf_status nbf_graph_concat(nbf_graph *graph, const char *name, const nbf_value *values,
+                                    size_t count, int axis, nbf_value *out, nbf_error *error);
+
 /* As NumPy's matmul: leading axes broadcast, and a 1-D operand is a row on the left and a column on
  * the right. A flag first swaps its operand's last two axes, so it needs rank 2 or more. */
 NBF_API nbf_status nbf_graph_matmul(nbf_graph *graph, const char *name, nbf_value x, nbf_value y,
@@ -79,8 +85,9 @@ NBF_API nbf_status nbf_graph_output(nbf_graph *graph, nbf_value value, nbf_error
 
 /* In the order of the default pipeline. */
 typedef enum nbf_pass {
-    NBF_PASS_FOLD_DENSE = 1,     /* shape ops into dense constants */
-    NBF_PASS_FOLD_QUANTIZED = 2, /* shape ops into quantized constants that nothing else uses */
+    NBF_PASS_FOLD_DENSE = 1, /* shape ops, slices and concats into dense constants */
+    /* The same into quantized constants that nothing else uses, or that only slices share. */
+    NBF_PASS_FOLD_QUANTIZED = 2,
     /* Transposes into a matmul's flags. Run before the folds, it leaves weights mirrored. */
     NBF_PASS_TRANSPOSE_FLAG = 3,
     NBF_PASS_MATMUL_BIAS = 4, /* matmul, then add or sub, into linear */
@@ -118,7 +125,9 @@ typedef enum nbf_node_kind {
     NBF_NODE_LINEAR = 6, /* operands: x, weight, and bias if there is one */
     NBF_NODE_ADD = 7,
     NBF_NODE_SUB = 8,
-    NBF_NODE_OPAQUE = 9
+    NBF_NODE_OPAQUE = 9,
+    NBF_NODE_SLICE = 10,
+    NBF_NODE_CONCAT = 11
 } nbf_node_kind;
 
 /* The pointers live until the graph is optimized or destroyed. */
@@ -138,6 +147,8 @@ typedef struct nbf_node {
     size_t op_count;
     int64_t op_args[NBF_MAX_RANK];
     void *user;
+    int axis;      /* of a slice or a concat; not negative */
+    int64_t first; /* of a slice, whose count is shape[axis] */
 } nbf_node;
 
 /* The node after `value`, or the first if that is 0; 0 at the end. Operands come before users. */

@@ -86,6 +86,12 @@ nbf_value constant(const char *name, nbf_tensor t) { BUILD(nbf_graph_constant, &
 nbf_value shape_op(const char *name, nbf_value x, nbf_shape_op op) {
     BUILD(nbf_graph_shape_op, x, &op);
 }
+nbf_value slice(const char *name, nbf_value x, int axis, int64_t first, int64_t count) {
+    BUILD(nbf_graph_slice, x, axis, first, count);
+}
+nbf_value concat(const char *name, nbf_value x, nbf_value y, int axis) {
+    BUILD(nbf_graph_concat, (nbf_value[]){x, y}, 2, axis);
+}
 nbf_value linear(const char *name, nbf_value x, nbf_value weight, nbf_value bias) {
     BUILD(nbf_graph_linear, x, weight, bias);
 }
