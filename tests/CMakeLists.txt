@@ -107,6 +107,7 @@ if(NIBFOLD_FUZZ)
 endif()
 
 include(doc_samples.cmake)
+include(shard_mpi.cmake)
 foreach(example quickstart optimize)
     nibfold_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
     add_test(NAME ${example} COMMAND ${example})
