@@ -86,6 +86,18 @@ static void fold_and_exercise(const nbf_tensor *t, const nbf_shape_op *ops, size
     }
 }
 
+static void slice_and_join(const nbf_tensor *t, reader *r) {
+    const int axis = next(r, 10) - 5;
+    const int64_t first = next_length(r), count = next_length(r);
+    nbf_error error = NBF_INIT(nbf_error);
+    nbf_tensor piece = NBF_INIT(nbf_tensor);
+    if (nbf_slice(t, axis, first, count, &piece, &error) != NBF_OK) return;
+    exercise_tensor(&piece);
+    if (nbf_concat((const nbf_tensor *[]){&piece, t}, 2, axis, &piece, &error) == NBF_OK)
+        exercise_tensor(&piece);
+    nbf_tensor_release(&piece);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     enum { MOST_VALUES = 1 << 12, MOST_TABLE_BYTES = 1 << 16 };
     if (!bytes) return -1;
@@ -109,6 +121,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
         t.order = next_order(&r, (int32_t)t.shape[t.order_axis]);
     }
     fold_and_exercise(&t, ops, count);
+    slice_and_join(&t, &r);
     for (nbf_part part = NBF_CODES; part < NBF_PARTS; part++) free((void *)nbf_part_data(&t, part));
     return 0;
 }
