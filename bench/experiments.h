@@ -1,4 +1,4 @@
-/* The modes that print ratios between cases timed in turn. */
+/* The modes other than timing a token. */
 #ifndef NBF_BENCH_EXPERIMENTS_H
 #define NBF_BENCH_EXPERIMENTS_H
 
@@ -9,5 +9,11 @@ void run_sweep(const options *o);
 
 /* What a weight's orientation, its packing and the activations' precision each cost. */
 void run_layout(const options *o);
+
+/* What the default threads cost while other processes keep every core busy. */
+void run_busy(const options *o);
+
+/* How well the task lists would share out over many cores. Nothing is timed. */
+void run_simulation(const options *o);
 
 #endif

@@ -9,7 +9,10 @@ typedef struct forward {
     const workload *workload;
     nbf_matmul_args args;
     nbf_matmul_plan plan; /* of the largest layer */
-    span *spans;          /* each layer's bytes */
+    float *y;
+    int32_t *ids; /* [call][m][choices] */
+    span *spans;  /* the bytes that each call reads */
+    size_t span_count;
     double bytes;
 } forward;
 
@@ -29,5 +32,8 @@ typedef struct errors {
 } errors;
 
 errors check_forward(const forward *p);
+
+/* Makes each of m tokens' choices at random, with no expert twice. */
+void choose_experts(int32_t *ids, int64_t m, int64_t choices, int64_t experts, uint64_t *seed);
 
 #endif

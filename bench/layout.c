@@ -148,6 +148,8 @@ static void time_form(workload *w, const form *f, const buffers *b, int threads)
 
 void run_layout(const options *o) {
     show_progress = isatty(STDERR_FILENO);
+    const shape *s = shape_named(o->shape);
+    if (s && s->experts) die(2, "--layout: a graph has no experts, so choose another shape");
     print_layouts(*o);
     putchar('\n');
     workload w = list_shape(o, stdout);

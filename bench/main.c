@@ -39,7 +39,8 @@ static void set_up(const trial *t) {
     current.trial = t;
     current.forward = make_forward(w, t->m, t->threads, t->precision);
     current.errors = check_forward(&current.forward);
-    current.reader = fastest_reader(current.forward.spans, w->count, current.forward.plan.threads);
+    current.reader = fastest_reader(current.forward.spans, current.forward.span_count,
+                                    current.forward.plan.threads);
 }
 
 static void report_on_model(gbench_state *state) {
@@ -145,12 +146,21 @@ static void describe(const options *o, FILE *out) {
     workload *w = &current.workload;
     *w = (o->model ? list_model : list_shape)(o, out);
     double weights = 0;
-    for (size_t i = 0; i < w->count; i++)
-        weights += (double)w->layers[i].n * (double)w->layers[i].k;
+    int64_t experts = 0;
+    for (size_t i = 0; i < call_count(w); i++) {
+        const layer *l = layer_of_call(w, i);
+        weights += (double)l->n * (double)l->k * (double)rows_of_token(w, l);
+        experts = nbf_max(experts, l->experts);
+    }
+    if (experts)
+        fprintf(out,
+                "A token chooses %" PRId64 " of %" PRId64
+                " experts at random, and only those are timed and counted.\n",
+                w->choices, experts);
     fprintf(out,
             "%zu linear layers, %.1f M weights. Quantizing activations is timed; attention is not "
             "included.\n",
-            w->count, 1e-6 * weights);
+            call_count(w), 1e-6 * weights);
 #ifndef _OPENMP
     fputs("Warning: this build has no OpenMP, so everything runs on one thread.\n", out);
 #endif
@@ -191,7 +201,12 @@ int main(int argc, char **argv) {
     program = "nibfold-bench";
     hold_closed_streams();
     const options o = parse_options(argc, argv);
-    (o.mode == MODE_TOKENS ? run_tokens : o.mode == MODE_SWEEP ? run_sweep : run_layout)(&o);
+    static void (*const modes[])(const options *) = {[MODE_TOKENS] = run_tokens,
+                                                     [MODE_SWEEP] = run_sweep,
+                                                     [MODE_LAYOUT] = run_layout,
+                                                     [MODE_BUSY] = run_busy,
+                                                     [MODE_SIMULATE] = run_simulation};
+    modes[o.mode](&o);
     const int cause = flush_output();
     if (cause) die(1, "standard output: %s", strerror(cause));
     return 0;

@@ -11,11 +11,12 @@ static const char usage[] =
     "Times one token through all the linear layers of a model. A LIST has commas, as in 1,2,4.\n"
     "\n"
     "  --shape NAME          llama-3.2-1b (default), llama-3.2-3b, llama-3.1-8b, qwen2.5-0.5b,\n"
-    "                        smollm2-135m, or one matrix as NxK, copied until it outgrows the "
-    "cache\n"
+    "                        smollm2-135m, qwen3-30b-a3b (experts), or one matrix as NxK,\n"
+    "                        copied until it outgrows the cache\n"
     "  --layers COUNT        only this many blocks and no output layer, or this many copies of "
     "NxK\n"
     "  --model PATH          real weights: GGUF, safetensors, a model folder or a packed file\n"
+    "  --active-experts N    the experts that a token chooses (default: as the model does)\n"
     "  --orientation nk|kn   how the file's linear layers lie (default: from config.json and "
     "names)\n"
     "  --weights LIST        f32, f16, bf16, int8, int4 or own: as the model has them\n"
@@ -27,10 +28,13 @@ static const char usage[] =
     "  --activation-block N  activations that share a scale (default: 32)\n"
     "  --super-blocks        in int8, 256 activations share a scale on K-quants and IQ4_XS\n"
     "  --m LIST              rows of activations, or tokens at once (default: 1)\n"
-    "  --threads LIST        (default: OpenMP's)\n"
+    "  --threads LIST        (default: the library's)\n"
     "  --isa NAME            a lower instruction set, such as avx2, neon, portable or scalar\n"
     "  --layout              instead, time mirrored, folded and packed weights through a graph\n"
     "  --sweep               instead, look for cliffs between formats, sizes and values of M\n"
+    "  --busy                instead, time the default threads against one while every core is "
+    "busy\n"
+    "  --simulate            instead, simulate the task lists on 4 to 96 cores\n"
     "  --help, --version\n"
     "\n"
     "Google Benchmark's flags work too, among them --benchmark_filter=REGEX,\n"
@@ -63,8 +67,11 @@ static void apply(options *o, int key, const char *flag, char *text) {
     switch (key) {
     case 'S': o->mode = MODE_SWEEP; break;
     case 'L': o->mode = MODE_LAYOUT; break;
+    case 'B': o->mode = MODE_BUSY; break;
+    case 'C': o->mode = MODE_SIMULATE; break;
     case 's': o->shape = text; break;
     case 'l': o->layers = parse_number(flag, text, 1); break;
+    case 'e': o->choices = parse_number(flag, text, 1); break;
     case 'M': o->model = text; break;
     case 'w': o->weights = parse_list(flag, text, weight_names); break;
     case 'p': o->precisions = parse_list(flag, text, precision_names); break;
@@ -88,6 +95,7 @@ options parse_options(int argc, char **argv) {
     static const struct option flags[] = {{"shape", required_argument, NULL, 's'},
                                           {"layers", required_argument, NULL, 'l'},
                                           {"model", required_argument, NULL, 'M'},
+                                          {"active-experts", required_argument, NULL, 'e'},
                                           {"orientation", required_argument, NULL, 'o'},
                                           {"weights", required_argument, NULL, 'w'},
                                           {"precision", required_argument, NULL, 'p'},
@@ -100,6 +108,8 @@ options parse_options(int argc, char **argv) {
                                           {"isa", required_argument, NULL, 'i'},
                                           {"sweep", no_argument, NULL, 'S'},
                                           {"layout", no_argument, NULL, 'L'},
+                                          {"busy", no_argument, NULL, 'B'},
+                                          {"simulate", no_argument, NULL, 'C'},
                                           {"version", no_argument, NULL, 'V'},
                                           {0}};
     for (int i = 1; i < argc; i++) {
@@ -121,7 +131,7 @@ options parse_options(int argc, char **argv) {
     for (int i = 0; i < o.weights.count; i++)
         if (!o.model && !o.weights.values[i]) die(2, "--weights own needs --model");
     if (o.model && o.mode != MODE_TOKENS)
-        die(2, "--layout and --sweep use made-up weights: drop --model");
+        die(2, "--layout, --sweep, --busy and --simulate use made-up weights: drop --model");
     if (!o.shape) o.shape = "llama-3.2-1b";
     return o;
 }

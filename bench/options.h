@@ -9,15 +9,16 @@ typedef struct list {
     int64_t values[512];
 } list;
 
-typedef enum mode { MODE_TOKENS, MODE_SWEEP, MODE_LAYOUT } mode;
+typedef enum mode { MODE_TOKENS, MODE_SWEEP, MODE_LAYOUT, MODE_BUSY, MODE_SIMULATE } mode;
 
 typedef struct options {
     mode mode;
     const char *shape;
     const char *model; /* NULL for made-up weights */
     nbf_model_options model_options;
-    int64_t layers; /* 0 for all */
-    int64_t block;  /* 0 for whole rows */
+    int64_t layers;  /* 0 for all */
+    int64_t choices; /* 0 for as many as the model makes */
+    int64_t block;   /* 0 for whole rows */
     nbf_offset_kind offsets;
     int activation_block;
     bool super_blocks;

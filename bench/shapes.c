@@ -2,23 +2,59 @@
 #include "bench/workload.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
-static const struct shape {
-    const char *name;
-    int64_t blocks, hidden, key_value, feed_forward, vocabulary;
-} shapes[] = {
-    {"llama-3.2-1b", 16, 2048, 512, 8192, 128256},   {"llama-3.2-3b", 28, 3072, 1024, 8192, 128256},
-    {"llama-3.1-8b", 32, 4096, 1024, 14336, 128256}, {"qwen2.5-0.5b", 24, 896, 128, 4864, 151936},
-    {"smollm2-135m", 30, 576, 192, 1536, 49152},
+static const shape shapes[] = {
+    {"llama-3.2-1b", 16, 2048, 2048, 512, 8192, 128256, 0, 0},
+    {"llama-3.2-3b", 28, 3072, 3072, 1024, 8192, 128256, 0, 0},
+    {"llama-3.1-8b", 32, 4096, 4096, 1024, 14336, 128256, 0, 0},
+    {"qwen2.5-0.5b", 24, 896, 896, 128, 4864, 151936, 0, 0},
+    {"smollm2-135m", 30, 576, 576, 192, 1536, 49152, 0, 0},
+    {"qwen3-30b-a3b", 48, 2048, 4096, 512, 768, 151936, 128, 8},
 };
 
-static void list_transformer(workload *w, const struct shape *s) {
-    const int64_t d = s->hidden, kv = s->key_value, ff = s->feed_forward;
-    const int64_t block[][2] = {{d, d}, {kv, d}, {kv, d}, {d, d}, {ff, d}, {ff, d}, {d, ff}};
-    for (int64_t b = 0; b < (w->options->layers ? w->options->layers : s->blocks); b++)
+const shape *shape_named(const char *name) {
+    for (size_t i = 0; i < COUNT(shapes); i++)
+        if (strcmp(name, shapes[i].name) == 0) return &shapes[i];
+    return NULL;
+}
+
+/* In a quarter of the memory, as the widest weights that will be timed. */
+static int64_t blocks_that_fit(const options *o, const shape *s) {
+    int bits = o->weights.count ? 0 : 16;
+    for (int i = 0; i < o->weights.count; i++)
+        bits = (int)nbf_max(bits, nbf_type_bits((nbf_type)o->weights.values[i]));
+    const int64_t room = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4;
+    const int64_t block = 3 * s->experts * s->feed_forward * s->hidden * (bits + 1) / 8;
+    return nbf_max(1, nbf_min(s->blocks, room / block));
+}
+
+static void list_transformer(workload *w, const shape *s, FILE *out) {
+    const options *o = w->options;
+    const int64_t d = s->hidden, ff = s->feed_forward, e = s->experts;
+    const int64_t blocks = o->layers ? o->layers : e ? blocks_that_fit(o, s) : s->blocks;
+    const layer block[] = {{.n = s->query, .k = d},
+                           {.n = s->key_value, .k = d},
+                           {.n = s->key_value, .k = d},
+                           {.n = d, .k = s->query},
+                           {.n = e, .k = d}, /* the router */
+                           {.n = ff, .k = d, .experts = e},
+                           {.n = ff, .k = d, .experts = e},
+                           {.n = d, .k = ff, .experts = e, .x_per_choice = true}};
+    w->choices = o->choices ? o->choices : s->choices;
+    for (int64_t b = 0; b < blocks; b++)
         for (size_t i = 0; i < COUNT(block); i++)
-            add_layer(w, (layer){.n = block[i][0], .k = block[i][1]});
-    if (!w->options->layers) add_layer(w, (layer){.n = s->vocabulary, .k = d});
+            if (block[i].n) add_layer(w, block[i]);
+    fprintf(out, "Made-up weights in the shape of %s.\n", s->name);
+    if (o->layers) return;
+    w->repeated = w->count;
+    w->repeats = w->count / (size_t)blocks * (size_t)(s->blocks - blocks);
+    add_layer(w, (layer){.n = s->vocabulary, .k = d});
+    if (w->repeats)
+        fprintf(out,
+                "Scaled: %" PRId64 " of its %" PRId64
+                " blocks fit, and run in turn to make up a token.\n",
+                blocks, s->blocks);
 }
 
 static void list_matrix(workload *w, const char *text) {
@@ -34,10 +70,9 @@ static void list_matrix(workload *w, const char *text) {
 
 workload list_shape(const options *o, FILE *out) {
     workload w = {.options = o, .copies = 1};
-    for (size_t i = 0; i < COUNT(shapes); i++)
-        if (strcmp(o->shape, shapes[i].name) == 0) list_transformer(&w, &shapes[i]);
-    if (w.count) {
-        fprintf(out, "Made-up weights in the shape of %s.\n", o->shape);
+    const shape *s = shape_named(o->shape);
+    if (s) {
+        list_transformer(&w, s, out);
     } else {
         list_matrix(&w, o->shape);
         fprintf(out, "Made-up weights: %zu of %s in turn. A token is one matmul.\n", w.copies,
@@ -65,10 +100,10 @@ nbf_tensor made_up_tensor(const options *o, nbf_type type, const layer *l,
                           nbf_orientation orientation) {
     const int n_axis = orientation == NBF_KN, k_axis = !n_axis;
     nbf_tensor t = {.size = sizeof t, .type = type, .rank = 2};
-    t.shape[n_axis] = l->n;
+    t.shape[n_axis] = l->n * nbf_max(1, l->experts);
     t.shape[k_axis] = l->k;
     const uint8_t *bytes =
-        noise((size_t)(l->n * l->k * nbf_max(nbf_type_bits(type), 16) / 8) + 4096);
+        noise((size_t)(t.shape[n_axis] * l->k * nbf_max(nbf_type_bits(type), 16) / 8) + 4096);
     t.data = bytes;
     if (nbf_type_bits(type) > 8) return t;
     t.scale = (nbf_grid){.type = NBF_F16, .data = bytes + 1024};

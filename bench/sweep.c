@@ -7,24 +7,7 @@
 
 enum { ROUNDS = 11 };
 
-typedef double timer(const void *context);
-
-/* The median of b's time over a's. */
-static double paired(timer *a, const void *of_a, timer *b, const void *of_b, int rounds) {
-    double ratios[101];
-    for (int i = 0; i < rounds; i++) {
-        const double early = i % 2 ? b(of_b) : 0, base = a(of_a);
-        ratios[i] = (i % 2 ? early : b(of_b)) / base;
-    }
-    return median(ratios, (size_t)rounds);
-}
-
 static double timed_forward(const void *p) { return time_forward(p); }
-
-static void report(const char *what, double ratio, double most) {
-    printf("  %-58s %5.2f  %s %.4g\n", what, ratio, ratio <= most ? "within" : "MISSES", most);
-    fflush(stdout);
-}
 
 typedef struct form {
     const char *name;
@@ -166,6 +149,26 @@ static void sweep_sizes(options o) {
     destroy_workload(&large);
 }
 
+static void sweep_prefill(options o) {
+    puts("\nPrefill, int4 by int8");
+    workload narrow = matrices(&o, (form){"", 32, NBF_OFFSET_NONE, 1536, 576}, NBF_I4, 4);
+    forward wide = make_forward(&narrow, 64, 1, NBF_PRECISION_INT8), half = wide;
+    for (half.args.y_type = NBF_F16; half.args.y_type <= NBF_BF16; half.args.y_type++) {
+        char what[80];
+        snprintf(what, sizeof what, "y in %s over f32, K=576, M=64",
+                 nbf_type_name(half.args.y_type));
+        report(what, paired(timed_forward, &wide, timed_forward, &half, 101), 1.1);
+    }
+    destroy_forward(&wide);
+    destroy_workload(&narrow);
+    workload usual = matrices(&o, (form){"", 32, NBF_OFFSET_NONE, 2048, 8192}, NBF_I4, 1);
+    workload longest = matrices(&o, (form){"", 32, NBF_OFFSET_NONE, 2048, 32768}, NBF_I4, 1);
+    report("K=32768 over 8192: cost per operation, M=128",
+           cost_ratio((run){&usual, 128, 1}, (run){&longest, 128, 1}, NBF_PRECISION_INT8, 21), 1.1);
+    destroy_workload(&usual);
+    destroy_workload(&longest);
+}
+
 /* Each of these allocates its result, so all of them pay for fresh pages. */
 typedef struct conversion {
     nbf_tensor tensor;
@@ -280,6 +283,7 @@ void run_sweep(const options *o) {
     sweep_forms(*o, NBF_I8);
     sweep_rows(*o);
     sweep_sizes(*o);
+    sweep_prefill(*o);
     sweep_conversions(*o);
     sweep_outliers();
 }

@@ -20,6 +20,20 @@ double median(double *values, size_t count) {
     return (values[count / 2] + values[(count - 1) / 2]) / 2;
 }
 
+double paired(timer *a, const void *of_a, timer *b, const void *of_b, int rounds) {
+    double ratios[101];
+    for (int i = 0; i < rounds; i++) {
+        const double early = i % 2 ? b(of_b) : 0, base = a(of_a);
+        ratios[i] = (i % 2 ? early : b(of_b)) / base;
+    }
+    return median(ratios, (size_t)rounds);
+}
+
+void report(const char *what, double ratio, double most) {
+    printf("  %-58s %5.2f  %s %.4g\n", what, ratio, ratio <= most ? "within" : "MISSES", most);
+    fflush(stdout);
+}
+
 uint64_t next_random(uint64_t *state) { return nbf_hash(nbf_hash(0, ++*state), 0); }
 
 float next_gaussian(uint64_t *state) {

@@ -7,16 +7,22 @@ void add_layer(workload *w, layer l) {
     if (!layers) die(1, "out of memory for %zu layers", w->count);
     layers[w->count++] = l;
     w->layers = layers;
-    w->most_n = nbf_max(w->most_n, l.n);
-    w->most_k = nbf_max(w->most_k, l.k);
+    w->most_n = nbf_max(w->most_n, l.n * rows_of_token(w, &l));
+    w->most_k = nbf_max(w->most_k, l.k * rows_of_token(w, &l));
 }
 
 void drop_weights(workload *w) {
     for (layer *l = w->layers; l < w->layers + w->count; l++) {
         nbf_weights_destroy(l->weights);
+        for (int64_t e = 0; l->each && e < l->experts; e++) nbf_weights_destroy(l->each[e]);
+        free((void *)l->each);
         free(l->expected);
         free(l->original);
-        *l = (layer){.n = l->n, .k = l->k, .entry = l->entry};
+        *l = (layer){.n = l->n,
+                     .k = l->k,
+                     .experts = l->experts,
+                     .x_per_choice = l->x_per_choice,
+                     .entry = l->entry};
     }
 }
 

@@ -6,11 +6,15 @@
 #include "console/relative_error.h"
 
 typedef struct layer {
-    int64_t n, k;
-    size_t entry; /* in the model, if there is one */
-    nbf_weights *weights;
-    /* The first features of the product with probe(), summed in double: from the weights as they
-     * were before folding and packing, and from the file's before quantizing (or NULL). */
+    int64_t n, k;    /* of one expert, if it has any */
+    int64_t experts; /* or 0 */
+    bool x_per_choice;
+    size_t entry;         /* in the model, if there is one; of expert 0, if each has its own */
+    nbf_weights *weights; /* a matrix, or a stack of experts */
+    nbf_weights **each;   /* or each expert's */
+    /* The first features (of expert 0) of the product with probe(), summed in double: from the
+     * weights as they were before folding and packing, and from the file's before quantizing (or
+     * NULL). */
     int64_t checked;
     double *expected, *original;
 } layer;
@@ -22,8 +26,30 @@ typedef struct workload {
     layer *layers;
     size_t count;
     size_t copies; /* the layers are this many tokens' worth */
-    int64_t most_n, most_k;
+    /* If a model does not fit, the first `repeated` layers run in turn for `repeats` further calls.
+     */
+    size_t repeated, repeats;
+    int64_t choices;        /* of experts, that a token makes */
+    int64_t most_n, most_k; /* for one token, with all its choices */
 } workload;
+
+static inline size_t call_count(const workload *w) { return w->count + w->repeats; }
+
+static inline const layer *layer_of_call(const workload *w, size_t call) {
+    return &w->layers[call < w->repeated + w->repeats ? call % w->repeated : call - w->repeats];
+}
+
+/* The rows that a token has in a layer's product. */
+static inline int64_t rows_of_token(const workload *w, const layer *l) {
+    return l->experts ? w->choices : 1;
+}
+
+typedef struct shape {
+    const char *name;
+    int64_t blocks, hidden, query, key_value, feed_forward, vocabulary, experts, choices;
+} shape;
+
+const shape *shape_named(const char *name); /* or NULL */
 
 /* Lists the layers of a shape or a model, without their weights, and says what they are. */
 workload list_shape(const options *o, FILE *out);

@@ -1,6 +1,6 @@
 /* The contract between the matmul and the kernels of each instruction set.
  *
- * A kernel computes one tile of sums over the whole of K. It does not allocate, start threads,
+ * A kernel computes one tile of sums over its weights' K. It does not allocate, start threads,
  * add the bias or touch y, and it runs in the default float mode. scalar.c defines the results:
  * integer kernels match it bit for bit, and float kernels up to the order of their sums. */
 #ifndef NBF_KERNEL_H
@@ -48,12 +48,12 @@ typedef struct nbf_super_pair {
 } nbf_super_pair;
 
 /* Sets a slot's sums and starts from the two parts of each sum of 16. */
-NBF_INLINE void nbf_set_sums(nbf_super_pair *pair, int slot, int parts[16][2]) {
+NBF_INLINE void nbf_set_sums(nbf_super_pair *pair, int slot, int parts[2][16]) {
     for (int b = 0; b < 16; b++) {
-        const int sum = parts[b][0] + parts[b][1];
+        const int sum = parts[0][b] + parts[1][b];
         pair->sums16[slot][b] = (int16_t)sum;
         pair->starts16[b][slot] = -128 * sum;
-        for (int i = 0; i < 2; i++) pair->half_starts[b][slot][i] = (int16_t)(-32 * parts[b][i]);
+        for (int i = 0; i < 2; i++) pair->half_starts[b][slot][i] = (int16_t)(-32 * parts[i][b]);
     }
     for (int b = 0; b < 8; b++) {
         const int sum = pair->sums16[slot][2 * b] + pair->sums16[slot][2 * b + 1];
@@ -113,7 +113,9 @@ typedef struct nbf_tile {
     int rows;   /* at most NBF_TILE_ROWS */
     int x_rows; /* that x has room for, side by side; 1 if `rows` is */
     int group, terms;
-    float (*sums)[NBF_TILE_COLUMNS]; /* zeroed for whole pairs of rows; aligned to 64 bytes */
+    /* For whole pairs of rows, and aligned to 64 bytes. They are added to; a single row's are zero.
+     */
+    float (*sums)[NBF_TILE_COLUMNS];
 } nbf_tile;
 
 enum { NBF_DIRECT_UNIT = 128, NBF_DIRECT_SUMS = 4096 };

@@ -52,11 +52,11 @@ static void quantize(const nbf_row_piece *p) {
 
 static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
     const float scale = out->scale[slot] = group_scale(x, NBF_SUPER_BLOCK);
-    int parts[16][2] = {0};
+    int parts[2][16] = {0};
     for (int k = 0; k < NBF_SUPER_BLOCK; k++) {
         const int code = to_code(scale > 0 ? x[k] / scale : 0);
         out->codes[k / 8][slot][k % 8] = (int8_t)code;
-        parts[k / 16][k % 4 / 2] += code;
+        parts[k % 4 / 2][k / 16] += code;
     }
     nbf_set_sums(out, slot, parts);
 }
@@ -80,12 +80,11 @@ static float shift_of(const nbf_weights *w, int64_t n, int64_t k) {
 }
 
 /* The sum within a group is exact. Across groups, this order of operations is the definition. */
-static float integer_sum(const nbf_tile *t, int row, int64_t n) {
+static float integer_sum(const nbf_tile *t, int row, int64_t n, float sum) {
     const nbf_weights *w = t->weights;
     const int chunk = nbf_chunk_of(t->group), pairs = nbf_pairs_of(t->x_rows, t->terms);
     const int slot = row * t->terms % 2, midpoint = nbf_kernel_midpoint(&w->tensor);
     const nbf_pair *x = (const nbf_pair *)t->x + row * t->terms / 2;
-    float sum = 0;
     int32_t dot = 0;
     int integers[NBF_CHUNK];
     for (int64_t k = 0; k < w->k; k += chunk, x += pairs) {
@@ -106,10 +105,9 @@ static float integer_sum(const nbf_tile *t, int row, int64_t n) {
 }
 
 /* The first level of scales and offsets is in integers too, so a whole super-block is exact. */
-static float super_sum(const nbf_tile *t, int row, int64_t n) {
+static float super_sum(const nbf_tile *t, int row, int64_t n, float sum) {
     const nbf_weights *w = t->weights;
     const nbf_super_pair *x = (const nbf_super_pair *)t->x + row / 2;
-    float sum = 0;
     for (int64_t first = 0; first < w->k;
          first += NBF_SUPER_BLOCK, x += nbf_pairs_of(t->x_rows, 1)) {
         int32_t scaled = 0, added = 0;
@@ -135,10 +133,11 @@ static int64_t feature_of(const nbf_tile *t, int column) {
     return t->panel[column / NBF_PANEL] * NBF_PANEL + column % NBF_PANEL;
 }
 
-static void fill_tile(const nbf_tile *t, float (*sum)(const nbf_tile *t, int row, int64_t n)) {
+static void fill_tile(const nbf_tile *t,
+                      float (*add)(const nbf_tile *t, int row, int64_t n, float sum)) {
     for (int column = 0; column < NBF_TILE_COLUMNS; column++)
         for (int row = 0; row < t->rows && feature_of(t, column) < t->weights->n; row++)
-            t->sums[row][column] = sum(t, row, feature_of(t, column));
+            t->sums[row][column] = add(t, row, feature_of(t, column), t->sums[row][column]);
 }
 
 static void integer(const nbf_tile *t) { fill_tile(t, integer_sum); }

@@ -138,8 +138,40 @@ static void unknown_flags_are_refused(UNUSED_STATE) {
     nbf_weights_destroy(w);
 }
 
+/* Of 64 rows, whose band outgrows the cache, and of the first two alone, which take K whole. */
+static void check_long_k(const nbf_tensor *t, nbf_precision precision, bool on_all_kernels) {
+    nbf_weights *w = pack(t, NBF_NK);
+    nbf_matmul_args args = args_for(random_stream(NBF_F32, NBF_TILE_ROWS * w->k, 1), 2, precision);
+    args.flags = NBF_MATMUL_SUPER_BLOCKS;
+    for (const nbf_kernels *const *k = runnable_kernels(); *k; k++) {
+        if (!on_all_kernels && *k != nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features())) continue;
+        args.m = 2;
+        const float *expected = multiply(*k, w, args);
+        args.m = NBF_TILE_ROWS;
+        assert_same_floats(multiply(*k, w, args), expected, 2 * w->n);
+    }
+    nbf_weights_destroy(w);
+}
+
+static void check_long_form(const weight_family *f, int form) {
+    const nbf_precision precision = f->integers ? PICK(precisions) : NBF_PRECISION_F32;
+    const nbf_tensor t = f->make(form, 1, precision ? 22048 : 8300);
+    check_long_k(&t, precision, false);
+}
+
+static void a_long_k_is_taken_in_stretches(UNUSED_STATE) {
+    for_each_form(check_long_form, 23);
+    const nbf_tensor wide = random_weight(NBF_I4, 120, 22003, 48),
+                     narrow = random_weight(NBF_I8, 1, 22016, 0),
+                     super = super_weight(NBF_Q4_K, 1, 18944);
+    check_long_k(&wide, NBF_PRECISION_INT8, false);
+    check_long_k(&narrow, NBF_PRECISION_INT8, true);
+    check_long_k(&super, NBF_PRECISION_INT8, true);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(compact_weights_give_the_bits_of_their_wide_form),
+    const struct CMUnitTest tests[] = {TEST(a_long_k_is_taken_in_stretches),
+                                       TEST(compact_weights_give_the_bits_of_their_wide_form),
                                        TEST(a_row_does_not_depend_on_its_batch),
                                        TEST(super_forms_share_activations_under_the_flag),
                                        TEST(a_non_finite_activation_spoils_only_its_row),

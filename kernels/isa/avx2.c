@@ -121,12 +121,6 @@ NBF_INLINE int32_t largest_lane(ints v) {
     return max_ints(v, NBF_SHUFFLE(v, v, 1, 0, 3, 2, 5, 4, 7, 6))[0];
 }
 
-NBF_INLINE int32_t sum_of_lanes(ints v) {
-    v += NBF_SHUFFLE(v, v, 4, 5, 6, 7, 0, 1, 2, 3);
-    v += NBF_SHUFFLE(v, v, 2, 3, 0, 1, 6, 7, 4, 5);
-    return (v + NBF_SHUFFLE(v, v, 1, 0, 3, 2, 5, 4, 7, 6))[0];
-}
-
 NBF_INLINE ints to_codes(floats v) {
     const ints whole = (ints)_mm256_cvtps_epi32(v);
     return (ints)_mm256_min_epi32((__m256i)max_ints(whole, splat_int(-NBF_CODE_LIMIT)),

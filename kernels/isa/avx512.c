@@ -85,7 +85,6 @@ NBF_INLINE floats permute(floats v, ints index) { return _mm512_permutexvar_ps((
 
 NBF_INLINE ints max_ints(ints a, ints b) { return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b); }
 NBF_INLINE int32_t largest_lane(ints v) { return _mm512_reduce_max_epi32((__m512i)v); }
-NBF_INLINE int32_t sum_of_lanes(ints v) { return _mm512_reduce_add_epi32((__m512i)v); }
 
 NBF_INLINE ints to_codes(floats v) {
     const ints raised = max_ints((ints)_mm512_cvtps_epi32(v), splat_int(-NBF_CODE_LIMIT));

@@ -2,13 +2,12 @@
 #ifndef NBF_LOOPS_QUANTIZE_H
 #define NBF_LOOPS_QUANTIZE_H
 
-#include "kernels/loops/vectors.h"
+#include "kernels/loops/direct.h" /* for zip_floats */
 
 #include <math.h>
 
 NBF_INLINE ints max_ints(ints a, ints b);
 NBF_INLINE int32_t largest_lane(ints v);
-NBF_INLINE int32_t sum_of_lanes(ints v);
 
 /* To nearest, ties to even, then clamped to NBF_CODE_LIMIT. Any code will do for a NaN. */
 NBF_INLINE ints to_codes(floats v);
@@ -16,20 +15,51 @@ NBF_INLINE ints to_codes(floats v);
 /* Stores LANES codes as bytes. */
 NBF_INLINE void store_codes(int8_t *to, ints codes);
 
-/* Magnitudes order like their bits, with infinities and NaNs on top. */
-NBF_INLINE float group_scale(const float *x, int group) {
-    ints largest = {0};
-    for (int i = 0; i < group; i += LANES)
-        largest = max_ints(largest, load_ints(x + i) & INT32_MAX);
-    const float magnitude = nbf_bits_float((uint32_t)largest_lane(largest));
-    return magnitude < INFINITY ? magnitude / (float)NBF_CODE_LIMIT : NAN;
+/* Lane i of the result is the sum, or the largest, of the lanes of v[i]. That takes a third of the
+ * work of LANES reductions, and none of their waiting. */
+NBF_INLINE ints reduce_each(ints v[LANES], const bool largest) {
+    NBF_UNROLL
+    for (int half = LANES / 2; half > 0; half /= 2) {
+        NBF_UNROLL
+        for (int i = 0; i < half; i++) {
+            floats zipped[2];
+            zip_floats(zipped, (floats)v[i], (floats)v[i + half]);
+            const ints low = (ints)zipped[0], high = (ints)zipped[1];
+            v[i] = largest ? max_ints(low, high) : low + high;
+        }
+    }
+    return v[0];
 }
 
-/* Returns the sum of the chunk's codes. */
-NBF_INLINE int32_t quantize_chunk(const float *x, floats divisor, nbf_pair *out, int slot,
-                                  const int chunk, const int terms) {
+/* Magnitudes order like their bits, with infinities and NaNs on top. */
+NBF_INLINE ints largest_magnitudes(const float *x, int count) {
+    ints largest = load_ints(x) & INT32_MAX;
+    for (int i = LANES; i < count; i += LANES)
+        largest = max_ints(largest, load_ints(x + i) & INT32_MAX);
+    return largest;
+}
+
+NBF_INLINE floats scales_for(ints magnitudes) {
+    const ints finite = magnitudes < (ints)splat(INFINITY);
+    const floats scales = (floats)magnitudes / (float)NBF_CODE_LIMIT;
+    return (floats)(((ints)scales & finite) | ((ints)splat(NAN) & ~finite));
+}
+
+NBF_INLINE void find_scales(float *scales, const float *x, int groups, const int group) {
+    for (int first = 0; first < groups; first += LANES) {
+        ints largest[LANES];
+        for (int i = 0; i < LANES; i++)
+            largest[i] =
+                first + i < groups ? largest_magnitudes(x + (first + i) * group, group) : (ints){0};
+        store_floats(scales + first, scales_for(reduce_each(largest, true)));
+    }
+}
+
+/* Sets place `i` of each term's `sums` to a vector that adds up to the sum of its codes. */
+NBF_INLINE void quantize_chunk(const float *x, float scale, nbf_pair *out, int slot,
+                               ints sums[2][LANES], int i, const int chunk, const int terms) {
+    const floats divisor = splat(scale > 0 ? scale : 1);
     int8_t codes[2][NBF_CHUNK];
-    ints sums[2] = {0};
     NBF_UNROLL
     for (int k = 0; k < chunk; k += LANES) {
         floats rest = load_floats(x + k) / divisor;
@@ -37,37 +67,48 @@ NBF_INLINE int32_t quantize_chunk(const float *x, floats divisor, nbf_pair *out,
         for (int term = 0; term < terms; term++) {
             const ints code = to_codes(rest);
             store_codes(&codes[term][k], code);
-            sums[term] += code;
+            sums[term][i] = k ? sums[term][i] + code : code;
             rest = (rest - to_floats(code)) * 256;
         }
     }
-    int32_t total = 0;
     NBF_UNROLL
-    for (int term = 0; term < terms; term++) {
-        const int32_t sum = sum_of_lanes(sums[term]);
-        NBF_UNROLL
-        for (int k = 0; k < chunk; k += 8)
-            memcpy(out->codes[k / 8][slot + term], &codes[term][k], 8);
-        out->start4[slot + term] = -8 * sum;
-        out->start8[slot + term] = -128 * sum;
-        total = 256 * total + sum;
-    }
-    return total;
+    for (int k = 0; k < terms * chunk; k += 8)
+        memcpy(out->codes[k % chunk / 8][slot + k / chunk], &codes[k / chunk][k % chunk], 8);
 }
+
+enum { MOST_CHUNKS = NBF_PIECE / NBF_MIN_BLOCK };
 
 NBF_INLINE void quantize_loop(const nbf_row_piece p, const int chunk, const int group,
                               const int terms) {
-    for (int64_t first = 0; first < p.chunks; first += group / chunk) {
-        const int64_t end = nbf_min(first + group / chunk, p.chunks);
-        const float scale = group_scale(p.x + first * chunk, group);
-        const floats divisor = splat(scale > 0 ? scale : 1);
-        int32_t total = 0;
-        for (int64_t c = first; c < end; c++)
-            total += quantize_chunk(p.x + c * chunk, divisor, p.out + c * p.out_stride, p.slot,
-                                    chunk, terms);
-        nbf_pair *last = p.out + (end - 1) * p.out_stride;
-        last->scale[p.slot] = terms == 2 ? scale / 256 : scale;
-        last->sum[p.slot] = last->scale[p.slot] * (float)total;
+    const int shift = __builtin_ctz((unsigned)(group / chunk)); /* from chunks to groups */
+    float scales[MOST_CHUNKS];
+    int32_t sums[2][MOST_CHUNKS];
+    find_scales(scales, p.x, ((p.chunks - 1) >> shift) + 1, group);
+    for (int first = 0; first < p.chunks; first += LANES) {
+        ints parts[2][LANES];
+        for (int i = 0, c = first; i < LANES; i++, c++) {
+            if (c < p.chunks)
+                quantize_chunk(p.x + c * chunk, scales[c >> shift], p.out + c * p.out_stride,
+                               p.slot, parts, i, chunk, terms);
+            else
+                parts[0][i] = parts[1][i] = (ints){0};
+        }
+        for (int term = 0; term < terms; term++)
+            store_ints(sums[term] + first, reduce_each(parts[term], false));
+    }
+    for (int c = 0, total = 0; c < p.chunks; c++) {
+        nbf_pair *out = p.out + c * p.out_stride;
+        NBF_UNROLL
+        for (int term = 0; term < terms; term++) {
+            out->start4[p.slot + term] = -8 * sums[term][c];
+            out->start8[p.slot + term] = -128 * sums[term][c];
+        }
+        total += terms == 2 ? 256 * sums[0][c] + sums[1][c] : sums[0][c];
+        if ((c + 1) >> shift == c >> shift && c + 1 < p.chunks) continue;
+        const float scale = terms == 2 ? scales[c >> shift] / 256 : scales[c >> shift];
+        out->scale[p.slot] = scale;
+        out->sum[p.slot] = scale * (float)total;
+        total = 0;
     }
 }
 
@@ -88,12 +129,13 @@ static void quantize(const nbf_row_piece *p) {
 }
 
 static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
-    const float scale = out->scale[slot] = group_scale(x, NBF_SUPER_BLOCK);
+    const int32_t magnitude = largest_lane(largest_magnitudes(x, NBF_SUPER_BLOCK));
+    const float scale = out->scale[slot] = scales_for(splat_int(magnitude))[0];
     const floats divisor = splat(scale > 0 ? scale : 1);
     words part_shifts; /* one sum of lanes gives both parts, in its two halves */
     NBF_UNROLL
     for (unsigned lane = 0; lane < LANES; lane++) part_shifts[lane] = lane % 4 / 2 * 16;
-    int parts[16][2];
+    ints sums[16];
     for (int64_t block = 0; block < 16; block++, x += 16) {
         int8_t codes[16];
         ints sum = {0};
@@ -105,9 +147,13 @@ static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
         }
         memcpy(out->codes[2 * block][slot], codes, 8);
         memcpy(out->codes[2 * block + 1][slot], codes + 8, 8);
-        const int32_t both = sum_of_lanes((ints)((words)sum << part_shifts));
-        parts[block][0] = (int16_t)both;
-        parts[block][1] = (both - parts[block][0]) / 65536;
+        sums[block] = (ints)((words)sum << part_shifts);
+    }
+    int parts[2][16];
+    for (int block = 0; block < 16; block += LANES) {
+        const ints both = reduce_each(sums + block, false), low = (ints)((words)both << 16) >> 16;
+        store_ints(&parts[0][block], low);
+        store_ints(&parts[1][block], (both - low) >> 16);
     }
     nbf_set_sums(out, slot, parts);
 }

@@ -133,6 +133,12 @@ static void copy_piece(const place *at, const void *token) {
     }
 }
 
+/* The CPU cannot foresee the jump to another row. */
+static void fetch_piece(const nbf_matmul_args *a, int64_t row, const place *at) {
+    const int64_t bytes = nbf_bits(a->x_type) / 8, start = (row * a->x_stride + at->first) * bytes;
+    for (int64_t i = 0; i < at->count * bytes; i += NBF_LINE) nbf_prefetch(a->x, start + i);
+}
+
 /* A piece of K at a time for all the rows, so that the lines being written stay in cache. `rows`
  * says which of x's they are, or with `copies` which tokens'. */
 static void fill_band(const nbf_job *job, const nbf_patch *p, void *band, const int64_t *rows,
@@ -145,6 +151,7 @@ static void fill_band(const nbf_job *job, const nbf_patch *p, void *band, const 
         at.count = nbf_min(NBF_PIECE, p->end - at.first);
         for (int i = 0; i < p->rows; i++) {
             at.row = p->top + i;
+            if (!copies && i + 1 < p->rows) fetch_piece(&job->args, rows[i + 1], &at);
             if (copies)
                 copy_piece(&at, nbf_token_start(job, at.form, rows[i]));
             else

@@ -121,44 +121,38 @@ static int64_t least_cells(const nbf_table *t, int workers) {
     return nbf_max(1, least);
 }
 
-/* Tasks come in rounds of one for each worker, and a round takes half of what is left. So a slow
+/* Each worker has an equal home in the table, where it finds what it used in the stage before, and
+ * in the last call. Tasks come in rounds, which take half of what is left of every home. So a slow
  * core cannot hold much, the last tasks are short, and dealing them out in turn is fair too. */
-typedef struct round {
-    int64_t first, count; /* of its tasks */
-    int64_t start, cells;
-} round;
-
-static round round_of(const nbf_tasks *tasks, int64_t index) {
-    const nbf_table *t = tasks->table;
-    round r = {.count = tasks->workers};
-    for (;; r.first += r.count, r.start += r.cells) {
-        const int64_t left = t->cells - r.start, each = left / r.count / 2;
-        if (each < t->least) {
-            r.cells = left;
-            if (t->least == 1) r.count = left;
-            return r;
-        }
-        r.cells = each * r.count;
-        if (index < r.first + r.count) return r;
-    }
+static int64_t cells_in_round(const nbf_table *t, int64_t left) {
+    return left / 2 >= t->least ? left / 2 : left;
 }
 
+/* The cells that equal homes leave over go to the first few, as tasks if they are worth that. */
 nbf_tasks nbf_cut_table(nbf_table *table, int workers) {
     if (workers == 1 || table->cells <= 1) return (nbf_tasks){table, 1, table->cells > 0};
     if (table->cells < ENOUGH_CELLS * workers) refine(table);
     nbf_tasks tasks = {.table = table, .workers = (int)nbf_min(workers, table->cells)};
     table->least = least_cells(table, tasks.workers);
-    const round last = round_of(&tasks, INT64_MAX);
-    tasks.count = last.first + last.count;
+    for (int64_t left = table->cells / tasks.workers; left > 0; left -= cells_in_round(table, left))
+        tasks.count += tasks.workers;
+    if (table->least == 1) tasks.count += table->cells % tasks.workers;
     return tasks;
 }
 
-double nbf_task_start(const nbf_tasks *tasks, int64_t index) {
-    if (index == 0 || index == tasks->count) return index > 0;
-    const round r = round_of(tasks, index);
-    const int64_t i = index - r.first; /* the longer tasks come first */
-    const int64_t cell = r.start + r.cells / r.count * i + nbf_min(i, r.cells % r.count);
-    return (double)cell / (double)tasks->table->cells;
+nbf_extent nbf_extent_of(const nbf_tasks *tasks, int64_t index) {
+    if (tasks->count == 1) return (nbf_extent){0, 1};
+    const nbf_table *t = tasks->table;
+    const int64_t home = index % tasks->workers, over = t->cells % tasks->workers;
+    int64_t left = t->cells / tasks->workers, from = home * left + nbf_min(home, over);
+    const int64_t end = from + left + (home < over);
+    for (int64_t round = index / tasks->workers; round > 0; round--) {
+        const int64_t cells = cells_in_round(t, left);
+        from += cells;
+        left -= cells;
+    }
+    const int64_t to = index + tasks->workers < tasks->count ? from + cells_in_round(t, left) : end;
+    return (nbf_extent){(double)from / (double)t->cells, (double)to / (double)t->cells};
 }
 
 /* A place in a table. */
@@ -226,10 +220,11 @@ static void run_cells(const nbf_table *t, const nbf_band *band, const nbf_lane *
     }
 }
 
-NBF_NOINLINE static void run_stretch(const nbf_tasks *tasks, int64_t index, nbf_patch_fn *run) {
+NBF_NOINLINE static void run_extent(const nbf_tasks *tasks, int64_t index, nbf_patch_fn *run) {
     const nbf_table *t = tasks->table;
-    const spot end = spot_at(t, nbf_task_start(tasks, index + 1));
-    for (spot at = spot_at(t, nbf_task_start(tasks, index)); at.band < band_count(t);) {
+    const nbf_extent extent = nbf_extent_of(tasks, index);
+    const spot end = spot_at(t, extent.to);
+    for (spot at = spot_at(t, extent.from); at.band < band_count(t);) {
         const nbf_band band = band_at(t, at.band);
         const nbf_lane *lane = &t->lanes[at.lane];
         const bool last = at.band == end.band && at.lane == end.lane;
@@ -248,6 +243,6 @@ void nbf_run_task(const nbf_tasks *tasks, int64_t index, nbf_patch_fn *run) {
                                            [NBF_STAGE_MULTIPLY] = nbf_multiply_patch,
                                            [NBF_STAGE_SUM] = nbf_sum_patch};
     const nbf_float_mode host = nbf_float_mode_enter();
-    run_stretch(tasks, index, run ? run : stages[tasks->table->stage]);
+    run_extent(tasks, index, run ? run : stages[tasks->table->stage]);
     nbf_float_mode_leave(host);
 }

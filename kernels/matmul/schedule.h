@@ -2,7 +2,7 @@
  *
  * A stage's work is a table. Its rows are bands, or single tokens. Its columns are units of K for
  * each form of x, or of N for each layer: a lane each. The table is read band by band, and within
- * a unit strip by strip, and a task is a stretch of that reading:
+ * a unit strip by strip, and a task is an extent of that reading:
  *
  *              lane 0       lane 1
  *            +---+---+---+ +---+---+
@@ -13,7 +13,7 @@
  *            | 1 | 1 | 2 | | 2 | 3 |
  *            +---+---+---+ +---+---+
  *
- * Stretches are fractions of the stage's time, so the tasks can be counted before a routing's ids
+ * Extents are fractions of the stage's time, so the tasks can be counted before a routing's ids
  * are known. */
 #ifndef NBF_SCHEDULE_H
 #define NBF_SCHEDULE_H
@@ -72,8 +72,12 @@ int nbf_useful_workers(const nbf_table *table, int most);
 /* Makes a table's cells finer, if `workers` need that, and cuts it. */
 nbf_tasks nbf_cut_table(nbf_table *table, int workers);
 
-/* The fraction of the table at which a task starts; 1 after the last. */
-double nbf_task_start(const nbf_tasks *tasks, int64_t index);
+/* Fractions of a table. */
+typedef struct nbf_extent {
+    double from, to;
+} nbf_extent;
+
+nbf_extent nbf_extent_of(const nbf_tasks *tasks, int64_t index);
 
 /* Passes each of a task's patches to `run`, or if that is NULL to its stage. */
 void nbf_run_task(const nbf_tasks *tasks, int64_t index, nbf_patch_fn *run);

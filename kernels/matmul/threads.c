@@ -23,7 +23,8 @@ static double work(queue *q, int64_t index) {
     for (; index < q->tasks.count;
          index = atomic_fetch_add_explicit(&q->next, 1, memory_order_relaxed)) {
         nbf_run_task(&q->tasks, index, NULL);
-        done += nbf_task_start(&q->tasks, index + 1) - nbf_task_start(&q->tasks, index);
+        const nbf_extent extent = nbf_extent_of(&q->tasks, index);
+        done += extent.to - extent.from;
     }
     return done;
 }

@@ -105,3 +105,29 @@ nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error) {
     if (woven) weave(w);
     return NBF_OK;
 }
+
+/* Tables lie row by row and not in panels, so only one that serves whole rows can be kept. */
+int64_t nbf_stretch_length(const nbf_weights *w, int64_t least) {
+    int64_t length = NBF_SUPER_BLOCK;
+    for (nbf_part part = NBF_SCALES; part <= NBF_TABLE; part++) {
+        const int64_t run = run_length(nbf_grid_of(&w->tensor, part), w);
+        if (!run) continue;
+        if (part == NBF_TABLE || run / common_divisor(length, run) > w->k / length) return w->k;
+        length *= run / common_divisor(length, run);
+    }
+    return nbf_round_up(nbf_max(1, least), length);
+}
+
+nbf_weights nbf_stretch_of(const nbf_weights *w, int64_t first, int64_t count) {
+    nbf_weights stretch = *w;
+    stretch.k = stretch.tensor.shape[1] = count;
+    stretch.first_panel[NBF_CODES] += (int64_t)nbf_stream_bytes(w->tensor.type, first * NBF_PANEL);
+    for (nbf_part part = NBF_SCALES; part <= NBF_TABLE; part++) {
+        int64_t *block = &nbf_edit_grid(&stretch.tensor, part)->block[1];
+        if (*block == w->k)
+            *block = count;
+        else if (*block && part < NBF_TABLE)
+            stretch.first_panel[part] = nbf_block_start(w, part, 0, first / *block) - w->packed;
+    }
+    return stretch;
+}

@@ -133,6 +133,13 @@ NBF_INLINE const void *nbf_n_order(const nbf_weights *w) {
 
 /* The rest is for interleaved weights. */
 
+/* The shortest length, of at least `least`, at whose multiples K can be cut: no super-block or
+ * block straddles them. It is K or more if there is none. */
+int64_t nbf_stretch_length(const nbf_weights *w, int64_t least);
+
+/* What a kernel needs to take `count` values of K, from such a cut on, for the whole of it. */
+nbf_weights nbf_stretch_of(const nbf_weights *w, int64_t first, int64_t count);
+
 NBF_INLINE const uint8_t *nbf_panel_start(const nbf_weights *w, nbf_part plane, int64_t panel) {
     return w->packed + w->first_panel[plane] + panel * w->panel_bytes[plane];
 }
