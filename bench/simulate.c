@@ -65,12 +65,17 @@ static double time_of_stage(const nbf_tasks *tasks, machine m) {
     return end;
 }
 
+/* As on OpenMP: the team is as large as any stage can use, and takes each stage worth sharing. */
 static double time_of_job(const nbf_job *job, machine m) {
-    double time = 0;
+    nbf_table tables[NBF_STAGES];
+    int64_t team = 1;
     for (int stage = 0; stage < NBF_STAGES; stage++) {
-        nbf_table table;
-        nbf_make_table(job, (nbf_stage)stage, &table);
-        const nbf_tasks tasks = nbf_cut_table(&table, nbf_useful_workers(&table, m.cores));
+        nbf_make_table(job, (nbf_stage)stage, &tables[stage]);
+        team = nbf_max(team, nbf_useful_workers(&tables[stage], m.cores));
+    }
+    double time = 0;
+    for (nbf_table *t = tables; t < tables + NBF_STAGES; t++) {
+        const nbf_tasks tasks = nbf_cut_table(t, nbf_worth_sharing(t) ? (int)team : 1);
         time += time_of_stage(&tasks, m);
     }
     return time;

@@ -20,7 +20,7 @@ enum {
     /* No two tasks write to one line of this many bytes: a cache line on Apple's CPUs, and the
      * pair of them that others fetch together. */
     NBF_WORKSPACE_LINE = 128,
-    /* Tasks share a band in strips of this many rows, which fill whole lines in every layout. */
+    /* Tasks write a band in strips of this many rows, which fill whole lines in every layout. */
     NBF_STRIP = 8
 };
 

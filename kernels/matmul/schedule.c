@@ -5,17 +5,17 @@ enum {
     PREPARE_TIME = 48, /* of an activation */
     COPY_TIME = 24,    /* of one that a band takes from its token, or of a result that is summed */
     WAKE_TIME = 960 << 10, /* waking a thread takes about 4 us */
-    LEAST_TASK_TIME = 480 << 10
+    LEAST_TASK_TIME = WAKE_TIME
 };
 
 enum {
     ENOUGH_CELLS = 24, /* for each worker; with fewer, the cells are made finer */
-    LAST_SHARE = 32    /* tasks need not be shorter than this part of a worker's share */
+    LAST_SHARE = 24    /* tasks need not be shorter than this part of a worker's share */
 };
 
 /* A last strip of one row joins the one before, since in f32 a single row has sums of its own. */
 static int64_t strips_in(const nbf_table *t, int64_t rows) {
-    return t->has_strips ? nbf_max(1, nbf_ceil_div(rows - 1, NBF_STRIP)) : 1;
+    return t->strip && rows > NBF_STRIP ? nbf_ceil_div(rows - 1, t->strip) : 1;
 }
 
 /* With a routing, the bands are those of ids that are spread evenly. */
@@ -79,7 +79,8 @@ void nbf_make_table(const nbf_job *job, nbf_stage stage, nbf_table *t) {
     t->job = job;
     t->stage = stage;
     t->of_tokens = stage == NBF_STAGE_SUM || (stage == NBF_STAGE_PREPARE && nbf_is_routed(job));
-    t->has_strips = false;
+    t->strip = 0;
+    t->least = 1;
     t->lane_count = 0;
     t->time = 0;
     t->cells = 0;
@@ -92,7 +93,7 @@ void nbf_make_table(const nbf_job *job, nbf_stage stage, nbf_table *t) {
  * summed cannot, since a panel fills only half a line. */
 static void refine(nbf_table *t) {
     const nbf_job *job = t->job;
-    t->has_strips = true;
+    t->strip = t->stage == NBF_STAGE_MULTIPLY ? NBF_STRIP / 2 : NBF_STRIP;
     for (nbf_lane *lane = t->lanes; lane < t->lanes + t->lane_count; lane++) {
         if (t->stage != NBF_STAGE_MULTIPLY || lane->unit != NBF_TILE_COLUMNS) continue;
         const nbf_job_layer *layer = &job->layers[lane->index];
@@ -111,21 +112,26 @@ int nbf_useful_workers(const nbf_table *table, int most) {
     return (int)nbf_min(workers, finer.cells);
 }
 
-/* A narrow task of mirrored weights is a short piece of every row, which is slow to read. */
+bool nbf_worth_sharing(const nbf_table *table) { return table->time >= WAKE_TIME; }
+
+/* A task decodes its weights anew, so it needs some rows to share that. And a narrow task of
+ * mirrored weights is a short piece of every row, which is slow to read. */
 static int64_t least_cells(const nbf_table *t, int workers) {
     int64_t least = nbf_max(t->cells / nbf_max(1, whole(t->time) / LEAST_TASK_TIME),
                             t->cells / workers / LAST_SHARE);
     for (int i = 0; t->stage == NBF_STAGE_MULTIPLY && i < t->lane_count; i++)
         if (t->job->layers[i].weights->k_axis == 0)
             least = nbf_max(least, nbf_ceil_div(t->cells / typical_bands(t), workers));
+    if (strips_in(t, typical_rows(t)) > 1) least = nbf_max(least, NBF_STRIP / t->strip);
     return nbf_max(1, least);
 }
 
 /* Each worker has an equal home in the table, where it finds what it used in the stage before, and
- * in the last call. Tasks come in rounds, which take half of what is left of every home. So a slow
- * core cannot hold much, the last tasks are short, and dealing them out in turn is fair too. */
+ * in the last call. Tasks come in rounds, so the last are short and dealing them out in turn is
+ * fair. A round takes 9/16 of what is left of every home: a core at half speed, as one in four, is
+ * then done with its first task before the others are done with the rest. */
 static int64_t cells_in_round(const nbf_table *t, int64_t left) {
-    return left / 2 >= t->least ? left / 2 : left;
+    return left / 2 >= t->least ? (9 * left + 8) / 16 : left;
 }
 
 /* The cells that equal homes leave over go to the first few, as tasks if they are worth that. */
@@ -208,10 +214,10 @@ static void run_cells(const nbf_table *t, const nbf_band *band, const nbf_lane *
         const int64_t unit = from / strips, strip = from % strips;
         const int64_t units = strip ? 1 : nbf_max(1, (to - from) / strips);
         const int64_t stop = nbf_min(strips, strip + to - from);
-        const int top = (int)strip * NBF_STRIP;
+        const int top = (int)strip * t->strip;
         const nbf_patch patch = {.band = *band,
                                  .top = top,
-                                 .rows = (stop < strips ? (int)stop * NBF_STRIP : band->rows) - top,
+                                 .rows = (stop < strips ? (int)stop * t->strip : band->rows) - top,
                                  .index = lane->index,
                                  .begin = unit * lane->unit,
                                  .end = nbf_min(lane->length, (unit + units) * lane->unit)};

@@ -34,14 +34,14 @@ typedef struct nbf_lane {
 typedef struct nbf_table {
     const nbf_job *job;
     nbf_stage stage;
-    bool of_tokens;  /* and not of bands */
-    bool has_strips; /* or else a task takes all of a band's rows */
-    int lane_count;
-    nbf_lane lanes[NBF_MAX_LAYERS];
+    bool of_tokens; /* and not of bands */
+    int strip;      /* its rows; 0 if a task takes all of a band's */
     /* With a routing, these three are estimates. */
     double time;   /* in the units of nbf_weight_time; 0 if the job lacks this stage */
     int64_t cells; /* the most tasks that it can be cut into */
     int64_t least; /* cells that make a task worth its start */
+    int lane_count;
+    nbf_lane lanes[NBF_MAX_LAYERS];
 } nbf_table;
 
 /* A table cut for some number of workers. */
@@ -68,6 +68,9 @@ void nbf_make_table(const nbf_job *job, nbf_stage stage, nbf_table *table);
 
 /* How many workers a table has enough work for, up to `most`. */
 int nbf_useful_workers(const nbf_table *table, int most);
+
+/* Whether a stage is worth a barrier to a team that is woken for others. */
+bool nbf_worth_sharing(const nbf_table *table);
 
 /* Makes a table's cells finer, if `workers` need that, and cuts it. */
 nbf_tasks nbf_cut_table(nbf_table *table, int workers);

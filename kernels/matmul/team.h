@@ -11,7 +11,7 @@
 enum {
     NBF_TEAM_MOST_CREDIT = 10000000, /* so that one hitch on an idle machine is forgiven */
     NBF_TEAM_MOST_DEBT = 500000,
-    NBF_TEAM_PAUSE = 8,        /* times the debt */
+    NBF_TEAM_PAUSE = 16,       /* times the debt */
     NBF_TEAM_HOLD = 1000000000 /* how long a team keeps a size that no job needs */
 };
 

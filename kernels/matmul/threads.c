@@ -14,12 +14,27 @@ enum {
 /* A stage's tasks, which workers claim one at a time. */
 typedef struct queue {
     nbf_tasks tasks;
+    const nbf_job *job;
     _Alignas(NBF_WORKSPACE_LINE) atomic_llong next;
 } queue;
+
+static void fetch(const void *start, const void *end) {
+    for (int64_t at = 0; at < (const char *)end - (const char *)start + NBF_LINE; at += NBF_LINE)
+        nbf_prefetch(start, at);
+}
+
+/* Another core has just written the job. Found pointer by pointer, its lines would take a worker
+ * a microsecond longer. */
+static void fetch_job(const nbf_job *job, const nbf_table *table) {
+    fetch(job, job->layers + 1);
+    fetch(job->forms, job->forms + 1);
+    fetch(table, table->lanes + 1);
+}
 
 /* Starts at task `index`. Returns the fraction of the stage that this worker did. */
 static double work(queue *q, int64_t index) {
     double done = 0;
+    fetch_job(q->job, q->tasks.table);
     for (; index < q->tasks.count;
          index = atomic_fetch_add_explicit(&q->next, 1, memory_order_relaxed)) {
         nbf_run_task(&q->tasks, index, NULL);
@@ -41,12 +56,9 @@ static void work_in_pool(void *context, size_t worker) {
 }
 
 /* The pool gets one call for each worker, so the schedule is ours however it shares those out. */
-static void run_on_pool(const nbf_matmul_args *args, nbf_table *table, int most) {
-    queue q = {.tasks = nbf_cut_table(table, nbf_useful_workers(table, most))};
-    if (q.tasks.workers == 1)
-        run_alone(table);
-    else
-        args->parallel_for(args->pool, work_in_pool, &q, (size_t)q.tasks.workers);
+static void run_on_pool(const nbf_matmul_args *args, nbf_table *table, int workers) {
+    queue q = {.tasks = nbf_cut_table(table, workers), .job = table->job};
+    args->parallel_for(args->pool, work_in_pool, &q, (size_t)q.tasks.workers);
 }
 
 #ifdef _OPENMP
@@ -97,6 +109,7 @@ static void run_own(nbf_table *tables, int count, int wanted, int most) {
     double expected = 0;
     for (int i = 0; i < count; i++) {
         queues[i].tasks = nbf_cut_table(&tables[i], size);
+        queues[i].job = tables[i].job;
         atomic_init(&queues[i].next, size);
         expected += tables[i].time * 0.004;
         if (size == 1) run_alone(&tables[i]);
@@ -128,22 +141,19 @@ int nbf_usable_threads(const nbf_matmul_args *args, int wanted) {
     return args->parallel_for ? wanted : own_threads(wanted);
 }
 
-/* The stages before the first that is worth sharing, and after the last, wake nobody. */
-static void run_stages(const nbf_job *job, nbf_table *tables, int count) {
-    int first = 0, end = count;
-    for (; first < end && nbf_useful_workers(&tables[first], 2) == 1; first++)
-        run_alone(&tables[first]);
-    while (first < end && nbf_useful_workers(&tables[end - 1], 2) == 1) end--;
-    if (first == end) return;
-
-    const int most = nbf_usable_threads(&job->args, nbf_thread_count(&job->args));
+static int wanted_workers(const nbf_table *tables, int count, int most) {
     int wanted = 1;
-    for (int i = first; i < end; i++)
+    for (int i = 0; i < count; i++)
         wanted = (int)nbf_max(wanted, nbf_useful_workers(&tables[i], most));
-    if (job->args.parallel_for || wanted == 1)
-        for (int i = first; i < end; i++) run_on_pool(&job->args, &tables[i], most);
-    else
-        run_own(tables + first, end - first, wanted, most);
+    return wanted;
+}
+
+/* The team is not kept waiting for the small stages at either end. */
+static void run_with_team(nbf_table *tables, int count, int most) {
+    int first = 0, end = count;
+    for (; !nbf_worth_sharing(&tables[first]); first++) run_alone(&tables[first]);
+    while (!nbf_worth_sharing(&tables[end - 1])) end--;
+    run_own(tables + first, end - first, wanted_workers(tables, count, most), most);
     for (int i = end; i < count; i++) run_alone(&tables[i]);
 }
 
@@ -154,5 +164,19 @@ void nbf_run_job(const nbf_job *job) {
         nbf_make_table(job, nbf_stage_order[i], &tables[count]);
         count += tables[count].cells > 0;
     }
-    run_stages(job, tables, count);
+    /* Finding the default takes a system call, which a small job is spared. */
+    const nbf_matmul_args *a = &job->args;
+    const int most =
+        wanted_workers(tables, count, 2) > 1 ? nbf_usable_threads(a, nbf_thread_count(a)) : 1;
+    if (most > 1 && !a->parallel_for) {
+        run_with_team(tables, count, most);
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        const int workers = nbf_useful_workers(&tables[i], most);
+        if (workers > 1)
+            run_on_pool(a, &tables[i], workers);
+        else
+            run_alone(&tables[i]);
+    }
 }
