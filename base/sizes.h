@@ -17,6 +17,10 @@ NBF_INLINE int64_t nbf_max(int64_t a, int64_t b) { return a > b ? a : b; }
 NBF_INLINE int64_t nbf_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 NBF_INLINE int64_t nbf_round_up(int64_t a, int64_t b) { return nbf_ceil_div(a, b) * b; }
 
+static inline int64_t nbf_common_divisor(int64_t a, int64_t b) {
+    return b ? nbf_common_divisor(b, a % b) : a;
+}
+
 /* False if the product of two non-negative sizes reaches NBF_SIZE_LIMIT. */
 NBF_INLINE bool nbf_multiply_sizes(int64_t a, int64_t b, int64_t *product) {
     return !__builtin_mul_overflow(a, b, product) && *product < NBF_SIZE_LIMIT;

@@ -23,8 +23,8 @@ struct node {
     size_t uses;
     nbf_value users;
     node *link; /* scratch for a pass */
-    node *
-        opposite; /* a constant's negation, if this pass has met it; either may come back to life */
+    /* A constant's negation, if this pass has met it. Either may come back to life. */
+    node *opposite;
 
     nbf_tensor *tensor; /* constant and dequantize */
     nbf_shape_op op;    /* resolved */

@@ -102,8 +102,6 @@ static bool one_block_serves_all(const pieces *p, nbf_part part) {
     return true;
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
-
 /* The block of a piece that has several along the axis, or else the longest that ends at every
  * seam. */
 static int64_t block_for(const pieces *p, nbf_part part) {
@@ -111,7 +109,7 @@ static int64_t block_for(const pieces *p, nbf_part part) {
     for (size_t i = 0; i < p->count; i++) {
         const nbf_section s = nbf_section_of(&p->at[i], part, p->axis);
         if (s.along > 1) return s.block;
-        if (i + 1 < p->count) block = common_divisor(block, s.block);
+        if (i + 1 < p->count) block = nbf_common_divisor(block, s.block);
     }
     return block;
 }

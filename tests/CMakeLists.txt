@@ -95,6 +95,13 @@ if(TARGET nibfold_cli AND NOT CMAKE_CROSSCOMPILING)
              $<TARGET_FILE:nibfold_cli> $<TARGET_FILE:read_model>)
     add_test(NAME cli_output COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/cli_output.sh
              $<TARGET_FILE:nibfold_cli>)
+    nibfold_test(golden_experts)
+    set_tests_properties(golden_experts PROPERTIES FIXTURES_REQUIRED experts)
+    foreach(model qwen3_moe gpt_oss)
+        add_test(NAME pack_${model} COMMAND nibfold_cli pack
+                 ${CMAKE_CURRENT_SOURCE_DIR}/golden/experts/${model} -o ${model}.packed)
+        set_tests_properties(pack_${model} PROPERTIES FIXTURES_SETUP experts)
+    endforeach()
 endif()
 if(NIBFOLD_FUZZ)
     foreach(target gguf safetensors packed tensor)

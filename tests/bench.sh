@@ -37,6 +37,15 @@ echo '{"model_type": "gpt2"}' >config.json
 expect 0 'taken as \[K,N\] and folded: config.json' "${bench[@]}" --model model.safetensors
 expect 0 'taken as \[N,K\]' "${bench[@]}" --model model.safetensors --orientation nk
 
+# Of a mixture's experts, each in its own entry or in a stack, only those that a token chooses count.
+mixture=("${bench[@]}" --precision int8 --weights own,int4 --m 1,3 --model)
+expect 0 'chooses 2 of 5 experts' "${mixture[@]}" "$golden/experts/qwen3_moe"
+expect 0 'chooses 3 of 4 experts' "${mixture[@]}" "$golden/experts/gpt_oss" --active-experts 3
+expect 2 'cannot choose 5 of 4 experts' "${mixture[@]}" "$golden/experts/gpt_oss" --active-experts 5
+expect 0 '^8 linear layers, 56.9 M weights' "${bench[@]}" --shape qwen3-30b-a3b --layers 1 \
+    --benchmark_filter=int4/int8
+expect 0 'SIMULATED' "${bench[@]}" --simulate
+
 # Every kernel that runs is named, and scalar code gets a warning.
 mixed=("${bench[@]}" --model "$golden/weights.gguf" --precision int8)
 expect 0 'q4-int8-[a-z0-9-]+ on [0-9] layers?, .* bf16-f32-[a-z0-9-]+ on 1 layer$' "${mixed[@]}"

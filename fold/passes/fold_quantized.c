@@ -97,7 +97,7 @@ static nbf_status visit_concat(pass *p, node *n) {
 }
 
 nbf_status nbf_fold_quantized(pass *p) {
-    branches *lists = calloc(p->graph->nodes.count, sizeof *lists);
+    branches *lists = calloc(p->graph->nodes.count + 1, sizeof *lists);
     if (!lists) return nbf_no_memory(p->graph->nodes.count * sizeof *lists, p->error);
     list_branches(p->graph, lists);
     nbf_status status = NBF_OK;

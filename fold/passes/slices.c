@@ -19,8 +19,7 @@ nbf_status nbf_check_branch(const nbf_graph *g, node *first, nbf_error *why) {
     return nbf_check_slice(&t, nbf_range_of(nbf_slice_after(g, first)), why);
 }
 
-/* A view into a buffer of the graph's keeps all of it. That pays only if other slices do the same.
- */
+/* A view into a buffer of the graph's keeps all of it, which pays only if other slices do too. */
 static nbf_status cut(const node *source, const nbf_list *ops, nbf_range range, nbf_tensor *out,
                       nbf_error *error) {
     NBF_TRY(nbf_fold(source->tensor, ops->items, ops->count, out, error));

@@ -1,5 +1,4 @@
-/* Describe, quantize, dequantize, fold, slice and join tensors. nibfold.h states the conventions.
- */
+/* Describe, quantize, dequantize, fold, slice and join. nibfold.h states the conventions. */
 #ifndef NIBFOLD_TENSOR_H
 #define NIBFOLD_TENSOR_H
 

@@ -7,15 +7,6 @@ static int64_t run_length(const nbf_grid *grid, const nbf_weights *source) {
     return block == source->k ? 0 : block;
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b) {
-        const int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 /* Kernels read entries of 4, 8, 16 or 32 bits, and no table of their own. */
 static nbf_type entry_type(nbf_type type) {
     return nbf_bits(type) % 4 || nbf_traits_of(type)->table ? nbf_wide_type(type) : type;
@@ -35,7 +26,7 @@ bool nbf_interleaved_form(const nbf_weights *source, nbf_tensor *form) {
     const nbf_tensor *t = &source->tensor;
     int64_t run = 0;
     for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++)
-        run = common_divisor(run, run_length(nbf_grid_of(t, part), source));
+        run = nbf_common_divisor(run, run_length(nbf_grid_of(t, part), source));
     if (run % NBF_MIN_BLOCK || !has_kernels(source)) return false;
 
     *form = *t;
@@ -112,8 +103,8 @@ int64_t nbf_stretch_length(const nbf_weights *w, int64_t least) {
     for (nbf_part part = NBF_SCALES; part <= NBF_TABLE; part++) {
         const int64_t run = run_length(nbf_grid_of(&w->tensor, part), w);
         if (!run) continue;
-        if (part == NBF_TABLE || run / common_divisor(length, run) > w->k / length) return w->k;
-        length *= run / common_divisor(length, run);
+        if (part == NBF_TABLE || run / nbf_common_divisor(length, run) > w->k / length) return w->k;
+        length *= run / nbf_common_divisor(length, run);
     }
     return nbf_round_up(nbf_max(1, least), length);
 }
