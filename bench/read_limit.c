@@ -14,7 +14,8 @@ NBF_INLINE uint64_t read_streams(const uint8_t *data, size_t lines, const size_t
     for (size_t at = 0; at < length; at += LINE) {
         NBF_UNROLL
         for (size_t s = 0; s < streams; s++) {
-            if (ahead && at + ahead < length) __builtin_prefetch(data + s * length + at + ahead);
+            if (ahead && at + ahead < length)
+                nbf_prefetch(data, (int64_t)(s * length + at + ahead));
             sum += data[s * length + at];
         }
     }

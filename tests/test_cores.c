@@ -15,14 +15,16 @@
 enum { MS = 1000000, JOB = MS / 10, JOBS = 100000 };
 
 /* A made-up machine. A team loses a time slice if it is larger than the cores that are free, and
- * otherwise in every `hitch`th job. Returns the time for all the jobs over one thread's. */
+ * otherwise in every `hitch`th job, and a thread takes a job's time to start. Returns the time for
+ * all the jobs over one thread's. */
 static double time_of_jobs(int threads, int free_cores, int64_t slice, int hitch) {
     nbf_team team = {0};
     int64_t now = 0;
-    for (int job = 1; job <= JOBS; job++) {
+    for (int job = 1, running = 1; job <= JOBS; job++) {
         const int size = nbf_team_size(&team, threads, threads, now);
         const bool waits = size > 1 && (size > free_cores || job % hitch == 0);
-        const int64_t taken = JOB / size + (waits ? slice : 0);
+        const int64_t taken = JOB / size + (waits ? slice : 0) + JOB * nbf_max(0, size - running);
+        if (size > 1) running = size;
         now += taken;
         if (size > 1) nbf_team_report(&team, size, JOB - taken, now);
     }
@@ -39,6 +41,7 @@ static void a_team_shrinks_on_busy_cores(UNUSED_STATE) {
 
 static void a_hitch_is_forgiven(UNUSED_STATE) {
     assert_true(time_of_jobs(16, 16, 4 * MS, 1000) < 1.0 / 16 + 0.041);
+    assert_true(time_of_jobs(64, 64, 12 * MS, JOBS / 2) < 1.0 / 40);
 }
 
 static void a_team_keeps_the_size_that_jobs_need(UNUSED_STATE) {

@@ -3,19 +3,22 @@
 #include "tests/support/calls.h"
 #include "tests/support/compact.h"
 
-/* Runs each task on the workspace as its stage found it, and sees which lines it changes. */
-static void check_stage(const call *c, nbf_stage stage, size_t count) {
-    const size_t skip = (0 - (uintptr_t)c->args.workspace) % NBF_WORKSPACE_LINE;
-    const size_t lines = (c->args.workspace_bytes - skip) / NBF_WORKSPACE_LINE;
-    uint8_t(*now)[NBF_WORKSPACE_LINE] = (void *)((uint8_t *)c->args.workspace + skip);
+/* Cuts a stage as finely as it can be, runs each task on the workspace as the stage found it, and
+ * sees which lines that changes. Returns the number of tasks. */
+static int64_t check_stage(const nbf_job *job, nbf_stage stage) {
+    const size_t lines = job->workspace_bytes / NBF_WORKSPACE_LINE - 1;
+    uint8_t(*now)[NBF_WORKSPACE_LINE] = (void *)nbf_workspace_at(job, 0);
     uint8_t(*before)[NBF_WORKSPACE_LINE] = shifted(now, lines * sizeof *now, 0);
     uint8_t(*after)[NBF_WORKSPACE_LINE] = shifted(now, lines * sizeof *now, 0);
-    size_t *writers = scratch(lines * sizeof *writers);
-    for (size_t task = 0; task < count; task++) {
-        OK(nbf_matmul_layers_task(ARGUMENTS_OF(c), stage, task, &error));
+    int64_t *writers = scratch(lines * sizeof *writers);
+    nbf_table table;
+    nbf_make_table(job, stage, &table);
+    const nbf_tasks tasks = nbf_cut_table(&table, 1000);
+    for (int64_t task = 0; task < tasks.count; task++) {
+        nbf_run_task(&tasks, task, NULL);
         for (size_t line = 0; line < lines; line++) {
             if (memcmp(now[line], before[line], sizeof *now) == 0) continue;
-            CHECK(!writers[line], "tasks %zu and %zu of stage %d both write line %zu",
+            CHECK(!writers[line], "tasks %" PRId64 " and %" PRId64 " of stage %d write line %zu",
                   writers[line] - 1, task, (int)stage, line);
             writers[line] = task + 1;
             memcpy(after[line], now[line], sizeof *now);
@@ -23,39 +26,45 @@ static void check_stage(const call *c, nbf_stage stage, size_t count) {
         }
     }
     memcpy(now, after, lines * sizeof *now);
+    return tasks.count;
 }
 
-static void no_two_tasks_write_to_one_line(UNUSED_STATE) {
-    enum { EXPERTS = 3, CHOICES = 4, N = 72 };
-    size_t most[NBF_STAGES] = {0};
+static void the_finest_tasks_share_no_line_and_change_no_bit(UNUSED_STATE) {
+    enum { EXPERTS = 3, CHOICES = 2, N = 72 };
     for (int round = 0; round < 15; round++) {
         const int kind = round % 5, routed = round / 5;
-        const int64_t m = routed ? 23 : 75, k = kind == 4 ? 1280 : 1312;
+        const int64_t m = routed ? 19 : 73, k = kind == 4 ? 768 : 544;
         const nbf_tensor t = kind == 4 ? super_weight(NBF_Q4_K, EXPERTS * N, k)
                                        : random_weight(NBF_I4, EXPERTS * N, k, 32);
         nbf_weights *w = (kind == 3 ? borrow : pack)(&t, NBF_NK);
+        const int64_t count = m * (routed ? N : EXPERTS * N);
+        float *y = guarded_nans(2 * (size_t)count * sizeof *y);
         in_case("round %d", round);
-        call c = {.layers = {{.size = sizeof(nbf_layer),
-                              .weights = w,
-                              .y = scratch(sizeof(float) * (size_t)m * CHOICES * N)}},
+        call c = {.layers = {{.size = sizeof(nbf_layer), .weights = w, .y = y}},
                   .count = 1,
                   .args = args_for(random_stream(NBF_F32, m * CHOICES * k, 1), m,
                                    precisions[nbf_min(kind, 2)])};
-        c.args.threads = 96;
         c.args.flags = NBF_MATMUL_SUPER_BLOCKS;
         if (routed) c.routing = random_routing(m, EXPERTS, CHOICES);
         c.routing.x_per_choice = routed == 2;
         c.routing.weights = random_stream(NBF_F32, m * CHOICES, 1);
-        const nbf_matmul_plan plan = plan_call(&c);
+        plan_call(&c);
+        OK(nbf_matmul_layers(ARGUMENTS_OF(&c), &error));
+
+        nbf_job job;
+        c.layers[0].y = y + count;
+        plan_call(&c);
+        OK(nbf_read_layers(ARGUMENTS_OF(&c), &job, &error));
+        OK(nbf_plan_job(&job, NULL, &error));
+        if (routed) OK(nbf_write_route(&job, &error));
         for (const nbf_stage *s = nbf_stage_order; s < nbf_stage_order + NBF_STAGES; s++) {
-            check_stage(&c, *s, tasks_in(&plan, *s));
-            most[*s] = (size_t)nbf_max((int64_t)most[*s], (int64_t)tasks_in(&plan, *s));
+            const int64_t tasks = check_stage(&job, *s);
+            assert_true(tasks == 0 || tasks >= 12);
         }
+        assert_same_floats(y + count, y, count);
         nbf_weights_destroy(w);
         release_scratch();
     }
-    assert_true(most[NBF_STAGE_PREPARE] > 4 && most[NBF_STAGE_GROUP] > 4 &&
-                most[NBF_STAGE_MULTIPLY] > 4);
 }
 
 static int64_t products;
@@ -104,6 +113,7 @@ static void shares_are_fair(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(no_two_tasks_write_to_one_line), TEST(shares_are_fair)};
+    const struct CMUnitTest tests[] = {TEST(the_finest_tasks_share_no_line_and_change_no_bit),
+                                       TEST(shares_are_fair)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

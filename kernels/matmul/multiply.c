@@ -29,11 +29,11 @@ NBF_INLINE void store_results(const nbf_job *job, const nbf_results *r) {
 NBF_INLINE void store(outlet *o, const float *sums, int64_t feature, int64_t count) {
     nbf_results *r = &o->results;
     const int64_t end = nbf_min(o->end, feature + count);
-    float bias[NBF_PIECE];
+    float bias[NBF_DIRECT_UNIT];
     for (int64_t at = nbf_max(o->begin, feature); at < end; at += r->count) {
         r->sums = sums + (at - feature);
         r->first = o->order ? nbf_order_at(o->order, at) : at - o->first;
-        r->count = o->order ? 1 : nbf_min(NBF_PIECE, end - at);
+        r->count = o->order ? 1 : nbf_min(NBF_COUNT(bias), end - at);
         r->bias = o->bias ? bias : NULL;
         if (o->bias)
             nbf_widen(bias, o->job->args.bias_type, o->bias, o->bias_first + r->first, r->count);

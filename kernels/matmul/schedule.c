@@ -4,8 +4,7 @@
 enum {
     PREPARE_TIME = 48, /* of an activation */
     COPY_TIME = 24,    /* of one that a band takes from its token, or of a result that is summed */
-    WAKE_TIME = 960 << 10, /* waking a thread takes about 4 us */
-    LEAST_TASK_TIME = WAKE_TIME
+    LEAST_TIME = 960 << 10 /* about 4 us: less is not worth waking a thread, or starting a task */
 };
 
 enum {
@@ -105,19 +104,19 @@ static void refine(nbf_table *t) {
 }
 
 int nbf_useful_workers(const nbf_table *table, int most) {
-    const int64_t workers = nbf_min(most, whole(table->time) / WAKE_TIME);
+    const int64_t workers = nbf_min(most, whole(table->time) / LEAST_TIME);
     if (workers <= 1 || workers <= table->cells) return (int)nbf_max(1, workers);
     nbf_table finer = *table;
     refine(&finer);
     return (int)nbf_min(workers, finer.cells);
 }
 
-bool nbf_worth_sharing(const nbf_table *table) { return table->time >= WAKE_TIME; }
+bool nbf_worth_sharing(const nbf_table *table) { return table->time >= LEAST_TIME; }
 
 /* A task decodes its weights anew, so it needs some rows to share that. And a narrow task of
  * mirrored weights is a short piece of every row, which is slow to read. */
 static int64_t least_cells(const nbf_table *t, int workers) {
-    int64_t least = nbf_max(t->cells / nbf_max(1, whole(t->time) / LEAST_TASK_TIME),
+    int64_t least = nbf_max(t->cells / nbf_max(1, whole(t->time) / LEAST_TIME),
                             t->cells / workers / LAST_SHARE);
     for (int i = 0; t->stage == NBF_STAGE_MULTIPLY && i < t->lane_count; i++)
         if (t->job->layers[i].weights->k_axis == 0)
@@ -191,7 +190,10 @@ static spot spot_at(const nbf_table *t, double fraction) {
     const double time = fraction * (double)band_at(t, high).before;
     while (high - low > 1) {
         const int64_t middle = low + (high - low) / 2;
-        *((double)band_at(t, middle).before <= time ? &low : &high) = middle;
+        if ((double)band_at(t, middle).before <= time)
+            low = middle;
+        else
+            high = middle;
     }
     const nbf_band band = band_at(t, low);
     double width = 0;

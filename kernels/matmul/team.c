@@ -12,6 +12,8 @@ int nbf_team_size(nbf_team *team, int wanted, int most, int64_t now) {
 }
 
 void nbf_team_report(nbf_team *team, int size, int64_t gain, int64_t now) {
+    gain += NBF_TEAM_THREAD_START * nbf_max(0, size - team->running);
+    team->running = size;
     /* What a halved team gains says nothing for the whole one. */
     const int64_t most = now < team->limited_until ? 0 : NBF_TEAM_MOST_CREDIT;
     team->credit = nbf_min(team->credit + gain, most);
