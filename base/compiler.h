@@ -36,16 +36,26 @@
 #define NBF_IN_REGISTER(vector) (void)(vector)
 #endif
 
-/* The address may lie past the buffer: a prefetch reads nothing. On x86 it stops at the second
- * level, since the first has few misses in flight: on Zen 4, that streams a fifth faster. */
-NBF_INLINE void nbf_prefetch(const void *base, int64_t distance) {
+/* On x86 a prefetch stops at the second level of cache, since the first has few misses in flight:
+ * on Zen 4, that streams a fifth faster. Prefetching again, nearer, takes a line the rest of the
+ * way. The address may lie past the buffer: a prefetch reads nothing. */
 #ifdef __x86_64__
-    enum { LOCALITY = 2 };
+enum { NBF_PREFETCH_LEVEL = 2 };
 #else
-    enum { LOCALITY = 3 };
+enum { NBF_PREFETCH_LEVEL = 1 };
 #endif
+
+NBF_INLINE const void *nbf_address_past(const void *base, int64_t distance) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the buffer
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)distance), 0, LOCALITY);
+    return (const void *)((uintptr_t)base + (uintptr_t)distance);
+}
+
+NBF_INLINE void nbf_prefetch(const void *base, int64_t distance) {
+    __builtin_prefetch(nbf_address_past(base, distance), 0, 4 - NBF_PREFETCH_LEVEL);
+}
+
+NBF_INLINE void nbf_prefetch_again(const void *base, int64_t distance) {
+    if (NBF_PREFETCH_LEVEL > 1) __builtin_prefetch(nbf_address_past(base, distance));
 }
 
 /* Hosts run with flush-to-zero, traps or other rounding modes. Every float computation is

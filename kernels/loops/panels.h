@@ -6,7 +6,7 @@
 
 /* Bytes ahead in each stream. On Zen 4 and 5, half of this costs four rows of int4 a fifth of their
  * speed. */
-enum { CODES_AHEAD = 3584, PARAMETERS_AHEAD = 512 };
+enum { CODES_AHEAD = 3584, CODES_NEAR = 512, PARAMETERS_AHEAD = 768 };
 
 /* A stretch of K of a tile's wide weights, and the activations that go with it. */
 typedef struct panels {
@@ -93,7 +93,10 @@ NBF_INLINE void load_offsets(floats *out, const panels *p, int64_t block) {
 /* Vector v's part of a line of codes. The panel's first vector prefetches for all of them. */
 NBF_INLINE ints load_line(const uint8_t *const *codes, unsigned v, int64_t line) {
     const uint8_t *start = codes[v / PANEL_VECTORS] + line * NBF_LINE;
-    if (v % PANEL_VECTORS == 0) nbf_prefetch(start, CODES_AHEAD);
+    if (v % PANEL_VECTORS == 0) {
+        nbf_prefetch(start, CODES_AHEAD);
+        nbf_prefetch_again(start, CODES_NEAR);
+    }
     return load_ints(start + v % PANEL_VECTORS * sizeof(ints));
 }
 

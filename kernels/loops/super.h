@@ -169,14 +169,14 @@ NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes
     }
 }
 
-/* The grids are fetched two super-blocks ahead, which is about as far as the codes are. */
+/* The grids are fetched five super-blocks ahead: on Zen 4, two are up to a tenth slower. */
 NBF_INLINE void next_super_block(super_planes *planes, const nbf_super_form f) {
     const int64_t woven_bytes = place_of(NBF_TABLE, f);
     NBF_UNROLL
     for (int i = 0; i < NBF_TILE_PANELS; i++) {
         NBF_UNROLL
         for (int64_t at = 0; at < woven_bytes; at += NBF_LINE)
-            nbf_prefetch(planes->grids[i], 2 * woven_bytes + at);
+            nbf_prefetch(planes->grids[i], 5 * woven_bytes + at);
         planes->grids[i] += woven_bytes;
         planes->codes[i] += nbf_stream_bytes(f.type, NBF_SUPER_BLOCK * NBF_PANEL);
     }
