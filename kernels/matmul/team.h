@@ -10,10 +10,10 @@
 
 enum {
     NBF_TEAM_MOST_CREDIT = 10000000, /* so that one hitch on an idle machine is forgiven */
-    NBF_TEAM_MOST_DEBT = 500000,
-    NBF_TEAM_THREAD_START = 200000, /* is no loss, or a halved team could never grow back */
-    NBF_TEAM_PAUSE = 16,            /* times the debt */
-    NBF_TEAM_HOLD = 1000000000      /* how long a team keeps a size that no job needs */
+    NBF_TEAM_MOST_DEBT = 2000000,    /* waking a team that sleeps can take most of this */
+    NBF_TEAM_THREAD_START = 200000,  /* is no loss, or a halved team could never grow back */
+    NBF_TEAM_PAUSE = 16,             /* times the debt */
+    NBF_TEAM_HOLD = 1000000000       /* how long a team keeps a size that no job needs */
 };
 
 /* Starts as zeros. */
