@@ -102,13 +102,13 @@ static score scores[COUNT(core_counts)][2][2];
 static void score_job(const nbf_job *job, const char *name) {
     const double alone = time_of_job(job, (machine){1, -1});
     for (size_t i = 0; i < COUNT(core_counts); i++) {
-        const int cores = core_counts[i];
+        const int cores = core_counts[i], slow = (cores + 2) / 4;
         const double even = time_of_job(job, (machine){cores, -1});
         const double uneven =
             fmax(time_of_job(job, (machine){cores, 1}), time_of_job(job, (machine){cores, 3}));
-        score *s = scores[i][alone >= (double)cores * ENOUGH_WORK];
+        score *s = scores[i][alone >= (double)(cores * ENOUGH_WORK)];
         add_score(&s[0], alone / cores / even, name, job->args.m);
-        add_score(&s[1], alone / (cores - (cores + 2) / 4 * 0.5) / uneven, name, job->args.m);
+        add_score(&s[1], alone / (cores - 0.5 * slow) / uneven, name, job->args.m);
     }
 }
 

@@ -28,7 +28,7 @@ static double time_of_jobs(int threads, int free_cores, int64_t slice, int hitch
         now += taken;
         if (size > 1) nbf_team_report(&team, size, JOB - taken, now);
     }
-    return (double)now / ((double)JOBS * JOB);
+    return (double)now / (double)((int64_t)JOBS * JOB);
 }
 
 static void a_team_shrinks_on_busy_cores(UNUSED_STATE) {

@@ -159,8 +159,8 @@ static void assert_routed(const call *c, const nbf_layer *l) {
         assert_same_floats(y, expected, y_count(c, l));
     for (int64_t i = 0; i < y_count(c, l); i++) largest = fmaxf(largest, fabsf(expected[i]));
     for (int64_t i = 0; i < y_count(c, l); i++)
-        CHECK(fabsf(y[i] - expected[i]) <= K * 0x1p-24f * largest, "y[%" PRId64 "] is %g, not %g",
-              i, y[i], expected[i]);
+        CHECK(fabsf(y[i] - expected[i]) <= (float)K * 0x1p-24f * largest,
+              "y[%" PRId64 "] is %g, not %g", i, y[i], expected[i]);
 }
 
 static void add_experts(call *c, int kind, int64_t n, bool stacked) {
@@ -170,6 +170,11 @@ static void add_experts(call *c, int kind, int64_t n, bool stacked) {
         experts[e] = weights_of_kind(kind == INT4 && e % 2 ? INT8 : kind, n);
     add_layer(c, stacked ? weights_of_kind(kind, count * n) : NULL, stacked ? NULL : experts);
     if (random_below(2)) c->layers[c->count - 1].bias = random_stream(NBF_F32, count * n, 1);
+}
+
+static void skip_some(int32_t *ids, int64_t count) {
+    for (int64_t i = 0; ids && i < count; i++)
+        if (random_below(3) == 0) ids[i] = -1;
 }
 
 static void experts_of_every_kind(UNUSED_STATE) {
@@ -184,8 +189,7 @@ static void experts_of_every_kind(UNUSED_STATE) {
         c.routing.x_per_choice = x_per_choice;
         c.routing.weights = weighted ? random_stream(NBF_F32, m * choices, 1) : NULL;
         c.routing.skips = random_below(3) == 0;
-        for (int64_t i = 0; c.routing.skips && i < m * choices; i++)
-            if (random_below(3) == 0) ((int32_t *)c.routing.ids)[i] = -1;
+        if (c.routing.skips) skip_some((int32_t *)c.routing.ids, m * choices);
         add_experts(&c, round % KINDS, PICK(features), round / KINDS & 4);
         add_experts(&c, random_below(2) ? round % KINDS : Q4_K, PICK(features), random_below(2));
         run_every_way(&c);

@@ -55,7 +55,7 @@ static void add_layers(nbf_table *t) {
             add_lane(t, i, layer->n, layer->weights->k_axis ? NBF_TILE_COLUMNS : NBF_DIRECT_UNIT,
                      (double)job->k * (double)nbf_weight_time(layer, typical_rows(t)));
         else if (job->routing.weights)
-            add_lane(t, i, layer->n, NBF_PIECE, (double)job->routing.choices * COPY_TIME);
+            add_lane(t, i, layer->n, NBF_PIECE, (double)(job->routing.choices * COPY_TIME));
     }
 }
 
@@ -111,7 +111,7 @@ int nbf_useful_workers(const nbf_table *table, int most) {
     return (int)nbf_min(workers, finer.cells);
 }
 
-bool nbf_worth_sharing(const nbf_table *table) { return table->time >= LEAST_TIME; }
+bool nbf_worth_sharing(const nbf_table *table) { return whole(table->time) >= LEAST_TIME; }
 
 /* A task decodes its weights anew, so it needs some rows to share that. And a narrow task of
  * mirrored weights is a short piece of every row, which is slow to read. */
@@ -135,9 +135,9 @@ static int64_t cells_in_round(const nbf_table *t, int64_t left) {
 
 /* The cells that equal homes leave over go to the first few, as tasks if they are worth that. */
 nbf_tasks nbf_cut_table(nbf_table *table, int workers) {
-    if (workers == 1 || table->cells <= 1) return (nbf_tasks){table, 1, table->cells > 0};
-    if (table->cells < ENOUGH_CELLS * workers) refine(table);
+    if (workers > 1 && table->cells && table->cells < ENOUGH_CELLS * workers) refine(table);
     nbf_tasks tasks = {.table = table, .workers = (int)nbf_min(workers, table->cells)};
+    if (tasks.workers <= 1) return (nbf_tasks){table, 1, table->cells > 0};
     table->least = least_cells(table, tasks.workers);
     for (int64_t left = table->cells / tasks.workers; left > 0; left -= cells_in_round(table, left))
         tasks.count += tasks.workers;
