@@ -198,6 +198,18 @@ static void experts_of_every_kind(UNUSED_STATE) {
     }
 }
 
+static void layers_that_share_one_order_may_differ_in_the_next(UNUSED_STATE) {
+    call c = call_on(2, 2, NBF_PRECISION_INT8);
+    c.routing = random_routing(2, 2, 2);
+    c.routing.ids = (int32_t[]){0, 1, 1, 0};
+    const nbf_weights *shared = weights_of_kind(ORDERED, 16);
+    add_layer(&c, NULL, (const nbf_weights *[]){shared, weights_of_kind(ORDERED, 16)});
+    add_layer(&c, NULL, (const nbf_weights *[]){shared, weights_of_kind(ORDERED, 16)});
+    run_in_way(&c, 0);
+    assert_routed(&c, &c.layers[1]);
+    end_case();
+}
+
 /* Every buffer has a stride, is unaligned, and is not f32 if it need not be. */
 static void strides_and_types(UNUSED_STATE) {
     enum { M = 3, N = 40, X_STRIDE = K + 3, Y_STRIDE = N + 5 };
@@ -313,7 +325,8 @@ static void the_workspace_never_shrinks(UNUSED_STATE) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(layers_of_mixed_types),      TEST(layers_that_take_x_alike_share_it),
-        TEST(experts_of_every_kind),      TEST(strides_and_types),
-        TEST(mistakes_leave_y_untouched), TEST(the_workspace_never_shrinks)};
+        TEST(experts_of_every_kind),      TEST(layers_that_share_one_order_may_differ_in_the_next),
+        TEST(strides_and_types),          TEST(mistakes_leave_y_untouched),
+        TEST(the_workspace_never_shrinks)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
