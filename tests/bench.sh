@@ -38,7 +38,7 @@ expect 0 'taken as \[K,N\] and folded: config.json' "${bench[@]}" --model model.
 expect 0 'taken as \[N,K\]' "${bench[@]}" --model model.safetensors --orientation nk
 
 # Of a mixture's experts, each in its own entry or in a stack, only those that a token chooses count.
-mixture=("${bench[@]}" --precision int8 --weights own,int4 --m 1,3 --model)
+mixture=("${bench[@]}" --precision int8 --weights 'own,int4' --m '1,3' --model)
 expect 0 'chooses 2 of 5 experts' "${mixture[@]}" "$golden/experts/qwen3_moe"
 expect 0 'chooses 3 of 4 experts' "${mixture[@]}" "$golden/experts/gpt_oss" --active-experts 3
 expect 2 'cannot choose 5 of 4 experts' "${mixture[@]}" "$golden/experts/gpt_oss" --active-experts 5
