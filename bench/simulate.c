@@ -9,7 +9,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Nanoseconds on one core of a Zen 5, for int4 weights and int8 activations. */
+/* Nanoseconds, for int4 weights and int8 activations. The first two follow from decode and prefill
+ * on one core of a Zen 5, and the others are estimates. */
 static const double read_weight = 0.019, multiply_weight = 0.004, prepare_activation = 0.2,
                     copy_value = 0.1, start_task = 300;
 
@@ -68,14 +69,12 @@ static double time_of_stage(const nbf_tasks *tasks, machine m) {
 /* As on OpenMP: the team is as large as any stage can use, and takes each stage worth sharing. */
 static double time_of_job(const nbf_job *job, machine m) {
     nbf_table tables[NBF_STAGES];
-    int64_t team = 1;
-    for (int stage = 0; stage < NBF_STAGES; stage++) {
+    for (int stage = 0; stage < NBF_STAGES; stage++)
         nbf_make_table(job, (nbf_stage)stage, &tables[stage]);
-        team = nbf_max(team, nbf_useful_workers(&tables[stage], m.cores));
-    }
+    const int team = nbf_wanted_workers(tables, NBF_STAGES, m.cores);
     double time = 0;
     for (nbf_table *t = tables; t < tables + NBF_STAGES; t++) {
-        const nbf_tasks tasks = nbf_cut_table(t, nbf_worth_sharing(t) ? (int)team : 1);
+        const nbf_tasks tasks = nbf_cut_table(t, nbf_worth_sharing(t) ? team : 1);
         time += time_of_stage(&tasks, m);
     }
     return time;

@@ -4,7 +4,7 @@
 
 #include "kernels/loops/vectors.h"
 
-/* Bytes ahead in each stream. On Zen 4 and 5, half of this costs four rows of int4 a fifth of their
+/* Bytes ahead in each stream. On Zen 5, half of this costs four rows of int4 a fifth of their
  * speed. */
 enum { CODES_AHEAD = 3584, CODES_NEAR = 512, PARAMETERS_AHEAD = 768 };
 

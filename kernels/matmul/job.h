@@ -111,7 +111,9 @@ NBF_INLINE int nbf_band_width(int64_t rows) {
     return (int)(rows <= NBF_STRIP ? rows : nbf_round_up(rows, NBF_STRIP));
 }
 
-NBF_INLINE int64_t nbf_band_room(int64_t rows) { return nbf_round_up(nbf_band_width(rows), 2); }
+NBF_INLINE int64_t nbf_band_room(int64_t rows) {
+    return nbf_round_up(rows, rows > NBF_STRIP ? NBF_STRIP : 2);
+}
 
 /* A token's own band. */
 NBF_INLINE uint8_t *nbf_token_start(const nbf_job *job, const nbf_form *form, int64_t token) {

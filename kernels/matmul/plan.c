@@ -116,7 +116,7 @@ static int64_t choose_bands(nbf_job *job) {
     }
     job->bands = nbf_ceil_div(rows, NBF_TILE_ROWS);
     job->band_rows = rows ? nbf_band_width(nbf_ceil_div(rows, job->bands)) : 0;
-    return rows > NBF_STRIP ? nbf_round_up(rows, NBF_STRIP) : nbf_band_room(rows);
+    return nbf_band_room(rows);
 }
 
 /* Sets `*place` to the end of the workspace, and moves that on. False if it overflows. */

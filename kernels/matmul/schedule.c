@@ -1,6 +1,6 @@
 #include "kernels/matmul/schedule.h"
 
-/* In the units of nbf_weight_time, as measured on Zen 4 and 5. */
+/* Estimates, in the units of nbf_weight_time. */
 enum {
     PREPARE_TIME = 48, /* of an activation */
     COPY_TIME = 24,    /* of one that a band takes from its token, or of a result that is summed */
@@ -109,6 +109,13 @@ int nbf_useful_workers(const nbf_table *table, int most) {
     nbf_table finer = *table;
     refine(&finer);
     return (int)nbf_min(workers, finer.cells);
+}
+
+int nbf_wanted_workers(const nbf_table *tables, int count, int most) {
+    int wanted = 1;
+    for (int i = 0; i < count; i++)
+        wanted = (int)nbf_max(wanted, nbf_useful_workers(&tables[i], most));
+    return wanted;
 }
 
 bool nbf_worth_sharing(const nbf_table *table) { return whole(table->time) >= LEAST_TIME; }

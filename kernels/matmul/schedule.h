@@ -69,6 +69,9 @@ void nbf_make_table(const nbf_job *job, nbf_stage stage, nbf_table *table);
 /* How many workers a table has enough work for, up to `most`. */
 int nbf_useful_workers(const nbf_table *table, int most);
 
+/* The most that any of a job's tables has work for. */
+int nbf_wanted_workers(const nbf_table *tables, int count, int most);
+
 /* Whether a stage is worth a barrier to a team that is woken for others. */
 bool nbf_worth_sharing(const nbf_table *table);
 

@@ -141,19 +141,12 @@ int nbf_usable_threads(const nbf_matmul_args *args, int wanted) {
     return args->parallel_for ? wanted : own_threads(wanted);
 }
 
-static int wanted_workers(const nbf_table *tables, int count, int most) {
-    int wanted = 1;
-    for (int i = 0; i < count; i++)
-        wanted = (int)nbf_max(wanted, nbf_useful_workers(&tables[i], most));
-    return wanted;
-}
-
 /* The team is not kept waiting for the small stages at either end. */
 static void run_with_team(nbf_table *tables, int count, int most) {
     int first = 0, end = count;
     for (; !nbf_worth_sharing(&tables[first]); first++) run_alone(&tables[first]);
     while (!nbf_worth_sharing(&tables[end - 1])) end--;
-    run_own(tables + first, end - first, wanted_workers(tables, count, most), most);
+    run_own(tables + first, end - first, nbf_wanted_workers(tables, count, most), most);
     for (int i = end; i < count; i++) run_alone(&tables[i]);
 }
 
@@ -167,7 +160,7 @@ void nbf_run_job(const nbf_job *job) {
     /* Finding the default takes a system call, which a small job is spared. */
     const nbf_matmul_args *a = &job->args;
     const int most =
-        wanted_workers(tables, count, 2) > 1 ? nbf_usable_threads(a, nbf_thread_count(a)) : 1;
+        nbf_wanted_workers(tables, count, 2) > 1 ? nbf_usable_threads(a, nbf_thread_count(a)) : 1;
     if (most > 1 && !a->parallel_for) {
         run_with_team(tables, count, most);
         return;

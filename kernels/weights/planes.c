@@ -103,8 +103,9 @@ int64_t nbf_stretch_length(const nbf_weights *w, int64_t least) {
     for (nbf_part part = NBF_SCALES; part <= NBF_TABLE; part++) {
         const int64_t run = run_length(nbf_grid_of(&w->tensor, part), w);
         if (!run) continue;
-        if (part == NBF_TABLE || run / nbf_common_divisor(length, run) > w->k / length) return w->k;
-        length *= run / nbf_common_divisor(length, run);
+        const int64_t factor = run / nbf_common_divisor(length, run);
+        if (part == NBF_TABLE || factor > w->k / length) return w->k;
+        length *= factor;
     }
     return nbf_round_up(nbf_max(1, least), length);
 }
