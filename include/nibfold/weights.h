@@ -11,7 +11,11 @@ extern "C" {
 /* Packed bytes work at any address, and are fastest at a multiple of this. */
 #define NBF_ALIGNMENT 64
 
-/* N output features by K input features. Immutable, so threads may share it. */
+/* Interleaved weights keep this many rows together. */
+#define NBF_ROW_GROUP 16
+
+/* N output features by K input features. Only nbf_weights_write_gguf changes them, so threads may
+ * share them. */
 typedef struct nbf_weights nbf_weights;
 
 typedef enum nbf_orientation {
@@ -46,6 +50,23 @@ NBF_API nbf_status nbf_weights_pack_into(const nbf_tensor *tensor,
  * rows of K values, in blocks of ggml's type number `ggml_type`. */
 NBF_API nbf_status nbf_weights_pack_gguf(int ggml_type, int64_t n, int64_t k, const void *data,
                                          size_t bytes, nbf_weights **out, nbf_error *error);
+
+/* The same in your own memory, for blocks that come in pieces: ask for the size, create, then
+ * write. `packed` must outlive `*out`. Rows have no defined values until they are written. */
+NBF_API nbf_status nbf_weights_packed_size_gguf(int ggml_type, int64_t n, int64_t k, size_t *bytes,
+                                                nbf_error *error);
+NBF_API nbf_status nbf_weights_create_gguf(int ggml_type, int64_t n, int64_t k, void *packed,
+                                           size_t bytes, nbf_weights **out, nbf_error *error);
+
+/* Write or read any bytes of the blocks, for a handle from nbf_weights_pack_gguf or _create_gguf.
+ * Neither allocates. Writing is fastest in whole groups of NBF_ROW_GROUP rows, and threads may
+ * write to different groups at once, while nothing else uses the weights. Bytes come back as they
+ * were written, except that one of TQ1_0 becomes the least that has its digits, as ggml writes it.
+ */
+NBF_API nbf_status nbf_weights_write_gguf(nbf_weights *weights, size_t offset, const void *data,
+                                          size_t bytes, nbf_error *error);
+NBF_API nbf_status nbf_weights_read_gguf(const nbf_weights *weights, size_t offset, void *out,
+                                         size_t bytes, nbf_error *error);
 
 /* Checks the header and uses `packed` in place. It is never written, and must outlive `*out`. */
 NBF_API nbf_status nbf_weights_open(const void *packed, size_t bytes, nbf_weights **out,

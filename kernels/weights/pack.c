@@ -85,30 +85,21 @@ static void write_packed(const nbf_weights *source, const nbf_weights *w, uint8_
     }
 }
 
-static nbf_status plan(const nbf_tensor *tensor, const nbf_weights_options *options,
-                       nbf_weights *source, nbf_weights *w, nbf_error *error) {
-    NBF_TRY(nbf_weights_accept(tensor, options, source, error));
-    return choose_layout(source, w, error);
-}
-
-nbf_status nbf_weights_packed_size(const nbf_tensor *tensor, const nbf_weights_options *options,
-                                   size_t *bytes, nbf_error *error) {
-    nbf_weights source, w;
-    NBF_TRY(nbf_require(bytes, "bytes", error));
-    NBF_TRY(plan(tensor, options, &source, &w, error));
+nbf_status nbf_pack_size(const nbf_weights *source, size_t *bytes, nbf_error *error) {
+    nbf_weights w;
+    NBF_TRY(choose_layout(source, &w, error));
     *bytes = (size_t)w.plane_start[NBF_PARTS];
     return NBF_OK;
 }
 
-nbf_status nbf_weights_pack_into(const nbf_tensor *tensor, const nbf_weights_options *options,
-                                 void *packed, size_t bytes, nbf_error *error) {
-    nbf_weights source, w;
+nbf_status nbf_pack_into(const nbf_weights *source, void *packed, size_t bytes, nbf_error *error) {
+    nbf_weights w;
     NBF_TRY(nbf_require(packed, "packed", error));
-    NBF_TRY(plan(tensor, options, &source, &w, error));
+    NBF_TRY(choose_layout(source, &w, error));
     if (bytes < (size_t)w.plane_start[NBF_PARTS])
         return NBF_FAIL(error, NBF_INVALID, "the buffer has %zu bytes, but packing needs %" PRId64,
                         bytes, w.plane_start[NBF_PARTS]);
-    write_packed(&source, &w, packed);
+    write_packed(source, &w, packed);
     return NBF_OK;
 }
 
@@ -126,6 +117,21 @@ nbf_status nbf_pack_anew(const nbf_weights *source, nbf_weights **out, nbf_error
     else
         free(packed);
     return status;
+}
+
+nbf_status nbf_weights_packed_size(const nbf_tensor *tensor, const nbf_weights_options *options,
+                                   size_t *bytes, nbf_error *error) {
+    nbf_weights source;
+    NBF_TRY(nbf_require(bytes, "bytes", error));
+    NBF_TRY(nbf_weights_accept(tensor, options, &source, error));
+    return nbf_pack_size(&source, bytes, error);
+}
+
+nbf_status nbf_weights_pack_into(const nbf_tensor *tensor, const nbf_weights_options *options,
+                                 void *packed, size_t bytes, nbf_error *error) {
+    nbf_weights source;
+    NBF_TRY(nbf_weights_accept(tensor, options, &source, error));
+    return nbf_pack_into(&source, packed, bytes, error);
 }
 
 nbf_status nbf_weights_pack(const nbf_tensor *tensor, const nbf_weights_options *options,

@@ -1,10 +1,10 @@
 /* From GGUF's blocks straight to packed weights, a panel at a time. Importing first gives the same
  * bytes, but takes memory for a tensor and three times as long. */
-#include <nibfold/convert.h>
-
 #include "kernels/weights/pack.h"
+
 #include "layout/formats/gguf_blocks.h"
 #include "layout/shuffles.h"
+#include "layout/transpose.h"
 
 /* Values of K that are decoded together: their codes, and the entries of their grids. */
 enum { CODE_RUN = NBF_SUPER_BLOCK, GRID_RUN = 2048, ROWS_AHEAD = NBF_PANEL };
@@ -111,25 +111,19 @@ static void pack_strip(const strip *s) {
             pack_run(s, k, nbf_min(GRID_RUN, s->weights->k - k));
 }
 
-nbf_status nbf_weights_pack_gguf(int ggml_type, int64_t n, int64_t k, const void *data,
-                                 size_t bytes, nbf_weights **out, nbf_error *error) {
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
-    nbf_weights source = {.k_axis = 1};
-    NBF_TRY(nbf_accept_gguf(ggml_type, 2, (int64_t[]){n, k}, data, bytes, &source.tensor, error));
-    NBF_TRY(nbf_weights_measure(&source, error));
-    NBF_TRY(nbf_pack_anew(&source, out, error));
-    if (source.tensor.data) return NBF_OK;
-
-    const nbf_weights *w = *out;
-    strip s = {.type = nbf_find_gguf_type(ggml_type), .weights = w, .stride = (int64_t)bytes / n};
-    for (int64_t row = 0; row < n; row += NBF_PANEL) {
-        s.blocks = (const uint8_t *)data + row * s.stride;
-        s.panel = row / NBF_PANEL;
-        s.rows = nbf_min(NBF_PANEL, n - row);
-        for (nbf_part part = NBF_CODES; part <= NBF_OFFSETS; part++)
-            s.planes[part] = (uint8_t *)nbf_panel_start(w, part, s.panel);
+void nbf_pack_gguf_panel(const nbf_weights *w, int64_t panel, const uint8_t *blocks) {
+    const nbf_gguf_type *g = nbf_find_gguf_type(w->ggml_type);
+    strip s = {.type = g,
+               .weights = w,
+               .blocks = blocks,
+               .stride = w->k / g->values * g->bytes,
+               .panel = panel,
+               .rows = nbf_min(NBF_PANEL, w->n - panel * NBF_PANEL)};
+    for (nbf_part part = NBF_CODES; part <= NBF_OFFSETS; part++)
+        s.planes[part] = (uint8_t *)nbf_panel_start(w, part, panel);
+    if (g->decode)
         pack_strip(&s);
-    }
-    return NBF_OK;
+    else
+        nbf_transpose_window(s.planes[NBF_CODES], (nbf_window){0, NBF_PANEL}, blocks,
+                             (nbf_window){0, w->k}, s.rows, w->k, nbf_bits(g->type));
 }

@@ -1,13 +1,31 @@
-/* Reading the values of weights. */
+/* Reading the values of weights, and the codes of one feature. */
 #include "kernels/weights/weights.h"
 
 #include "layout/transpose.h"
 
-void nbf_read_chunk(const nbf_weights *w, int64_t n, int64_t chunk, uint8_t codes[NBF_CHUNK]) {
+/* The feature's word in the chunk's first line. */
+static uint8_t *words_of(const nbf_weights *w, int64_t n, int64_t chunk) {
+    return (uint8_t *)nbf_panel_start(w, NBF_CODES, n / NBF_PANEL) +
+           chunk * nbf_bits(w->tensor.type) * NBF_LINE + n % NBF_PANEL * 4;
+}
+
+void nbf_write_chunk(const nbf_weights *w, int64_t n, int64_t chunk,
+                     const uint8_t codes[NBF_CHUNK]) {
     const int bits = nbf_bits(w->tensor.type), mask = nbf_code_count(w->tensor.type) - 1;
     const uint8_t flip = nbf_field_flip(&w->tensor);
-    const uint8_t *words =
-        nbf_panel_start(w, NBF_CODES, n / NBF_PANEL) + chunk * bits * NBF_LINE + n % NBF_PANEL * 4;
+    uint8_t *words = words_of(w, n, chunk);
+    for (int j = 0; j < 4; j++) {
+        uint64_t stream = 0;
+        for (int field = 0; field < 8; field++)
+            stream |= (uint64_t)((codes[4 * field + j] ^ flip) & mask) << bits * field;
+        for (int line = 0; line < bits; line++, stream >>= 8)
+            words[line * NBF_LINE + j] = (uint8_t)stream;
+    }
+}
+
+void nbf_read_chunk(const nbf_weights *w, int64_t n, int64_t chunk, uint8_t codes[NBF_CHUNK]) {
+    const int bits = nbf_bits(w->tensor.type), mask = nbf_code_count(w->tensor.type) - 1;
+    const uint8_t flip = nbf_field_flip(&w->tensor), *words = words_of(w, n, chunk);
     for (int j = 0; j < 4; j++) {
         uint64_t stream = 0;
         for (int line = 0; line < bits; line++)

@@ -85,6 +85,7 @@ nbf_status nbf_weights_view(const nbf_weights *weights, int64_t first, int64_t c
     view.first += first;
     view.features = count;
     view.owned = NULL;
+    view.from_gguf = false;
     return copy_handle(&view, out, error);
 }
 

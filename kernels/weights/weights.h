@@ -26,10 +26,10 @@
 #include "layout/tensor.h"
 
 enum {
-    NBF_PANEL = 16,     /* features in a panel */
-    NBF_LINE = 64,      /* bytes in a line of codes */
-    NBF_MIN_BLOCK = 16, /* an interleaved block is a multiple of this, or a whole row */
-    NBF_CHUNK = 32,     /* K is padded to this */
+    NBF_PANEL = NBF_ROW_GROUP, /* features in a panel */
+    NBF_LINE = 64,             /* bytes in a line of codes */
+    NBF_MIN_BLOCK = 16,        /* an interleaved block is a multiple of this, or a whole row */
+    NBF_CHUNK = 32,            /* K is padded to this */
     NBF_SUPER_BLOCK = 256
 };
 
@@ -95,6 +95,8 @@ struct nbf_weights {
     uint64_t order_hash; /* of K's order; 0 if it has none */
     const uint8_t *packed; /* NULL if the tensor is borrowed */
     void *owned;
+    bool from_gguf; /* if so, its blocks of `ggml_type` can be written and read */
+    int ggml_type;
 };
 
 /* The description that `source` gets when it is interleaved: [N, K], with blocks of one row, the
@@ -179,6 +181,8 @@ NBF_INLINE uint8_t nbf_field_flip(const nbf_tensor *t) {
 
 /* The raw bits of the codes of feature `n`, for one chunk, where they lie as fields. */
 void nbf_read_chunk(const nbf_weights *w, int64_t n, int64_t chunk, uint8_t codes[NBF_CHUNK]);
+void nbf_write_chunk(const nbf_weights *w, int64_t n, int64_t chunk,
+                     const uint8_t codes[NBF_CHUNK]);
 
 /* The entry of a grid for weight (n, k); `absent` if there is no such grid. */
 NBF_INLINE float nbf_entry_at(const nbf_weights *w, nbf_part part, int64_t n, int64_t k,

@@ -24,6 +24,10 @@ typedef struct nbf_gguf_type {
 /* NULL if the number is unknown. */
 const nbf_gguf_type *nbf_find_gguf_type(int ggml_type);
 
+/* Undoes the decoder of a type that has one, for a block of index 0. It spoils `codes` and `parts`.
+ */
+void nbf_encode_gguf_block(int ggml_type, uint8_t *block, uint8_t *codes, void *const *parts);
+
 /* Checks an import's arguments and describes its compact tensor. Of the buffers, that has only its
  * table, or `data` if it is a plain array. */
 nbf_status nbf_accept_gguf(int ggml_type, int rank, const int64_t *shape, const void *data,

@@ -2,6 +2,7 @@
 #include <nibfold/convert.h>
 
 #include "layout/formats/export.h"
+#include "layout/formats/gguf_blocks.h"
 
 #include <math.h>
 
@@ -13,8 +14,9 @@ static nbf_status encode_block(const nbf_tensor *t, int64_t index, int bits, uin
     const int64_t row = index / nbf_row_length(t), k = index % nbf_row_length(t);
     const float scale = nbf_row_entry(&t->scale, t, row, k),
                 offset = nbf_row_entry(&t->offset, t, row, k), half = (float)(1 << (bits - 1));
-    nbf_narrow(block, NBF_F16, 0, &scale, 1);
-    if (nbf_get(NBF_F16, block, 0) != scale)
+    uint8_t narrow_scale[2], fields[32];
+    nbf_narrow(narrow_scale, NBF_F16, 0, &scale, 1);
+    if (nbf_get(NBF_F16, narrow_scale, 0) != scale)
         return NBF_FAIL(error, NBF_DECLINED, "the scale %.9g of element %" PRId64 " is no f16",
                         (double)scale, index);
     float codes[32];
@@ -25,11 +27,9 @@ static nbf_status encode_block(const nbf_tensor *t, int64_t index, int bits, uin
             return NBF_FAIL(error, NBF_DECLINED,
                             "element %" PRId64 " is %g times its scale, which %d bits cannot hold",
                             index + e, (double)code, bits);
-        if (bits == 8)
-            nbf_set_bits(block + 2, e, 8, (uint32_t)(int)code);
-        else /* byte j holds codes j and j + 16, which count up from -8 */
-            nbf_set_bits(block + 2, e % 16 * 2 + e / 16, 4, (uint32_t)(code + half));
+        fields[e] = (uint8_t)(int)code;
     }
+    nbf_encode_gguf_block(bits == 4 ? Q4_0 : Q8_0, block, fields, (void *[]){NULL, narrow_scale});
     return NBF_OK;
 }
 
