@@ -6,3 +6,8 @@ target_link_libraries(nibfold-bench PRIVATE nibfold_console nibfold_io_static be
 if(NIBFOLD_INSTALL)
     install(TARGETS nibfold-bench)
 endif()
+
+add_library(read_limit MODULE llama.cpp/read.c read_limit.c util.c)
+nibfold_configure(read_limit)
+target_link_libraries(read_limit PRIVATE nibfold_console nibfold_static m
+                      $<$<BOOL:${WITH_OPENMP}>:OpenMP::OpenMP_C>)

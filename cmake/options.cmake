@@ -16,6 +16,7 @@ set(NIBFOLD_IO AUTO CACHE STRING "The library that reads model files (needs Jans
 set(NIBFOLD_BENCH ${extras} CACHE STRING "nibfold-bench (needs Google Benchmark and NIBFOLD_IO)")
 set(NIBFOLD_TESTS ${extras} CACHE STRING "The tests and examples (need cmocka)")
 option(NIBFOLD_ONNXRUNTIME "The ONNX Runtime plug-in (needs its C header)" OFF)
+set(NIBFOLD_LLAMA_CPP "" CACHE PATH "llama.cpp's source folder, to build a back end for it")
 option(NIBFOLD_INSTALL "Install rules" ${PROJECT_IS_TOP_LEVEL})
 option(NIBFOLD_FUZZ "The fuzzers, which scripts/fuzz builds and runs" OFF)
 option(NIBFOLD_WERROR "Treat warnings as errors" OFF)

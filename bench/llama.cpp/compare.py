@@ -1,0 +1,148 @@
+"""Times whole models in llama-bench, with and without the back end, in turn."""
+
+import argparse
+import ctypes
+import fnmatch
+import functools
+import itertools
+import statistics
+from collections.abc import Callable
+from concurrent.futures import Executor, ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from models import LLAMA_1B, QWEN3_30B, SMOLLM2, Shape, bytes_per_token, quantized
+from runs import Llama, Run
+
+PROMPT = 256
+LEAST_OF_READ_LIMIT, MOST_MEMORY, MOST_LOAD_TIME = 0.8, 1.05, 1.5
+
+
+@dataclass(frozen=True)
+class Case:
+    """The targets are stock's time over ours."""
+
+    name: str
+    shape: Shape
+    kind: str
+    decode: float = 1
+    prefill: float = 1
+
+
+CASES = [
+    Case("q4_k_m", LLAMA_1B, "Q4_K_M", 1.15, 2.2),
+    Case("q4_0", LLAMA_1B, "Q4_0", 1.25, 2.1),
+    Case("q8_0", LLAMA_1B, "Q8_0", 1.2, 3),
+    Case("experts", QWEN3_30B, "Q4_K_M", 1.15, 1.7),
+    *(Case(f"small-{kind.lower()}", SMOLLM2, kind) for kind in ("Q4_K_M", "Q4_0", "Q8_0")),
+]
+OTHER_KINDS = "Q4_1 Q5_0 Q5_1 Q2_K Q3_K_M Q5_K_M Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 Q1_0 Q2_0 F16 BF16"
+OTHER_CASES = [Case(f"type-{kind.lower()}", LLAMA_1B, kind) for kind in OTHER_KINDS.split()]
+
+
+@functools.lru_cache(maxsize=1)
+def filler(size: int) -> np.ndarray:
+    return np.ones(size, np.uint8)  # NumPy asks for huge pages
+
+
+def read_seconds(module: Path, size: int, threads: int) -> float:
+    read = ctypes.CDLL(str(module)).read_seconds
+    read.argtypes, read.restype = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int], ctypes.c_double
+    return statistics.median(float(read(filler(size).ctypes.data, size, threads)) for _ in range(5))
+
+
+def judged(ratios: list[float], form: str, target: float, most: bool = False) -> str:
+    value = statistics.median(ratios)
+    met = value <= target if most else value >= target
+    return form.format(value) + ("" if met else f" (MISSED: {form.format(target)})")
+
+
+def row(*cells: object) -> None:
+    form = "{:<13} {:>7} {:>15}  {:<21} {:<18} {:>14}  {:<21} {:>11}  {:<21} {:>11}  {}"
+    print(form.format(*cells), flush=True)
+
+
+def both(pairs: list[tuple[Run, Run]], figure: Callable[[Run], float], form: str) -> str:
+    return " ".join(
+        form.format(statistics.median(map(figure, side))) for side in zip(*pairs, strict=True)
+    )
+
+
+def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor) -> None:
+    """Whatever takes memory is done `aside`, since a child starts with its parent's peak."""
+    stock, ours = Llama(args.tools, None), Llama(args.tools, args.backend)
+    model = aside.submit(quantized, case.shape, case.kind, args.source, args.tools, args.models).result()
+    size = aside.submit(bytes_per_token, case.shape, model).result()
+    tokens = max(4, threads * (3 << 30) // size)
+
+    def read() -> float:
+        return aside.submit(read_seconds, args.reader, size, threads).result()
+
+    def in_turn(index: int, prompt: int, tokens: int) -> tuple[Run, Run]:
+        order = (ours, stock) if index % 2 else (stock, ours)
+        runs = {one: one.bench(model, threads, prompt, tokens, args.options) for one in order}
+        return runs[stock], runs[ours]
+
+    decodes, shares = [], []
+    for index in range(args.rounds):
+        before = read()
+        decodes.append(in_turn(index, 0, tokens))
+        shares.append((before + read()) / 2 / decodes[-1][1].seconds)
+    prefills = [in_turn(index, PROMPT, 0) for index in range((args.rounds + 1) // 2)]
+    row(
+        case.name,
+        threads,
+        both(decodes, lambda run: 1e3 * run.seconds, "{:.2f}"),
+        judged([a.seconds / b.seconds for a, b in decodes], "{:.2f}x", case.decode),
+        judged(shares, "{:.0%}", LEAST_OF_READ_LIMIT * (case.decode > 1)),
+        both(prefills, lambda run: 1 / run.seconds, "{:.0f}"),
+        judged([a.seconds / b.seconds for a, b in prefills], "{:.2f}x", case.prefill),
+        both(prefills, lambda run: run.peak_bytes / 1e6, "{:.0f}"),
+        judged([b.peak_bytes / a.peak_bytes for a, b in prefills], "{:.2f}x", MOST_MEMORY, True),
+        both(decodes, lambda run: run.load_seconds, "{:.2f}"),
+        judged([b.load_seconds / a.load_seconds for a, b in decodes], "{:.2f}x", MOST_LOAD_TIME, True),
+    )
+
+
+def matching(pattern: str) -> list[Case]:
+    if cases := [c for c in CASES + OTHER_CASES if fnmatch.fnmatch(c.name, pattern)]:
+        return cases
+    raise argparse.ArgumentTypeError(f"no case matches {pattern}: see --help")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="scripts/compare-llama", description=__doc__, allow_abbrev=False
+    )
+    for path in ("source", "backend", "reader", "models"):
+        parser.add_argument(f"--{path}", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--tools", type=Path, required=True, help="the folder of llama-bench")
+    parser.add_argument(
+        "--cases",
+        nargs="+",
+        type=matching,
+        default=[CASES],
+        metavar="CASE",
+        help="names or patterns of: " + ", ".join(case.name for case in matching("*")),
+    )
+    parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2])
+    parser.add_argument("--rounds", type=positive, default=7, help="of decode; half for prefill")
+    parser.add_argument("options", nargs="*", help="after --, for llama-bench")
+    args = parser.parse_args()
+    print("# Pairs are stock llama.cpp, then with nibfold. Ratios are medians of those in each round.")
+    row("case", "threads", "decode ms", "gain", "of read limit", f"prefill {PROMPT}/s", "gain",
+        "peak MB", "of stock's", "load s", "of stock's")  # fmt: skip
+    with ProcessPoolExecutor(1) as aside:
+        for case, threads in itertools.product(itertools.chain(*args.cases), args.threads):
+            measure(case, threads, args, aside)
+
+
+if __name__ == "__main__":
+    main()

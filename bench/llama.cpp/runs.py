@@ -1,0 +1,64 @@
+"""Runs llama.cpp's tools with and without the back end."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    log: list[tuple[float, str]]  # lines, with the times at which they came
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float  # for a token
+    load_seconds: float  # for the model and its context
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Llama:
+    tools: Path
+    backend: Path | None  # None for stock llama.cpp
+
+    def run(self, tool: str, *arguments: object) -> Output:
+        """Exits if the tool fails. What it prints must fit in a pipe."""
+        env = {key: value for key, value in os.environ.items() if key != "GGML_BACKEND_PATH"}
+        if self.backend:
+            env["GGML_BACKEND_PATH"] = str(self.backend)
+        command = [str(word) for word in (self.tools / tool, *arguments)]
+        pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+        with subprocess.Popen(
+            command, stdin=nothing, stdout=pipe, stderr=pipe, env=env, errors="replace"
+        ) as child:
+            assert child.stdout and child.stderr
+            log = [(time.perf_counter(), line) for line in child.stderr]
+            text = child.stdout.read()
+            _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            sys.exit("".join(line for _, line in log) + f"{' '.join(command)} failed")
+        return Output(text, log, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+
+    def bench(
+        self, model: Path, threads: int, prompt: int, tokens: int, options: Sequence[str] = ()
+    ) -> Run:
+        """Of a prompt, or if that is 0, of generating tokens."""
+        output = self.run(
+            "llama-bench", "-m", model, "-t", threads, "-p", prompt, "-n", tokens,
+            "-r", 1 if prompt else 3, "-o", "json", "--progress", *options,
+        )  # fmt: skip
+        (result,) = json.loads(output.text)
+        if ("nibfold" in result["backends"]) != bool(self.backend):
+            sys.exit("".join(line for _, line in output.log) + "the back end did not load")
+        start, loaded, *_ = (when for when, line in output.log if ": benchmark " in line)
+        seconds = statistics.median(result["samples_ns"]) * 1e-9 / (prompt or tokens)
+        return Run(seconds, loaded - start, output.peak_bytes)

@@ -1,0 +1,163 @@
+#include "integrations/llama.cpp/weights.h"
+
+#include "integrations/llama.cpp/load.h"
+
+#include <strings.h>
+
+typedef struct store {
+    void *memory;
+    packed *tensors;
+} store;
+
+static atomic_int packed_count;
+
+bool anything_is_packed(void) { return packed_count > 0; }
+
+bool takes_type(enum ggml_type type) {
+    if (getenv("X_ALL") && type != GGML_TYPE_F32) return true;
+    return ggml_is_quantized(type);
+}
+
+/* 0 if the tensor is not packed. The size is checked too, in case a fork has other types. */
+static size_t packed_size(const ggml_tensor *t) {
+    size_t blocks = 0, size = 0;
+    if (t->op != GGML_OP_NONE || !takes_type(t->type) || !ggml_is_contiguous(t)) return 0;
+    nbf_gguf_size(t->type, 2, (int64_t[]){ggml_nrows(t), t->ne[0]}, &blocks, NULL);
+    if (blocks != ggml_nbytes(t) ||
+        strcasecmp(ggml_type_name(t->type),
+                   nbf_gguf_type_name(t->type) ? nbf_gguf_type_name(t->type) : "") != 0)
+        return 0;
+    nbf_weights_packed_size_gguf(t->type, ggml_nrows(t), t->ne[0], &size, NULL);
+    return size;
+}
+
+bool would_pack(const ggml_tensor *t) { return is_ours(t) && t->extra ? true : packed_size(t) > 0; }
+
+static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor *t) {
+    store *s = buffer->context;
+    const size_t room = t->view_src ? 0 : packed_size(t);
+    t->extra = NULL;
+    if (!room) return GGML_STATUS_SUCCESS;
+    packed *p = malloc(sizeof *p);
+    if (!p) return GGML_STATUS_ALLOC_FAILED;
+    *p = (packed){
+        s->tensors, t->type, ggml_nrows(t), t->ne[0], t->data, room, .logged = ATOMIC_FLAG_INIT};
+    t->extra = s->tensors = p;
+    packed_count++;
+    return GGML_STATUS_SUCCESS;
+}
+
+static void reset(ggml_backend_buffer_t buffer) {
+    store *s = buffer->context;
+    while (s->tensors) {
+        packed *p = s->tensors;
+        s->tensors = p->next;
+        nbf_weights_destroy(p->weights);
+        free(p);
+        packed_count--;
+    }
+}
+
+/* ggml takes no status from a write, so a failure is kept until the weights are used. */
+static void write_packed(packed *p, size_t offset, const void *data, size_t size) {
+    nbf_error error;
+    if (p->lost) return;
+    p->lost = (!p->weights && nbf_weights_create_gguf(p->type, p->n, p->k, p->place, p->room,
+                                                      &p->weights, &error) != NBF_OK) ||
+              load_blocks(p->weights, ggml_row_size((enum ggml_type)p->type, p->k), offset, data,
+                          size, &error) != NBF_OK;
+    if (p->lost) GGML_LOG_ERROR(NAME ": cannot pack a tensor: %s\n", error.message);
+}
+
+static void fill_packed(packed *p, size_t offset, uint8_t value, size_t size) {
+    uint8_t values[4096];
+    memset(values, value, sizeof values);
+    for (size_t at = 0; at < size; at += sizeof values)
+        write_packed(p, offset + at, values, MIN(sizeof values, size - at));
+}
+
+static void set_tensor(ggml_backend_buffer_t buffer, ggml_tensor *t, const void *data,
+                       size_t offset, size_t size) {
+    (void)buffer;
+    packed *p = root_of(t)->extra;
+    if (p)
+        write_packed(p, t->view_offs + offset, data, size);
+    else
+        memcpy((char *)t->data + offset, data, size);
+}
+
+static void memset_tensor(ggml_backend_buffer_t buffer, ggml_tensor *t, uint8_t value,
+                          size_t offset, size_t size) {
+    (void)buffer;
+    packed *p = root_of(t)->extra;
+    if (p)
+        fill_packed(p, t->view_offs + offset, value, size);
+    else
+        memset((char *)t->data + offset, value, size);
+}
+
+static void get_tensor(ggml_backend_buffer_t buffer, const ggml_tensor *t, void *data,
+                       size_t offset, size_t size) {
+    (void)buffer;
+    const packed *p = root_of(t)->extra;
+    if (!p)
+        memcpy(data, (const char *)t->data + offset, size);
+    else if (nbf_weights_read_gguf(p->weights, t->view_offs + offset, data, size, NULL) != NBF_OK)
+        memset(data, 0, size); /* nothing has been written */
+}
+
+static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
+    const store *s = buffer->context;
+    memset(s->memory, value, buffer->size);
+    for (packed *p = s->tensors; p; p = p->next) {
+        nbf_weights_destroy(p->weights);
+        p->weights = NULL;
+        fill_packed(p, 0, value, (size_t)p->n * ggml_row_size((enum ggml_type)p->type, p->k));
+    }
+}
+
+static void *get_base(ggml_backend_buffer_t buffer) { return ((store *)buffer->context)->memory; }
+
+static void free_buffer(ggml_backend_buffer_t buffer) {
+    reset(buffer);
+    free(get_base(buffer));
+    free(buffer->context);
+}
+
+static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t size) {
+    static const struct ggml_backend_buffer_i functions = {.free_buffer = free_buffer,
+                                                           .get_base = get_base,
+                                                           .init_tensor = init_tensor,
+                                                           .memset_tensor = memset_tensor,
+                                                           .set_tensor = set_tensor,
+                                                           .get_tensor = get_tensor,
+                                                           .clear = clear,
+                                                           .reset = reset};
+    store *s = calloc(1, sizeof *s);
+    if (s) s->memory = allocate_for_streaming(size);
+    if (s && s->memory) return ggml_backend_buffer_init(type, functions, s, size);
+    GGML_LOG_ERROR(NAME ": out of memory for %zu bytes of weights\n", size);
+    free(s);
+    return NULL;
+}
+
+static const char *get_name(ggml_backend_buffer_type_t type) {
+    (void)type;
+    return NAME;
+}
+
+static size_t get_alignment(ggml_backend_buffer_type_t type) {
+    (void)type;
+    return NBF_ALIGNMENT;
+}
+
+static size_t get_alloc_size(ggml_backend_buffer_type_t type, const ggml_tensor *t) {
+    (void)type;
+    const size_t room = packed_size(t);
+    return MAX(room, ggml_nbytes(t));
+}
+
+struct ggml_backend_buffer_type weights_type = {.iface = {.get_name = get_name,
+                                                          .alloc_buffer = alloc_buffer,
+                                                          .get_alignment = get_alignment,
+                                                          .get_alloc_size = get_alloc_size}};
