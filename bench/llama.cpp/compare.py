@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from models import LLAMA_1B, QWEN3_30B, SMOLLM2, Shape, bytes_per_token, quantized
+from models import LLAMA_1B, LLAMA_1B_PART, QWEN3_30B, SMOLLM2, Shape, bytes_per_token, quantized
 from runs import Llama, Run
 
 PROMPT = 256
@@ -37,8 +37,11 @@ CASES = [
     Case("experts", QWEN3_30B, "Q4_K_M", 1.15, 1.7),
     *(Case(f"small-{kind.lower()}", SMOLLM2, kind) for kind in ("Q4_K_M", "Q4_0", "Q8_0")),
 ]
-OTHER_KINDS = "Q4_1 Q5_0 Q5_1 Q2_K Q3_K_M Q5_K_M Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 Q1_0 Q2_0 F16 BF16"
-OTHER_CASES = [Case(f"type-{kind.lower()}", LLAMA_1B, kind) for kind in OTHER_KINDS.split()]
+TYPES = (
+    "q4_1 q5_0 q5_1 q2_k q3_k q5_k q6_k iq4_nl iq4_xs mxfp4 nvfp4 tq1_0 tq2_0 q1_0 q2_0 "
+    "f8_e4m3 f16 bf16"
+)
+OTHER_CASES = [Case(f"type-{name}", LLAMA_1B_PART, f"all-{name}") for name in TYPES.split()]
 
 
 @functools.lru_cache(maxsize=1)

@@ -27,6 +27,7 @@ class Shape:
 
 
 LLAMA_1B = Shape("llama-3.2-1b", "llama", "llama-bpe", 16, 2048, 32, 8, 64, 8192)
+LLAMA_1B_PART = Shape("llama-3.2-1b-4", "llama", "llama-spm", 4, 2048, 32, 8, 64, 8192)
 SMOLLM2 = Shape("smollm2-135m", "llama", "starcoder", 30, 576, 9, 3, 64, 1536)
 # With its own 151,936 tokens, the output layer would outweigh four of its 48 blocks.
 QWEN3_30B = Shape("qwen3-30b-a3b-4", "qwen3moe", "llama-spm", 4, 2048, 32, 4, 128, 768, 128, 8)
@@ -108,15 +109,20 @@ def write_dense(s: Shape, source: Path, path: Path) -> None:
 
 
 def quantized(s: Shape, kind: str, source: Path, tools: Path, folder: Path) -> Path:
-    """The model's file in `folder`, which is made if it is not there."""
+    """The model's file in `folder`, which is made if it is not there.
+
+    `kind` is one of llama-quantize's mixtures, or "all-" and one of ggml's types."""
     path, dense, part = (folder / f"{s.name}-{end}.gguf" for end in (kind, "dense", "part"))
     if path.exists():
         return path
     print(f"== making {path.name}", file=sys.stderr)
+    arguments = [str(dense), str(part), kind]
+    if (only := kind.removeprefix("all-")) != kind:
+        arguments = ["--tensor-type", f".*={only}", "--token-embedding-type", only, *arguments[:2], "Q8_0"]
     folder.mkdir(parents=True, exist_ok=True)
     try:
         write_dense(s, source, dense)
-        subprocess.run([tools / "llama-quantize", dense, part, kind], check=True, capture_output=True)
+        subprocess.run([tools / "llama-quantize", *arguments], check=True, capture_output=True)
         return part.rename(path)
     finally:
         dense.unlink(missing_ok=True)

@@ -63,7 +63,7 @@ NBF_INLINE void add_row_chunk(floats *sums, const slab *s, const row_state *r, u
                               int64_t chunk, const nbf_pair *x, const row_form form) {
     const int quads = form.group / 4;
     chunk_codes w;
-    load_chunk(&w, s->codes, vector, chunk * form.bits, form.bits, 8);
+    load_chunk(&w, s->codes, vector, chunk * form.bits, form.bits, 8, false);
     if (form.table) look_up_chunk(&w, r->table, 8);
     arrange(&w, 8);
     NBF_UNROLL

@@ -63,10 +63,10 @@ NBF_INLINE const int8_t *quad_of(const nbf_octets *x, int slot, int quad) {
 
 /* The first `quads` fields from line `first` on, for DOT_VECTORS vectors from `vector` on. */
 NBF_INLINE void load_chunk(chunk_codes *w, const uint8_t *const *codes, unsigned vector,
-                           int64_t first, const int bits, const int quads) {
+                           int64_t first, const int bits, const int quads, const bool sparse) {
     NBF_UNROLL
     for (unsigned v = 0; v < DOT_VECTORS; v++)
-        load_fields(w->quad[v], codes, vector + v, first, bits, quads);
+        load_fields(w->quad[v], codes, vector + v, first, bits, quads, sparse);
 }
 
 NBF_INLINE void look_up_chunk(chunk_codes *w, bytes table, const int quads) {

@@ -10,6 +10,7 @@ typedef struct integer_form {
     int bits;
     int quads; /* runs of four values of K in a chunk: 4 or 8 */
     int terms;
+    bool sparse; /* as for load_line */
 } integer_form;
 
 /* The products of the signed codes, which as nibbles are 8 too high. */
@@ -96,7 +97,8 @@ NBF_INLINE void run_chunk(const tile_state *s, const panels *p, unsigned vector,
                           const chunk_role role) {
     chunk_codes w;
     columns c = {.sums = s->sums + vector, .carried = s->carried + vector};
-    load_chunk(&w, p->codes, vector, chunk * (form.quads * form.bits / 8), form.bits, form.quads);
+    load_chunk(&w, p->codes, vector, chunk * (form.quads * form.bits / 8), form.bits, form.quads,
+               form.sparse);
     if (form.bits == 8 && byte_lift()) make_unsigned(&w, form.quads);
     arrange(&w, form.quads);
     NBF_UNROLL
@@ -146,10 +148,13 @@ NBF_INLINE void integer_loop(const nbf_tile *t, const panels p, const bool one_r
     if (one_row) store_row_sums(t, row_sums);
 }
 
-/* The common cases get loops of their own; the others test their flags as they go. */
+/* The common cases get loops of their own; the others test their flags as they go. On Zen 4, sparse
+ * prefetching gains a tenth for one row of bytes in vectors as long as a line, and loses elsewhere.
+ */
 NBF_INLINE void integer_versions(const nbf_tile *t, const panels *p, const int bits,
                                  const int terms) {
-    const integer_form full = {bits, 8, terms}, half = {bits, 4, terms};
+    const integer_form full = {bits, 8, terms, false}, half = {bits, 4, terms, false},
+                       one = {bits, 8, terms, bits == 8 && PANEL_VECTORS == 1};
     const bool shifted = p->offset_kind != NBF_OFFSET_NONE || nbf_is_unsigned(p->type);
     if (t->group < NBF_CHUNK && shifted)
         integer_loop(t, *p, false, half, false, true);
@@ -162,7 +167,7 @@ NBF_INLINE void integer_versions(const nbf_tile *t, const panels *p, const int b
     else if (t->rows > 1)
         integer_loop(t, *p, false, full, false, false);
     else
-        integer_loop(t, *p, true, full, false, shifted);
+        integer_loop(t, *p, true, one, false, shifted);
 }
 
 NBF_NOINLINE static void q4_int8(const nbf_tile *t, const panels *p) {

@@ -90,12 +90,16 @@ NBF_INLINE void load_offsets(floats *out, const panels *p, int64_t block) {
     }
 }
 
-/* Vector v's part of a line of codes. The panel's first vector prefetches for all of them. */
-NBF_INLINE ints load_line(const uint8_t *const *codes, unsigned v, int64_t line) {
+/* Vector v's part of a line of codes. The panel's first vector prefetches for all of them.
+ *
+ * A loop that does next to nothing with a line runs far ahead by itself, and the CPU's own
+ * prefetcher then does better if it is left some of the work. That is `sparse`. */
+NBF_INLINE ints load_line(const uint8_t *const *codes, unsigned v, int64_t line,
+                          const bool sparse) {
     const uint8_t *start = codes[v / PANEL_VECTORS] + line * NBF_LINE;
     if (v % PANEL_VECTORS == 0) {
-        nbf_prefetch(start, CODES_AHEAD);
-        nbf_prefetch_again(start, CODES_NEAR);
+        if (!sparse || line % 2 == 0) nbf_prefetch(start, CODES_AHEAD);
+        if (!sparse) nbf_prefetch_again(start, CODES_NEAR);
     }
     return load_ints(start + v % PANEL_VECTORS * sizeof(ints));
 }
@@ -112,10 +116,10 @@ NBF_INLINE bytes field_of(const ints *lines, const int bits, const int q) {
 
 /* Vector v's first `quads` fields from line `first` on. */
 NBF_INLINE void load_fields(ints *quad, const uint8_t *const *codes, unsigned v, int64_t first,
-                            const int bits, const int quads) {
+                            const int bits, const int quads, const bool sparse) {
     ints lines[8];
     NBF_UNROLL
-    for (int i = 0; i < quads * bits / 8; i++) lines[i] = load_line(codes, v, first + i);
+    for (int i = 0; i < quads * bits / 8; i++) lines[i] = load_line(codes, v, first + i, sparse);
     NBF_UNROLL
     for (int q = 0; q < quads; q++) quad[q] = (ints)field_of(lines, bits, q);
 }

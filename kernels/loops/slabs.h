@@ -177,7 +177,7 @@ NBF_INLINE void widen_fields(slab *s, const widening how, const int bits) {
             uint8_t *out = s->widened[v / PANEL_VECTORS] + v % PANEL_VECTORS * sizeof(ints) +
                            chunk * (nibbles ? 4 : 8) * NBF_LINE;
             ints quad[8];
-            load_fields(quad, codes, v, chunk * bits, bits, 8);
+            load_fields(quad, codes, v, chunk * bits, bits, 8, false);
             NBF_UNROLL
             for (int q = 0; q < 8; q++)
                 quad[q] = (ints)(bits <= 4 ? shuffle_bytes(how.meanings, (bytes)quad[q])

@@ -78,7 +78,7 @@ NBF_INLINE int quads_held(const super_loop_form f) {
 NBF_INLINE void decode_quads(chunk_codes *w, const super_planes *planes, bytes table,
                              unsigned vector, uint64_t first, const super_loop_form f) {
     const int bits = nbf_bits(f.weights.type), quads = quads_held(f);
-    load_chunk(w, planes->codes, vector, (int64_t)(first * (uint64_t)bits / 8), bits, quads);
+    load_chunk(w, planes->codes, vector, (int64_t)(first * (uint64_t)bits / 8), bits, quads, false);
     if (f.weights.table) look_up_chunk(w, table, quads);
     if (correction_of(f) == LOWERED) add_to_chunk(w, -field_lift(f));
     if (correction_of(f) == FROM_STARTS) add_to_chunk(w, 128 - field_lift(f));

@@ -66,6 +66,13 @@ static void pack_run(const strip *s, int64_t first, int64_t length) {
         if (nbf_part_type(t, part)) pack_entries(s, part, entries[part], first, length);
 }
 
+/* As much of it as column `b` of this one's blocks takes. */
+NBF_INLINE void prefetch_next_strip(const strip *s, int64_t b, const int64_t block_bytes) {
+    NBF_UNROLL
+    for (int64_t line = 0; line < NBF_PANEL * block_bytes; line += NBF_LINE)
+        nbf_prefetch(s->blocks, ROWS_AHEAD * s->stride + b * NBF_PANEL * block_bytes + line);
+}
+
 /* The oldest blocks are a scale, perhaps an offset, and 16 bytes of which byte j has codes j and
  * j + 16. Those nibbles are the fields already, so words of them only change partners. */
 NBF_INLINE void pack_simple_blocks(const strip s, const size_t scale_bytes, const bool offsets) {
@@ -73,9 +80,7 @@ NBF_INLINE void pack_simple_blocks(const strip s, const size_t scale_bytes, cons
     for (int64_t b = 0; b < s.stride / bytes; b++) {
         const uint8_t *from = s.blocks + b * bytes;
         uint8_t *lines = s.planes[NBF_CODES] + b * 4 * NBF_LINE;
-        NBF_UNROLL
-        for (int64_t line = 0; line < NBF_PANEL * bytes; line += NBF_LINE)
-            nbf_prefetch(s.blocks, ROWS_AHEAD * s.stride + b * NBF_PANEL * bytes + line);
+        prefetch_next_strip(&s, b, bytes);
         NBF_UNROLL
         for (int64_t row = 0; row < NBF_PANEL; row += 4) {
             u8x16 words[4];
@@ -97,10 +102,32 @@ NBF_INLINE void pack_simple_blocks(const strip s, const size_t scale_bytes, cons
     }
 }
 
+/* Q8_0's blocks are a scale and 32 bytes, of which word i belongs in line i. */
+static void pack_byte_blocks(const strip s) {
+    enum { BYTES = 2 + NBF_CHUNK };
+    for (int64_t b = 0; b < s.stride / BYTES; b++) {
+        uint8_t *lines = s.planes[NBF_CODES] + b * 8 * NBF_LINE;
+        prefetch_next_strip(&s, b, BYTES);
+        NBF_UNROLL
+        for (int64_t row = 0; row < NBF_PANEL; row += 4) {
+            const uint8_t *from = s.blocks + row * s.stride + b * BYTES;
+            NBF_UNROLL
+            for (int64_t i = 0; i < 4; i++)
+                memcpy(s.planes[NBF_SCALES] + (b * NBF_PANEL + row + i) * 2, from + i * s.stride,
+                       2);
+            transpose_square(lines + 4 * row, NBF_LINE, from + 2, s.stride, 32);
+            transpose_square(lines + 4 * row + 4 * NBF_LINE, NBF_LINE, from + 18, s.stride, 32);
+        }
+    }
+}
+
 static void pack_strip(const strip *s) {
     const nbf_gguf_type *g = s->type;
-    const bool simple = s->rows == NBF_PANEL && g->values == NBF_CHUNK && nbf_bits(g->type) == 4;
-    if (simple && g->offset_type)
+    const bool chunks = s->rows == NBF_PANEL && g->values == NBF_CHUNK;
+    const bool simple = chunks && nbf_bits(g->type) == 4;
+    if (chunks && g->type == NBF_I8)
+        pack_byte_blocks(*s);
+    else if (simple && g->offset_type)
         pack_simple_blocks(*s, 2, true);
     else if (simple && g->scale_type == NBF_F16)
         pack_simple_blocks(*s, 2, false);
