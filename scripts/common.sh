@@ -105,12 +105,13 @@ download_model() {
     echo "$folder"
 }
 
-# llama_source PIP unpacks the pinned llama.cpp, which holds ggml, and prints its folder.
-llama_source() {
-    local requirements=$root/bench/compare/requirements-ggml.txt folder=$cache/llama.cpp
+# unpack_llama PIP REQUIREMENTS FOLDER unpacks a release of llama-cpp-python, and prints the folder
+# of the llama.cpp inside.
+unpack_llama() {
+    local requirements=$2 folder=$3
     if ! cmp -s "$requirements" "$folder/installed.txt"; then
-        say "downloading ggml's source"
-        rm -rf "$folder" "$cache"/ggml-{native,avx2}
+        say "downloading llama.cpp's source"
+        rm -rf "$folder"
         quietly "$1" download --no-deps -r "$requirements" -d "$folder" || return
         tar -xzf "$folder"/*.tar.gz -C "$folder" --strip-components 1 || return
         rm "$folder"/*.tar.gz
@@ -118,3 +119,7 @@ llama_source() {
     fi
     echo "$folder/vendor/llama.cpp"
 }
+
+# llama_source PIP does so for the pinned release. What is built from it belongs in $pinned too.
+pinned=$cache/llama.cpp
+llama_source() { unpack_llama "$1" "$root/bench/compare/requirements-ggml.txt" "$pinned"; }

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from models import LLAMA_1B, LLAMA_1B_PART, QWEN3_30B, SMOLLM2, Shape, bytes_per_token, quantized
-from runs import Llama, Run
+from runs import Llama, Run, in_turn, positive
 
 PROMPT = 256
 LEAST_OF_READ_LIMIT, MOST_MEMORY, MOST_LOAD_TIME = 0.8, 1.05, 1.5
@@ -75,24 +75,24 @@ def both(pairs: list[tuple[Run, Run]], figure: Callable[[Run], float], form: str
 def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor) -> None:
     """Whatever takes memory is done `aside`, since a child starts with its parent's peak."""
     stock, ours = Llama(args.tools, None), Llama(args.tools, args.backend)
-    model = aside.submit(quantized, case.shape, case.kind, args.source, args.tools, args.models).result()
+    model = aside.submit(
+        quantized, case.shape, case.kind, args.source, args.tools, args.models
+    ).result()
     size = aside.submit(bytes_per_token, case.shape, model).result()
     tokens = max(4, threads * (3 << 30) // size)
 
     def read() -> float:
         return aside.submit(read_seconds, args.reader, size, threads).result()
 
-    def in_turn(index: int, prompt: int, tokens: int) -> tuple[Run, Run]:
-        order = (ours, stock) if index % 2 else (stock, ours)
-        runs = {one: one.bench(model, threads, prompt, tokens, args.options) for one in order}
-        return runs[stock], runs[ours]
-
     decodes, shares = [], []
     for index in range(args.rounds):
         before = read()
-        decodes.append(in_turn(index, 0, tokens))
+        decodes.append(in_turn(stock, ours, index, model, threads, 0, tokens, args.options))
         shares.append((before + read()) / 2 / decodes[-1][1].seconds)
-    prefills = [in_turn(index, PROMPT, 0) for index in range((args.rounds + 1) // 2)]
+    prefills = [
+        in_turn(stock, ours, index, model, threads, PROMPT, 0, args.options)
+        for index in range((args.rounds + 1) // 2)
+    ]
     row(
         case.name,
         threads,
@@ -104,7 +104,9 @@ def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor)
         both(prefills, lambda run: run.peak_bytes / 1e6, "{:.0f}"),
         judged([b.peak_bytes / a.peak_bytes for a, b in prefills], "{:.2f}x", MOST_MEMORY, True),
         both(decodes, lambda run: run.load_seconds, "{:.2f}"),
-        judged([b.load_seconds / a.load_seconds for a, b in decodes], "{:.2f}x", MOST_LOAD_TIME, True),
+        judged(
+            [b.load_seconds / a.load_seconds for a, b in decodes], "{:.2f}x", MOST_LOAD_TIME, True
+        ),
     )
 
 
@@ -112,12 +114,6 @@ def matching(pattern: str) -> list[Case]:
     if cases := [c for c in CASES + OTHER_CASES if fnmatch.fnmatch(c.name, pattern)]:
         return cases
     raise argparse.ArgumentTypeError(f"no case matches {pattern}: see --help")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError
-    return int(text)
 
 
 def main() -> None:
@@ -139,7 +135,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=positive, default=7, help="of decode; half for prefill")
     parser.add_argument("options", nargs="*", help="after --, for llama-bench")
     args = parser.parse_args()
-    print("# Pairs are stock llama.cpp, then with nibfold. Ratios are medians of those in each round.")
+    print(
+        "# Pairs are stock llama.cpp, then with nibfold. Ratios are medians of those in each round."
+    )
     row("case", "threads", "decode ms", "gain", "of read limit", f"prefill {PROMPT}/s", "gain",
         "peak MB", "of stock's", "load s", "of stock's")  # fmt: skip
     with ProcessPoolExecutor(1) as aside:

@@ -118,7 +118,14 @@ def quantized(s: Shape, kind: str, source: Path, tools: Path, folder: Path) -> P
     print(f"== making {path.name}", file=sys.stderr)
     arguments = [str(dense), str(part), kind]
     if (only := kind.removeprefix("all-")) != kind:
-        arguments = ["--tensor-type", f".*={only}", "--token-embedding-type", only, *arguments[:2], "Q8_0"]
+        arguments = [
+            "--tensor-type",
+            f".*={only}",
+            "--token-embedding-type",
+            only,
+            *arguments[:2],
+            "Q8_0",
+        ]
     folder.mkdir(parents=True, exist_ok=True)
     try:
         write_dense(s, source, dense)

@@ -62,3 +62,19 @@ class Llama:
         start, loaded, *_ = (when for when, line in output.log if ": benchmark " in line)
         seconds = statistics.median(result["samples_ns"]) * 1e-9 / (prompt or tokens)
         return Run(seconds, loaded - start, output.peak_bytes)
+
+
+def in_turn(
+    stock: Llama, ours: Llama, index: int, model: Path, threads: int, prompt: int, tokens: int,
+    options: Sequence[str] = (),
+) -> tuple[Run, Run]:  # fmt: skip
+    """Round `index` of Llama.bench. The two take turns to go first."""
+    order = (ours, stock) if index % 2 else (stock, ours)
+    runs = {one: one.bench(model, threads, prompt, tokens, options) for one in order}
+    return runs[stock], runs[ours]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)

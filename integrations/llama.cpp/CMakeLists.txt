@@ -18,7 +18,7 @@ endif()
 find_package(Threads REQUIRED)
 
 add_library(ggml-nibfold MODULE claims.c load.c products.c register.c settings.c stream.c threads.c
-                                version.c weights.c)
+                                types.c version.c weights.c)
 nibfold_configure(ggml-nibfold)
 target_include_directories(ggml-nibfold SYSTEM PRIVATE ${ggml}/include ${ggml}/src)
 target_compile_definitions(ggml-nibfold PRIVATE BUILT_FOR_GGML="${ggml_version}"

@@ -18,32 +18,31 @@ static bool is_whole_rows(const ggml_tensor *w) {
            w->nb[1] == row && w->nb[2] % row == 0 && w->nb[3] % row == 0 && w->view_offs % row == 0;
 }
 
-static bool has_f32_rows(const ggml_tensor *t) {
-    return t->type == GGML_TYPE_F32 && t->nb[0] == sizeof(float) && t->nb[1] % sizeof(float) == 0 &&
-           (t->ne[1] == 1 || t->nb[1] >= (size_t)t->ne[0] * sizeof(float));
+/* Whether the axis goes from one row of 32-bit elements to a later one. */
+static bool steps_by_rows(const ggml_tensor *x, int axis) {
+    return x->ne[axis] == 1 ||
+           (x->nb[axis] % sizeof(float) == 0 && x->nb[axis] / sizeof(float) >= (size_t)x->ne[0]);
 }
 
 static bool can_route(const ggml_tensor *node) {
     const ggml_tensor *w = node->src[0], *x = node->src[1], *ids = node->src[2];
-    const bool per_token =
-        x->ne[1] == 1 && (x->ne[2] == 1 || x->nb[2] >= (size_t)x->ne[0] * sizeof(float));
-    const bool per_choice = x->ne[1] == ids->ne[0] && x->nb[2] == x->nb[1] * (size_t)x->ne[1];
-    return (per_token || per_choice) && ggml_is_contiguous(w) && ids->nb[0] == sizeof(int32_t);
+    const bool per_token = x->ne[1] == 1 && steps_by_rows(x, 2);
+    const bool per_choice = x->ne[1] == ids->ne[0] && steps_by_rows(x, 1) && x->ne[1] > 1 &&
+                            (x->ne[2] == 1 || x->nb[2] == x->nb[1] * (size_t)x->ne[1]);
+    return (per_token || per_choice) && ggml_is_contiguous(w) && ids->nb[0] == sizeof(int32_t) &&
+           steps_by_rows(ids, 1);
 }
 
 static bool nibfold_can(const ggml_tensor *node) {
     const ggml_tensor *w = node->src[0], *x = node->src[1];
     if (!is_whole_rows(w) || node->type != GGML_TYPE_F32 || !ggml_is_contiguous(node)) return false;
     if (node->op == GGML_OP_GET_ROWS) return is_matrix(w) && ggml_is_vector(x);
-    return has_f32_rows(x) && (node->op == GGML_OP_MUL_MAT || can_route(node));
+    if (x->type != GGML_TYPE_F32 || x->nb[0] != sizeof(float)) return false;
+    return node->op == GGML_OP_MUL_MAT ? steps_by_rows(x, 1) : can_route(node);
 }
 
 bool is_for_nibfold(const ggml_tensor *node) {
-    if (is_product(node) && !is_ours(node->src[0]) && node->src[0]->buffer &&
-        node->src[0]->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
-        node->src[0]->type == GGML_TYPE_F32)
-        return false;
-    if (is_product(node)) return would_pack(root_of(node->src[0]));
+    if (is_product(node)) return is_packable(root_of(node->src[0]));
     return node->op == GGML_OP_GET_ROWS && is_packed(node->src[0]);
 }
 
@@ -51,7 +50,7 @@ bool is_for_nibfold(const ggml_tensor *node) {
  * matrices of a stack, as in latent attention, are too small to share out one at a time. */
 static const char *reason_to_leave(const ggml_tensor *op) {
     const ggml_tensor *w = op->src[0];
-    if (!would_pack(w)) return "its type";
+    if (!is_packable(w)) return "its type";
     if (op->op != GGML_OP_MUL_MAT_ID && !is_matrix(w)) return "its shape";
     return nibfold_can(op) ? NULL : "its use";
 }
@@ -67,8 +66,15 @@ bool wants_weight(const ggml_tensor *op) {
     return !reason;
 }
 
+static bool is_dense_weight(const ggml_tensor *t) {
+    return t->type == GGML_TYPE_F32 && t->buffer &&
+           t->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
+}
+
 /* The small ops that lie between products. ggml still computes them, but within our part of the
- * graph, so that the threads are not stopped and started around each product. */
+ * graph, so that its threads are not stopped and started around each product. On Zen 4 that takes a
+ * tenth or more off a token of a small model. Attention is not here, since llama.cpp turns off its
+ * fused form unless the CPU's own device has it. */
 static bool is_light(const ggml_tensor *node) {
     switch (node->op) {
     case GGML_OP_ADD:
@@ -87,10 +93,7 @@ static bool is_light(const ggml_tensor *node) {
     case GGML_OP_SOFT_MAX:
     case GGML_OP_SUM_ROWS:
     case GGML_OP_UNARY: return true;
-    case GGML_OP_MUL_MAT:
-        return node->src[0]->buffer &&
-               node->src[0]->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
-               node->src[0]->type == GGML_TYPE_F32;
+    case GGML_OP_MUL_MAT: return is_dense_weight(node->src[0]); /* as a router's is */
     default: return false;
     }
 }
@@ -102,12 +105,21 @@ static bool cpu_can(const ggml_tensor *node) {
                                    ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU), node);
 }
 
+/* The scheduler spreads our claims to neighbouring ops, which would take them from a GPU. */
+static bool has_gpu(void) {
+    return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_GPU) ||
+           ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_IGPU);
+}
+
+/* A weight that has no buffer yet is from a program that puts everything in ours. One that is in
+ * ours and not packed is a LoRA adapter's, which llama.cpp puts beside the weight that it adapts.
+ */
 bool claims(const ggml_tensor *node) {
+    const ggml_tensor *w = node->src[0];
     if (ggml_op_is_empty(node->op)) return true;
-    if (is_for_nibfold(node))
-        return (is_ours(node->src[0]) || !root_of(node->src[0])->buffer) && nibfold_can(node);
-    if (node->src[0] && is_ours(node->src[0])) return cpu_can(node);
-    return !getenv("X_NOLIGHT") && is_light(node) && anything_is_packed() && cpu_can(node);
+    if (is_for_nibfold(node)) return (is_ours(w) || !root_of(w)->buffer) && nibfold_can(node);
+    const bool wanted = (w && is_ours(w)) || (is_light(node) && anything_is_packed() && !has_gpu());
+    return wanted && cpu_can(node);
 }
 
 bool share_input(const ggml_tensor *a, const ggml_tensor *b) {

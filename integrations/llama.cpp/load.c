@@ -74,11 +74,8 @@ static void *pack_pieces(void *context) {
     return NULL;
 }
 
-nbf_status load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, const void *data,
-                       size_t bytes, nbf_error *error) {
-    /* If the end is in range, no piece can fail. */
-    const nbf_status status = nbf_weights_write_gguf(weights, offset + bytes, data, 0, error);
-    if (status != NBF_OK) return status;
+void load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, const void *data,
+                 size_t bytes) {
     const size_t group = NBF_ROW_GROUP * row_bytes;
     const size_t cores =
         bytes < 2 * LEAST_SHARE ? 1 : (size_t)MAX(1, sysconf(_SC_NPROCESSORS_ONLN));
@@ -91,5 +88,4 @@ nbf_status load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, co
         started++;
     pack_pieces(&l);
     while (started) pthread_join(helpers[--started], NULL);
-    return NBF_OK;
 }

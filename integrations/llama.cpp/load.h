@@ -7,9 +7,10 @@
 /* Memory for free(), in huge pages if it can be; or NULL. */
 void *allocate_for_streaming(size_t bytes);
 
-/* nbf_weights_write_gguf on several threads. Pages of `data` that are a file's leave the process's
- * resident memory as they are packed, and come back if they are read again. */
-nbf_status load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, const void *data,
-                       size_t bytes, nbf_error *error);
+/* nbf_weights_write_gguf on several threads, for bytes that are in range. Pages of `data` that are
+ * a file's leave the process's resident memory as they are packed, and come back if they are read.
+ */
+void load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, const void *data,
+                 size_t bytes);
 
 #endif

@@ -16,9 +16,8 @@
 static nbf_status rows_of(const ggml_tensor *w, size_t offset, int64_t count,
                           const nbf_weights **rows, nbf_weights **made, nbf_error *error) {
     const packed *p = is_ours(w) ? root_of(w)->extra : NULL;
-    if (p && (p->lost || !p->weights))
-        return fail(error, NBF_INVALID, "%s was %s", w->name,
-                    p->lost ? "not packed" : "never written");
+    if (p && p->lost) return fail(error, NBF_NO_MEMORY, "memory ran out as %s was loaded", w->name);
+    if (p && !p->weights) return fail(error, NBF_INVALID, "%s was never written", w->name);
     if (!p)
         TRY(nbf_weights_pack_gguf(w->type, count, w->ne[0], (const char *)w->data + offset,
                                   (size_t)count * w->nb[1], made, error));

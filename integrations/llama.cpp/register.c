@@ -18,7 +18,7 @@ nbf_status fail(nbf_error *error, nbf_status status, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
-    return status;
+    return error->status = status;
 }
 
 static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *props) {
@@ -105,6 +105,7 @@ ggml_backend_reg_t ggml_backend_init(void) {
                                                     .get_proc_address = get_proc_address}};
     if (listed.reg) return &reg;
     if (!ggml_is_as_built() || !read_settings() || !find_cpu_backend()) return NULL;
+    choose_types();
     twin = listed = (struct ggml_backend_device){.iface = {.get_name = get_name,
                                                            .get_description = get_description,
                                                            .get_memory = get_memory,

@@ -26,7 +26,7 @@ typedef struct stream {
 
 /* ggml cannot be stopped from inside an op, so after a failure it is given zeros to go on with. */
 static void lead(stream *s, const step *now) {
-    nbf_error error;
+    nbf_error error = NBF_INIT(nbf_error);
     if (s->status == NBF_OK) {
         s->status = compute_nodes(now->nodes, now->count, &s->args, &error);
         if (s->status == NBF_OK) return;

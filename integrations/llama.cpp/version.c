@@ -8,8 +8,9 @@ static bool same_version(void) {
            (running[length] == '\0' || running[length] == '-');
 }
 
+/* Beside a tensor, ggml keeps a header of 32 bytes. */
 static bool same_numbers(void) {
-    return ggml_tensor_overhead() - sizeof(ggml_tensor) < 64 &&
+    return ggml_tensor_overhead() == sizeof(ggml_tensor) + 32 &&
            strcmp(ggml_op_name(GGML_OP_MUL_MAT), "MUL_MAT") == 0 &&
            strcmp(ggml_op_name(GGML_OP_CUSTOM), "CUSTOM") == 0;
 }

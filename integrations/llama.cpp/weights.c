@@ -2,8 +2,6 @@
 
 #include "integrations/llama.cpp/load.h"
 
-#include <strings.h>
-
 typedef struct store {
     void *memory;
     packed *tensors;
@@ -13,29 +11,16 @@ static atomic_int packed_count;
 
 bool anything_is_packed(void) { return packed_count > 0; }
 
-bool takes_type(enum ggml_type type) {
-    if (getenv("X_ALL") && type != GGML_TYPE_F32) return true;
-    return ggml_is_quantized(type);
-}
-
-/* 0 if the tensor is not packed. The size is checked too, in case a fork has other types. */
+/* 0 if the tensor is not packed. */
 static size_t packed_size(const ggml_tensor *t) {
-    size_t blocks = 0, size = 0;
-    if (t->op != GGML_OP_NONE || !takes_type(t->type) || !ggml_is_contiguous(t)) return 0;
-    nbf_gguf_size(t->type, 2, (int64_t[]){ggml_nrows(t), t->ne[0]}, &blocks, NULL);
-    if (blocks != ggml_nbytes(t) ||
-        strcasecmp(ggml_type_name(t->type),
-                   nbf_gguf_type_name(t->type) ? nbf_gguf_type_name(t->type) : "") != 0)
-        return 0;
-    nbf_weights_packed_size_gguf(t->type, ggml_nrows(t), t->ne[0], &size, NULL);
+    size_t size = 0;
+    if (is_packable(t)) nbf_weights_packed_size_gguf(t->type, ggml_nrows(t), t->ne[0], &size, NULL);
     return size;
 }
 
-bool would_pack(const ggml_tensor *t) { return is_ours(t) && t->extra ? true : packed_size(t) > 0; }
-
 static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor *t) {
     store *s = buffer->context;
-    const size_t room = t->view_src ? 0 : packed_size(t);
+    const size_t room = packed_size(t);
     t->extra = NULL;
     if (!room) return GGML_STATUS_SUCCESS;
     packed *p = malloc(sizeof *p);
@@ -60,13 +45,14 @@ static void reset(ggml_backend_buffer_t buffer) {
 
 /* ggml takes no status from a write, so a failure is kept until the weights are used. */
 static void write_packed(packed *p, size_t offset, const void *data, size_t size) {
-    nbf_error error;
-    if (p->lost) return;
-    p->lost = (!p->weights && nbf_weights_create_gguf(p->type, p->n, p->k, p->place, p->room,
-                                                      &p->weights, &error) != NBF_OK) ||
-              load_blocks(p->weights, ggml_row_size((enum ggml_type)p->type, p->k), offset, data,
-                          size, &error) != NBF_OK;
-    if (p->lost) GGML_LOG_ERROR(NAME ": cannot pack a tensor: %s\n", error.message);
+    nbf_error error = NBF_INIT(nbf_error);
+    if (!p->weights && !p->lost &&
+        nbf_weights_create_gguf(p->type, p->n, p->k, p->place, p->room, &p->weights, &error) !=
+            NBF_OK) {
+        GGML_LOG_ERROR(NAME ": cannot pack a tensor: %s\n", error.message);
+        p->lost = true;
+    }
+    if (p->weights) load_blocks(p->weights, ggml_row_size(p->type, p->k), offset, data, size);
 }
 
 static void fill_packed(packed *p, size_t offset, uint8_t value, size_t size) {
@@ -112,7 +98,8 @@ static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
     for (packed *p = s->tensors; p; p = p->next) {
         nbf_weights_destroy(p->weights);
         p->weights = NULL;
-        fill_packed(p, 0, value, (size_t)p->n * ggml_row_size((enum ggml_type)p->type, p->k));
+        p->lost = false;
+        fill_packed(p, 0, value, (size_t)p->n * ggml_row_size(p->type, p->k));
     }
 }
 

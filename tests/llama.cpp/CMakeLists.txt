@@ -1,0 +1,30 @@
+# Programs that load the back end: a project of its own, which `run` builds for each llama.cpp.
+cmake_minimum_required(VERSION 3.21)
+project(llama_tests C CXX)
+
+set(LLAMA_CPP "" CACHE PATH "llama.cpp's source folder")
+set(BUILD_SHARED_LIBS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_subdirectory(${LLAMA_CPP} llama.cpp EXCLUDE_FROM_ALL)
+find_package(Threads REQUIRED)
+
+# llama.cpp's own, without the rest of what its tests and tools need.
+add_executable(test-backend-ops ${LLAMA_CPP}/tests/test-backend-ops.cpp)
+target_compile_features(test-backend-ops PRIVATE cxx_std_17)
+target_link_libraries(test-backend-ops ggml Threads::Threads)
+
+function(add_program name)
+    add_executable(${name} ${name}.c ${ARGN})
+    set_target_properties(${name} PROPERTIES C_STANDARD 11)
+    target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/../..)
+    target_include_directories(${name} SYSTEM PRIVATE ${LLAMA_CPP}/include ${LLAMA_CPP}/ggml/include)
+    target_compile_options(${name} PRIVATE -Wall -Wextra -Wshadow -Werror)
+    target_link_libraries(${name} ggml Threads::Threads m)
+endfunction()
+
+foreach(test test_buffers test_graphs)
+    add_program(${test} support.c)
+    target_link_libraries(${test} cmocka)
+endforeach()
+add_program(drive)
+target_link_libraries(drive llama)

@@ -1,0 +1,48 @@
+#include "tests/llama.cpp/support.h"
+
+#include <stdio.h>
+
+ggml_backend_dev_t device;
+char last_error[512];
+
+static void keep_errors(enum ggml_log_level level, const char *text, void *unused) {
+    (void)unused;
+    if (level == GGML_LOG_LEVEL_ERROR) snprintf(last_error, sizeof last_error, "%s", text);
+}
+
+int load_device(UNUSED_STATE) {
+    ggml_backend_load_all();
+    ggml_log_set(keep_errors, NULL);
+    device = ggml_backend_dev_by_name("nibfold");
+    return device == NULL;
+}
+
+context *new_context(void) {
+    return ggml_init((struct ggml_init_params){
+        .mem_size = 200 * ggml_tensor_overhead() + ggml_graph_overhead(), .no_alloc = true});
+}
+
+ggml_backend_buffer_t allocate_weights(context *ctx, ggml_backend_dev_t owner) {
+    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors_from_buft(
+        ctx, owner ? ggml_backend_dev_buffer_type(owner) : ggml_backend_cpu_buffer_type());
+    assert_non_null(buffer);
+    ggml_backend_buffer_set_usage(buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    return buffer;
+}
+
+uint8_t *made_up(const tensor *t, unsigned seed) {
+    float *values = malloc((size_t)ggml_nelements(t) * sizeof *values);
+    uint8_t *bytes = malloc(ggml_nbytes(t));
+    assert_true(values && bytes);
+    for (int64_t i = 0; i < ggml_nelements(t); i++)
+        values[i] = (float)(rand_r(&seed) % 2001) / 1000 - 1;
+    ggml_quantize_chunk(t->type, values, bytes, 0, ggml_nrows(t), t->ne[0], NULL);
+    free(values);
+    return bytes;
+}
+
+void fill(tensor *t, unsigned seed) {
+    uint8_t *bytes = made_up(t, seed);
+    ggml_backend_tensor_set(t, bytes, 0, ggml_nbytes(t));
+    free(bytes);
+}

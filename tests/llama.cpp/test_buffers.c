@@ -1,0 +1,147 @@
+/* The weights that the back end asks for, and how its buffers keep them. */
+#include "tests/llama.cpp/support.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* As llama.cpp asks while it loads. */
+static bool is_wanted(tensor *weight, const tensor *op) {
+    weight->buffer = ggml_backend_buft_alloc_buffer(ggml_backend_dev_buffer_type(device), 0);
+    const bool wanted = ggml_backend_dev_supports_op(device, op);
+    ggml_backend_buffer_free(weight->buffer);
+    weight->buffer = NULL;
+    return wanted;
+}
+
+static bool wants_type(enum ggml_type type) {
+    context *ctx = new_context();
+    tensor *w = ggml_new_tensor_2d(ctx, type, 512, 40);
+    const bool wanted =
+        is_wanted(w, ggml_mul_mat(ctx, w, ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 512, 512)));
+    ggml_free(ctx);
+    return wanted;
+}
+
+static void only_weights_that_it_can_run_are_asked_for(UNUSED_STATE) {
+    assert_true(wants_type(GGML_TYPE_Q4_0) && wants_type(GGML_TYPE_Q6_K));
+    assert_false(wants_type(GGML_TYPE_IQ2_XS) || wants_type(GGML_TYPE_F32));
+
+    context *ctx = new_context();
+    tensor *stack = ggml_new_tensor_3d(ctx, GGML_TYPE_Q4_K, 256, 32, 4);
+    tensor *x = ggml_new_tensor_3d(ctx, GGML_TYPE_F32, 256, 4, 4);
+    tensor *ids = ggml_new_tensor_2d(ctx, GGML_TYPE_I32, 4, 4);
+    assert_true(is_wanted(stack, ggml_mul_mat_id(ctx, stack, x, ids)));
+    assert_false(is_wanted(stack, ggml_mul_mat(ctx, stack, x)));
+    assert_false(is_wanted(stack, ggml_add(ctx, stack, x)));
+    tensor *norm = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 256);
+    assert_false(is_wanted(norm, ggml_mul(ctx, x, norm)));
+
+    tensor *table = ggml_new_tensor_2d(ctx, GGML_TYPE_Q8_0, 256, 100);
+    const tensor *rows = ggml_get_rows(ctx, table, ggml_new_tensor_1d(ctx, GGML_TYPE_I32, 512));
+    assert_false(is_wanted(table, rows));
+    assert_true(is_wanted(ggml_set_name(table, "token_embd.weight"), rows));
+    ggml_free(ctx);
+}
+
+static void assert_holds(const tensor *t, const uint8_t *expected) {
+    uint8_t *back = malloc(ggml_nbytes(t));
+    ggml_backend_tensor_get(t, back, 0, ggml_nbytes(t));
+    assert_memory_equal(back, expected, ggml_nbytes(t));
+    free(back);
+}
+
+static void check_pieces(enum ggml_type type) {
+    context *ctx = new_context();
+    tensor *w = ggml_new_tensor_3d(ctx, type, 512, 35, 3);
+    tensor *rows = ggml_view_2d(ctx, w, 512, 20, w->nb[1], 30 * w->nb[1]);
+    const tensor *next = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 4);
+    ggml_backend_buffer_t buffer = allocate_weights(ctx, device);
+    ggml_backend_buffer_clear(buffer, 0);
+    uint8_t *bytes = made_up(w, 1), *others = made_up(rows, 2), *zeros = calloc(1, ggml_nbytes(w));
+    assert_holds(w, zeros);
+
+    for (size_t end = ggml_nbytes(w), piece = 1; end > 0; end -= piece) {
+        piece = 3 * piece < end ? 3 * piece : end;
+        ggml_backend_tensor_set(w, bytes + end - piece, end - piece, piece);
+    }
+    assert_holds(w, bytes);
+    assert_holds(rows, bytes + rows->view_offs);
+
+    ggml_backend_tensor_set(rows, others, 0, ggml_nbytes(rows));
+    memcpy(bytes + rows->view_offs, others, ggml_nbytes(rows));
+    ggml_backend_tensor_memset(rows, 0, 7, 1000);
+    memset(bytes + rows->view_offs + 7, 0, 1000);
+    assert_holds(w, bytes);
+    assert_holds(next, zeros);
+    free(bytes);
+    free(others);
+    free(zeros);
+    ggml_backend_buffer_free(buffer);
+    ggml_free(ctx);
+}
+
+static void weights_arrive_in_pieces_and_are_read_back(UNUSED_STATE) {
+    int types = 0;
+    for (enum ggml_type type = GGML_TYPE_F32; type < GGML_TYPE_COUNT; type++) {
+        if (ggml_blck_size(type) == 0 || !wants_type(type)) continue;
+        check_pieces(type);
+        types++;
+    }
+    assert_true(types >= 15);
+    check_pieces(GGML_TYPE_F32);
+    check_pieces(GGML_TYPE_IQ3_S);
+}
+
+static size_t resident_file_bytes(void) {
+    FILE *status = fopen("/proc/self/statm", "r");
+    size_t pages = 0;
+    assert_non_null(status);
+    assert_int_equal(fscanf(status, "%*u %*u %zu", &pages), 1);
+    fclose(status);
+    return pages * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* Large enough for several threads and pieces. The private mapping has one page that is changed. */
+static void a_mapped_file_is_let_go_and_no_source_is_harmed(UNUSED_STATE) {
+    context *ctx = new_context();
+    tensor *w = ggml_new_tensor_2d(ctx, GGML_TYPE_Q8_0, 2048, 5001);
+    ggml_backend_buffer_t buffer = allocate_weights(ctx, device);
+    const size_t size = ggml_nbytes(w);
+    uint8_t *bytes = made_up(w, 1), *copy = made_up(w, 1);
+    ggml_backend_tensor_set(w, copy, 0, size);
+    assert_memory_equal(copy, bytes, size);
+    assert_holds(w, bytes);
+
+    FILE *file = tmpfile();
+    assert_true(file && fwrite(bytes, 1, size, file) == size && fflush(file) == 0);
+    uint8_t *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fileno(file), 0);
+    assert_memory_equal(mapped, bytes, size);
+    mapped[size / 2] = ++bytes[size / 2];
+    const size_t before = resident_file_bytes();
+    ggml_backend_tensor_set(w, mapped, 0, size);
+    assert_true(resident_file_bytes() < before - size / 2);
+    assert_memory_equal(mapped, bytes, size);
+    assert_holds(w, bytes);
+
+    munmap(mapped, size);
+    fclose(file);
+    free(bytes);
+    free(copy);
+    ggml_backend_buffer_free(buffer);
+    ggml_free(ctx);
+}
+
+static void too_large_a_buffer_is_an_error(UNUSED_STATE) {
+    assert_null(ggml_backend_buft_alloc_buffer(ggml_backend_dev_buffer_type(device), SIZE_MAX / 4));
+    assert_non_null(strstr(last_error, "out of memory"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_weights_that_it_can_run_are_asked_for),
+        cmocka_unit_test(weights_arrive_in_pieces_and_are_read_back),
+        cmocka_unit_test(a_mapped_file_is_let_go_and_no_source_is_harmed),
+        cmocka_unit_test(too_large_a_buffer_is_an_error)};
+    return cmocka_run_group_tests(tests, load_device, NULL);
+}
