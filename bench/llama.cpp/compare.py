@@ -55,6 +55,11 @@ def read_seconds(module: Path, size: int, threads: int) -> float:
     return statistics.median(float(read(filler(size).ctypes.data, size, threads)) for _ in range(5))
 
 
+def touch(size: int) -> None:
+    """A virtual machine's host takes back free memory, and is slow to lend it again."""
+    np.ones(size, np.uint8)
+
+
 def judged(ratios: list[float], form: str, target: float, most: bool = False) -> str:
     value = statistics.median(ratios)
     met = value <= target if most else value >= target
@@ -93,6 +98,12 @@ def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor)
         in_turn(stock, ours, index, model, threads, PROMPT, 0, args.options)
         for index in range((args.rounds + 1) // 2)
     ]
+
+    def load(llama: Llama) -> Run:
+        aside.submit(touch, model.stat().st_size).result()
+        return llama.bench(model, threads, 1, 0, args.options)
+
+    loads = [(load(stock), load(ours)) for _ in range(args.rounds)]
     row(
         case.name,
         threads,
@@ -103,9 +114,9 @@ def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor)
         judged([a.seconds / b.seconds for a, b in prefills], "{:.2f}x", case.prefill),
         both(prefills, lambda run: run.peak_bytes / 1e6, "{:.0f}"),
         judged([b.peak_bytes / a.peak_bytes for a, b in prefills], "{:.2f}x", MOST_MEMORY, True),
-        both(decodes, lambda run: run.load_seconds, "{:.2f}"),
+        both(loads, lambda run: run.load_seconds, "{:.2f}"),
         judged(
-            [b.load_seconds / a.load_seconds for a, b in decodes], "{:.2f}x", MOST_LOAD_TIME, True
+            [b.load_seconds / a.load_seconds for a, b in loads], "{:.2f}x", MOST_LOAD_TIME, True
         ),
     )
 

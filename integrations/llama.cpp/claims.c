@@ -101,8 +101,8 @@ static bool is_light(const ggml_tensor *node) {
 static bool cpu_can(const ggml_tensor *node) {
     for (int i = 0; i < GGML_MAX_SRC; i++)
         if (node->src[i] && is_packed(node->src[i])) return false;
-    return !is_packed(node) && ggml_backend_dev_supports_op(
-                                   ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU), node);
+    ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+    return !is_packed(node) && ggml_backend_dev_supports_op(cpu, node);
 }
 
 /* The scheduler spreads our claims to neighbouring ops, which would take them from a GPU. */
@@ -111,9 +111,8 @@ static bool has_gpu(void) {
            ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_IGPU);
 }
 
-/* A weight that has no buffer yet is from a program that puts everything in ours. One that is in
- * ours and not packed is a LoRA adapter's, which llama.cpp puts beside the weight that it adapts.
- */
+/* A program may ask before its weights have a buffer. A tensor that is in ours and not packed is a
+ * LoRA adapter's, which llama.cpp puts beside the weight that it adapts. */
 bool claims(const ggml_tensor *node) {
     const ggml_tensor *w = node->src[0];
     if (ggml_op_is_empty(node->op)) return true;
@@ -131,8 +130,7 @@ static bool writes_in_place(const ggml_tensor *node, const ggml_tensor *t) {
     return t && !ggml_op_is_empty(node->op) && node->view_src == root_of(t);
 }
 
-/* llama.cpp puts RoPE between Q and K. A product can move up, since it needs only x and a weight.
- */
+/* llama.cpp puts RoPE between Q and K. A product needs only x and a weight, so it can move up. */
 void gather_products(ggml_cgraph *graph) {
     enum { REACH = 32 };
     ggml_tensor **nodes = graph->nodes;

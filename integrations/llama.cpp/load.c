@@ -24,29 +24,29 @@ void *allocate_for_streaming(size_t bytes) {
 }
 
 #ifdef __linux__
-/* To drop any other page would wipe it. Bit 61 of a page's entry marks a file's, or a shared one.
- */
-static bool all_can_be_read_again(int page_map, size_t first, size_t end) {
-    uint64_t entries[512];
-    for (size_t count = 0; first < end; first += count) {
-        count = MIN(end - first, sizeof entries / sizeof *entries);
-        const size_t bytes = count * sizeof *entries;
-        if (pread(page_map, entries, bytes, (off_t)(first * sizeof *entries)) != (ssize_t)bytes)
-            return false;
-        for (size_t i = 0; i < count; i++)
-            if (!(entries[i] >> 61 & 1)) return false;
-    }
-    return true;
-}
+/* To drop a page that only this process has would wipe it. In a page's entry in the kernel's map,
+ * bits 63 and 62 say that it is present or swapped out, and 61 that it is a file's or shared. */
+static bool can_drop(uint64_t entry) { return entry >> 62 == 0 || (entry >> 61 & 1); }
 
 static void drop_file_pages(const char *data, size_t bytes) {
+    uint64_t entries[1024];
     const size_t page = (size_t)sysconf(_SC_PAGESIZE), address = (uintptr_t)data;
-    const size_t first = (address + page - 1) / page, end = (address + bytes) / page;
-    const int page_map = first < end ? open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) : -1;
-    if (page_map < 0) return;
-    if (all_can_be_read_again(page_map, first, end))
-        madvise((char *)data + (first * page - address), (end - first) * page, MADV_DONTNEED);
-    close(page_map);
+    const size_t end = (address + bytes) / page;
+    size_t first = (address + page - 1) / page;
+    const int map = first < end ? open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) : -1;
+    if (map < 0) return;
+    for (size_t count = 0; first < end; first += count) {
+        count = MIN(end - first, sizeof entries / sizeof *entries);
+        const size_t size = count * sizeof *entries;
+        if (pread(map, entries, size, (off_t)(first * sizeof *entries)) != (ssize_t)size) break;
+        for (size_t from = 0, to = 0; from < count; from = ++to) {
+            while (to < count && can_drop(entries[to])) to++;
+            if (to > from)
+                madvise((char *)data + ((first + from) * page - address), (to - from) * page,
+                        MADV_DONTNEED);
+        }
+    }
+    close(map);
 }
 #else
 static void drop_file_pages(const char *data, size_t bytes) {
@@ -87,5 +87,8 @@ void load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, const vo
     while (started + 1 < threads && pthread_create(&helpers[started], NULL, pack_pieces, &l) == 0)
         started++;
     pack_pieces(&l);
-    while (started) pthread_join(helpers[--started], NULL);
+    for (size_t i = 0; i < started; i++) pthread_join(helpers[i], NULL);
+    /* A file may be mapped in huge pages, which one thread brings back whole as another drops them.
+     */
+    if (started) drop_file_pages(data, bytes);
 }

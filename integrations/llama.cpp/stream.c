@@ -73,12 +73,11 @@ static int replace_nodes(stream *s, const ggml_cgraph *graph) {
     step *next = s->steps, *open = NULL;
     for (int i = 0; i < graph->n_nodes; i++) {
         ggml_tensor *node = graph->nodes[i];
-        if (ggml_op_is_empty(node->op) || ggml_is_empty(node) ||
-            !(node->flags & GGML_TENSOR_FLAG_COMPUTE))
-            continue;
-        if (!is_for_nibfold(node)) {
-            s->nodes[count++] = node;
-            open = NULL;
+        if (ggml_op_is_empty(node->op)) continue;
+        const bool runs = node->flags & GGML_TENSOR_FLAG_COMPUTE && !ggml_is_empty(node);
+        if (!runs || !is_for_nibfold(node)) {
+            if (runs) s->nodes[count++] = node;
+            open = NULL; /* results before this node may share memory with those after it */
         } else if (open && open->count < NBF_MAX_LAYERS && share_input(open->nodes[0], node)) {
             open->nodes[open->count++] = node;
         } else {

@@ -2,6 +2,8 @@
 
 #include "integrations/llama.cpp/load.h"
 
+#include <stdio.h>
+
 typedef struct store {
     void *memory;
     packed *tensors;
@@ -25,8 +27,13 @@ static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor *t
     if (!room) return GGML_STATUS_SUCCESS;
     packed *p = malloc(sizeof *p);
     if (!p) return GGML_STATUS_ALLOC_FAILED;
-    *p = (packed){
-        s->tensors, t->type, ggml_nrows(t), t->ne[0], t->data, room, .logged = ATOMIC_FLAG_INIT};
+    *p = (packed){.next = s->tensors,
+                  .type = t->type,
+                  .n = ggml_nrows(t),
+                  .k = t->ne[0],
+                  .place = t->data,
+                  .room = room,
+                  .logged = ATOMIC_FLAG_INIT};
     t->extra = s->tensors = p;
     packed_count++;
     return GGML_STATUS_SUCCESS;
@@ -86,9 +93,12 @@ static void get_tensor(ggml_backend_buffer_t buffer, const ggml_tensor *t, void 
                        size_t offset, size_t size) {
     (void)buffer;
     const packed *p = root_of(t)->extra;
-    if (!p)
+    if (!p) {
         memcpy(data, (const char *)t->data + offset, size);
-    else if (nbf_weights_read_gguf(p->weights, t->view_offs + offset, data, size, NULL) != NBF_OK)
+        return;
+    }
+    if (chosen.log) fprintf(stderr, NAME ": %s is read back\n", root_of(t)->name);
+    if (nbf_weights_read_gguf(p->weights, t->view_offs + offset, data, size, NULL) != NBF_OK)
         memset(data, 0, size); /* nothing has been written */
 }
 
