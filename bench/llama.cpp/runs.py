@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -31,10 +32,10 @@ class Llama:
     backend: Path | None  # None for stock llama.cpp
 
     def run(self, tool: str, *arguments: object) -> Output:
-        """Exits if the tool fails. What it prints must fit in a pipe."""
+        """Exits if the tool fails or does not use the back end. Its stdout must fit in a pipe."""
         env = {key: value for key, value in os.environ.items() if key != "GGML_BACKEND_PATH"}
         if self.backend:
-            env["GGML_BACKEND_PATH"] = str(self.backend)
+            env |= {"GGML_BACKEND_PATH": str(self.backend), "NIBFOLD_LOG": "1"}
         command = [str(word) for word in (self.tools / tool, *arguments)]
         pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
         with subprocess.Popen(
@@ -44,8 +45,11 @@ class Llama:
             log = [(time.perf_counter(), line) for line in child.stderr]
             text = child.stdout.read()
             _, status, usage = os.wait4(child.pid, 0)
+        messages = "".join(line for _, line in log)
         if status:
-            sys.exit("".join(line for _, line in log) + f"{' '.join(command)} failed")
+            sys.exit(f"{messages}{' '.join(command)} failed")
+        if self.backend and not re.search(r"nibfold: .* runs on", messages):
+            sys.exit(f"{messages}{tool} did not use the back end")
         return Output(text, log, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
     def bench(
@@ -57,8 +61,6 @@ class Llama:
             "-r", 1 if prompt else 3, "-o", "json", "--progress", *options,
         )  # fmt: skip
         (result,) = json.loads(output.text)
-        if ("nibfold" in result["backends"]) != bool(self.backend):
-            sys.exit("".join(line for _, line in output.log) + "the back end did not load")
         start, loaded, *_ = (when for when, line in output.log if ": benchmark " in line)
         seconds = statistics.median(result["samples_ns"]) * 1e-9 / (prompt or tokens)
         return Run(seconds, loaded - start, output.peak_bytes)

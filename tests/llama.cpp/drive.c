@@ -42,7 +42,8 @@ static void *run_session(void *argument) {
     session *s = argument;
     struct llama_batch_ext *batch = llama_batch_ext_init(s->context);
     for (llama_pos at = 0, first = 0; at < TOKENS; at++) {
-        const int32_t index = llama_batch_ext_add_token(batch, 0, 100 + 37 * at);
+        const llama_token token = (100 + 37 * at) % (llama_token)s->vocabulary;
+        const int32_t index = llama_batch_ext_add_token(batch, 0, token);
         llama_batch_ext_set_pos(batch, index, &at);
         llama_batch_ext_set_output_logits(batch, index, true);
         if (at + 1 < PROMPT) continue;
