@@ -54,9 +54,8 @@ def compare(stock: Llama, ours: Llama, model: Path, logits: Path, args: argparse
         prefill = statistics.median(1 / pair[side].seconds for pair in prefills)
         peak = statistics.median(pair[side].peak_bytes / 1e6 for pair in prefills)
         load = statistics.median(pair[side].load_seconds for pair in decodes)
-        print(
-            f"{name:<9}{decode:>9.0f}{prefill:>11.0f}{peak:>9.0f}{load:>8.2f}   {mean:.5f} ± {bar:.5f}"
-        )
+        figures = f"{decode:>9.0f}{prefill:>11.0f}{peak:>9.0f}{load:>8.2f}"
+        print(f"{name:<9}{figures}   {mean:.5f} ± {bar:.5f}")
     print(f"{'gain':<9}{gain(decodes):>8.2f}x{gain(prefills):>10.2f}x")
     return divergences[1][0] <= sum(divergences[0])
 

@@ -15,15 +15,17 @@
  * Weights outside our buffers, which llama.cpp never sends, are packed for the one call. */
 static nbf_status rows_of(const ggml_tensor *w, size_t offset, int64_t count,
                           const nbf_weights **rows, nbf_weights **made, nbf_error *error) {
-    const packed *p = is_ours(w) ? root_of(w)->extra : NULL;
-    if (p && p->lost) return fail(error, NBF_NO_MEMORY, "memory ran out as %s was loaded", w->name);
-    if (p && !p->weights) return fail(error, NBF_INVALID, "%s was never written", w->name);
-    if (!p)
-        TRY(nbf_weights_pack_gguf(w->type, count, w->ne[0], (const char *)w->data + offset,
+    if (!is_ours(w)) {
+        TRY(nbf_weights_pack_gguf((int)w->type, count, w->ne[0], (const char *)w->data + offset,
                                   (size_t)count * w->nb[1], made, error));
-    else if (count < p->n)
-        TRY(nbf_weights_view(p->weights, (int64_t)((w->view_offs + offset) / w->nb[1]), count, made,
-                             error));
+        *rows = *made;
+        return NBF_OK;
+    }
+    const packed *p = root_of(w)->extra;
+    const int64_t first = (int64_t)((w->view_offs + offset) / w->nb[1]);
+    if (p->lost) return fail(error, NBF_NO_MEMORY, "memory ran out as %s was loaded", w->name);
+    if (!p->weights) return fail(error, NBF_INVALID, "%s was never written", w->name);
+    if (count < p->n) TRY(nbf_weights_view(p->weights, first, count, made, error));
     *rows = *made ? *made : p->weights;
     return NBF_OK;
 }

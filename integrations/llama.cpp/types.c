@@ -6,10 +6,10 @@ static bool taken[GGML_TYPE_COUNT];
 
 /* A fork of ggml may use a type's number for something else. */
 static bool means_the_same(enum ggml_type type) {
-    const char *ours = nbf_gguf_type_name(type), *theirs = ggml_type_name(type);
+    const char *ours = nbf_gguf_type_name((int)type), *theirs = ggml_type_name(type);
     size_t bytes = 0;
     return ours && theirs && strcasecmp(ours, theirs) == 0 &&
-           nbf_gguf_size(type, 1, (int64_t[]){ggml_blck_size(type)}, &bytes, NULL) == NBF_OK &&
+           nbf_gguf_size((int)type, 1, (int64_t[]){ggml_blck_size(type)}, &bytes, NULL) == NBF_OK &&
            bytes == ggml_type_size(type);
 }
 
@@ -22,9 +22,9 @@ static bool is_faster(enum ggml_type type) {
 void choose_types(void) {
     for (enum ggml_type type = GGML_TYPE_F32; type < GGML_TYPE_COUNT; type++) {
         size_t bytes = 0;
-        taken[type] =
-            means_the_same(type) && is_faster(type) &&
-            nbf_weights_packed_size_gguf(type, 1, ggml_blck_size(type), &bytes, NULL) == NBF_OK;
+        taken[type] = means_the_same(type) && is_faster(type) &&
+                      nbf_weights_packed_size_gguf((int)type, 1, ggml_blck_size(type), &bytes,
+                                                   NULL) == NBF_OK;
     }
 }
 

@@ -16,7 +16,8 @@ bool anything_is_packed(void) { return packed_count > 0; }
 /* 0 if the tensor is not packed. */
 static size_t packed_size(const ggml_tensor *t) {
     size_t size = 0;
-    if (is_packable(t)) nbf_weights_packed_size_gguf(t->type, ggml_nrows(t), t->ne[0], &size, NULL);
+    if (is_packable(t))
+        nbf_weights_packed_size_gguf((int)t->type, ggml_nrows(t), t->ne[0], &size, NULL);
     return size;
 }
 
@@ -54,7 +55,7 @@ static void reset(ggml_backend_buffer_t buffer) {
 static void write_packed(packed *p, size_t offset, const void *data, size_t size) {
     nbf_error error = NBF_INIT(nbf_error);
     if (!p->weights && !p->lost &&
-        nbf_weights_create_gguf(p->type, p->n, p->k, p->place, p->room, &p->weights, &error) !=
+        nbf_weights_create_gguf((int)p->type, p->n, p->k, p->place, p->room, &p->weights, &error) !=
             NBF_OK) {
         GGML_LOG_ERROR(NAME ": cannot pack a tensor: %s\n", error.message);
         p->lost = true;

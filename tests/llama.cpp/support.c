@@ -1,6 +1,8 @@
 #include "tests/llama.cpp/support.h"
 
+#include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 ggml_backend_dev_t device;
 char last_error[512];
@@ -45,4 +47,13 @@ void fill(tensor *t, unsigned seed) {
     uint8_t *bytes = made_up(t, seed);
     ggml_backend_tensor_set(t, bytes, 0, ggml_nbytes(t));
     free(bytes);
+}
+
+size_t bytes_of(const char *name) {
+    char text[4096] = "";
+    const int file = open("/proc/self/status", O_RDONLY);
+    const bool has_text = file >= 0 && read(file, text, sizeof text - 1) > 0 && close(file) == 0;
+    const char *line = has_text ? strstr(text, name) : NULL;
+    assert_non_null(line);
+    return line ? 1024 * strtoul(line + strlen(name) + 1, NULL, 10) : 0;
 }

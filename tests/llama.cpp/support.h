@@ -11,7 +11,8 @@
 #include <ggml-alloc.h>
 #include <ggml-backend.h>
 
-#define UNUSED_STATE __attribute__((unused)) void **state
+#define UNUSED_STATE __attribute__((unused)) test_state state
+typedef void **test_state;
 
 typedef struct ggml_tensor tensor;
 typedef struct ggml_context context;
@@ -32,5 +33,8 @@ ggml_backend_buffer_t allocate_weights(context *ctx, ggml_backend_dev_t owner);
 uint8_t *made_up(const tensor *t, unsigned seed);
 
 void fill(tensor *t, unsigned seed);
+
+/* Of this process, by the name of a line of /proc/self/status. */
+size_t bytes_of(const char *name);
 
 #endif

@@ -3,7 +3,6 @@
 
 #include <stdio.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 /* As llama.cpp asks while it loads. */
 static bool is_wanted(tensor *weight, const tensor *op) {
@@ -93,15 +92,6 @@ static void weights_arrive_in_pieces_and_are_read_back(UNUSED_STATE) {
     check_pieces(GGML_TYPE_IQ3_S);
 }
 
-static size_t resident_file_bytes(void) {
-    FILE *status = fopen("/proc/self/statm", "r");
-    size_t pages = 0;
-    assert_non_null(status);
-    assert_int_equal(fscanf(status, "%*u %*u %zu", &pages), 1);
-    fclose(status);
-    return pages * (size_t)sysconf(_SC_PAGESIZE);
-}
-
 /* Large enough for several threads and pieces. The private mapping has one page that is changed. */
 static void a_mapped_file_is_let_go_and_no_source_is_harmed(UNUSED_STATE) {
     context *ctx = new_context();
@@ -114,13 +104,14 @@ static void a_mapped_file_is_let_go_and_no_source_is_harmed(UNUSED_STATE) {
     assert_holds(w, bytes);
 
     FILE *file = tmpfile();
-    assert_true(file && fwrite(bytes, 1, size, file) == size && fflush(file) == 0);
+    if (!file) abort();
+    assert_true(fwrite(bytes, 1, size, file) == size && fflush(file) == 0);
     uint8_t *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fileno(file), 0);
     assert_memory_equal(mapped, bytes, size);
     mapped[size / 2] = ++bytes[size / 2];
-    const size_t before = resident_file_bytes();
+    const size_t before = bytes_of("RssFile") + bytes_of("RssShmem");
     ggml_backend_tensor_set(w, mapped, 0, size);
-    assert_true(resident_file_bytes() < before - size / 2);
+    assert_true(bytes_of("RssFile") + bytes_of("RssShmem") < before - size / 2);
     assert_memory_equal(mapped, bytes, size);
     assert_holds(w, bytes);
 

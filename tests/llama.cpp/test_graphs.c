@@ -2,9 +2,7 @@
 #include "tests/llama.cpp/support.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 enum { K = 256, N = 48, EXPERTS = 4, TOKENS = 6, CHOICES = 2, THREADS = 3 };
 
@@ -33,7 +31,7 @@ static model open_model(ggml_backend_dev_t owner, int tokens, builder *build) {
     m.v = ggml_new_tensor_2d(m.weights, GGML_TYPE_Q8_0, K, N);
     m.stack = ggml_new_tensor_3d(m.weights, GGML_TYPE_Q4_0, K, 40, EXPERTS);
     m.other_stack = ggml_new_tensor_3d(m.weights, GGML_TYPE_Q5_K, K, 40, EXPERTS);
-    m.adapter = ggml_new_tensor_2d(m.weights, GGML_TYPE_F32, K, N);
+    m.adapter = ggml_new_tensor_2d(m.weights, GGML_TYPE_F16, K, N);
     m.buffer = allocate_weights(m.weights, owner);
     unsigned seed = 0;
     for (tensor *t = m.q; t; t = ggml_get_next_tensor(m.weights, t)) fill(t, ++seed);
@@ -198,12 +196,9 @@ static tensor *one_product(const model *m) { return ggml_mul_mat(m->ctx, m->v, m
 static void running_out_of_memory_is_an_error(UNUSED_STATE) {
     const model small = check(one_product, "nibfold"),
                 large = open_model(device, 100000, one_product);
-    struct rlimit was, tight;
-    size_t pages = 0;
-    FILE *status = fopen("/proc/self/statm", "r");
-    assert_true(status && fscanf(status, "%zu", &pages) == 1 && getrlimit(RLIMIT_AS, &was) == 0);
-    fclose(status);
-    tight = (struct rlimit){pages * (size_t)sysconf(_SC_PAGESIZE) + (4 << 20), was.rlim_max};
+    struct rlimit was;
+    assert_int_equal(getrlimit(RLIMIT_AS, &was), 0);
+    const struct rlimit tight = {bytes_of("VmSize") + (4 << 20), was.rlim_max};
     assert_int_equal(setrlimit(RLIMIT_AS, &tight), 0);
     const enum ggml_status without = run(&large);
     assert_int_equal(setrlimit(RLIMIT_AS, &was), 0);
