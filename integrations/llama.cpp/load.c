@@ -24,9 +24,9 @@ void *allocate_for_streaming(size_t bytes) {
 }
 
 #ifdef __linux__
-/* To drop a page that only this process has would wipe it. In a page's entry in the kernel's map,
- * bits 63 and 62 say that it is present or swapped out, and 61 that it is a file's or shared. */
-static bool can_drop(uint64_t entry) { return entry >> 62 == 0 || (entry >> 61 & 1); }
+/* To drop a page that only this process has would wipe it. Bit 61 of its entry in the kernel's map
+ * says that it is a file's, or shared. */
+static bool can_drop(uint64_t entry) { return entry >> 61 & 1; }
 
 static void drop_file_pages(const char *data, size_t bytes) {
     uint64_t entries[1024];
@@ -88,7 +88,6 @@ void load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, const vo
         started++;
     pack_pieces(&l);
     for (size_t i = 0; i < started; i++) pthread_join(helpers[i], NULL);
-    /* A file may be mapped in huge pages, which one thread brings back whole as another drops them.
-     */
+    /* A file may be in huge pages, which one thread maps again whole as another drops a part. */
     if (started) drop_file_pages(data, bytes);
 }

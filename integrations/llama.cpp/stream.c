@@ -48,13 +48,13 @@ static void run_step(ggml_tensor *op, int thread, int threads, void *context) {
     atomic_fetch_add(&s->crew.ops_ended, 1);
 }
 
-static void start_step(stream *s, step *new, ggml_tensor *node) {
+static void start_step(stream *s, step *fresh, ggml_tensor *node) {
     const struct ggml_custom_op_params params = {run_step, GGML_N_TASKS_MAX, s};
-    new->op = *node;
-    new->op.op = GGML_OP_CUSTOM;
-    memcpy(new->op.op_params, &params, sizeof params);
-    new->nodes[0] = node;
-    new->count = 1;
+    fresh->op = *node;
+    fresh->op.op = GGML_OP_CUSTOM;
+    memcpy(fresh->op.op_params, &params, sizeof params);
+    fresh->nodes[0] = node;
+    fresh->count = 1;
 }
 
 static bool make_room(stream *s, int nodes) {

@@ -42,7 +42,6 @@ static bool has_openmp(ggml_backend_reg_t reg) {
 }
 
 bool find_cpu_backend(void) {
-    if (cpu.free_pool) return true;
     cpu.device = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
     if (!cpu.device) {
         GGML_LOG_ERROR(NAME ": ggml's CPU back end must be loaded first\n");
@@ -53,9 +52,8 @@ bool find_cpu_backend(void) {
     *(void **)&cpu.set_count = cpu.find(reg, "ggml_backend_set_n_threads");
     *(void **)&cpu.set_pool = cpu.find(reg, set_pool_name);
     *(void **)&cpu.new_pool = cpu.find(reg, "ggml_threadpool_new");
-    if (cpu.set_count && cpu.set_pool && cpu.new_pool)
-        *(void **)&cpu.free_pool = cpu.find(reg, "ggml_threadpool_free");
-    if (!cpu.free_pool) {
+    *(void **)&cpu.free_pool = cpu.find(reg, "ggml_threadpool_free");
+    if (!cpu.set_count || !cpu.set_pool || !cpu.new_pool || !cpu.free_pool) {
         GGML_LOG_ERROR(NAME ": ggml's CPU back end does not lend its threads\n");
         return false;
     }
