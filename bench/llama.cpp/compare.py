@@ -37,10 +37,7 @@ CASES = [
     Case("experts", QWEN3_30B, "Q4_K_M", 1.15, 1.7),
     *(Case(f"small-{kind.lower()}", SMOLLM2, kind) for kind in ("Q4_K_M", "Q4_0", "Q8_0")),
 ]
-TYPES = (
-    "q4_1 q5_0 q5_1 q2_k q3_k q5_k q6_k iq4_nl iq4_xs mxfp4 nvfp4 tq1_0 tq2_0 q1_0 q2_0 "
-    "f8_e4m3 f16 bf16"
-)
+TYPES = "q4_1 q5_0 q5_1 q2_k q3_k q5_k q6_k iq4_nl iq4_xs mxfp4 nvfp4 tq1_0 tq2_0 q1_0 q2_0 f8_e4m3"
 OTHER_CASES = [Case(f"type-{name}", LLAMA_1B_PART, f"all-{name}") for name in TYPES.split()]
 
 

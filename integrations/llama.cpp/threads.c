@@ -92,9 +92,9 @@ void close_host(host *h) {
     cpu.free_pool(h->pool);
 }
 
-/* A wait of more than some tens of microseconds may be for a thread that has lost its core. */
+/* A wait of more than a few microseconds may be for a thread that has lost its core. */
 static void wait_a_moment(int *spins) {
-    if (++*spins % 2048 == 0) sched_yield();
+    if (++*spins % 256 == 0) sched_yield();
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
