@@ -30,10 +30,6 @@ bool read_settings(void);
 /* Says why, if the running ggml is not the one that these headers came from. */
 bool ggml_is_as_built(void);
 
-/* Fills in `error`, and returns `status`. */
-__attribute__((format(printf, 3, 4))) nbf_status fail(nbf_error *error, nbf_status status,
-                                                      const char *format, ...);
-
 /* The tensor that holds a view's bytes. */
 static inline const ggml_tensor *root_of(const ggml_tensor *t) {
     return t->view_src ? t->view_src : t;

@@ -3,6 +3,7 @@
 #include "integrations/llama.cpp/load.h"
 #include "integrations/llama.cpp/weights.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 
 #define TRY(call) \
@@ -10,6 +11,15 @@
         const nbf_status tried = (call); \
         if (tried != NBF_OK) return tried; \
     } while (0)
+
+__attribute__((format(printf, 3, 4))) static nbf_status fail(nbf_error *error, nbf_status status,
+                                                             const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
+    return error->status = status;
+}
 
 /* Gives `count` rows of `w`, from its byte `offset` on. A handle made for that is left in `made`.
  * Weights outside our buffers, which llama.cpp never sends, are packed for the one call. */

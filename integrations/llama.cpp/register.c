@@ -8,40 +8,30 @@
 #include "integrations/llama.cpp/threads.h"
 #include "integrations/llama.cpp/weights.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 static struct ggml_backend_device listed, twin;
 
-nbf_status fail(nbf_error *error, nbf_status status, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->message, sizeof error->message, format, arguments);
-    va_end(arguments);
-    return error->status = status;
-}
+static const struct ggml_backend_dev_props props = {.name = NAME,
+                                                    .description = "quantized products on the CPU",
+                                                    .type = GGML_BACKEND_DEVICE_TYPE_ACCEL};
 
-static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *props) {
+static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *out) {
     (void)device;
-    *props = (struct ggml_backend_dev_props){.name = NAME,
-                                             .description = "quantized products on the CPU",
-                                             .type = GGML_BACKEND_DEVICE_TYPE_ACCEL};
+    *out = props;
 }
 
-static struct ggml_backend_dev_props props_of(ggml_backend_dev_t device) {
-    struct ggml_backend_dev_props props;
-    get_props(device, &props);
-    return props;
+static const char *get_name(ggml_backend_dev_t device) {
+    (void)device;
+    return props.name;
 }
-
-static const char *get_name(ggml_backend_dev_t device) { return props_of(device).name; }
 
 static const char *get_description(ggml_backend_dev_t device) {
-    return props_of(device).description;
+    (void)device;
+    return props.description;
 }
 
 static enum ggml_backend_dev_type get_type(ggml_backend_dev_t device) {
-    return props_of(device).type;
+    (void)device;
+    return props.type;
 }
 
 static void get_memory(ggml_backend_dev_t device, size_t *free, size_t *total) {

@@ -87,12 +87,12 @@ static nbf_status check_piece(const nbf_weights *w, size_t offset, const void *d
 nbf_status nbf_weights_write_gguf(nbf_weights *weights, size_t offset, const void *data,
                                   size_t bytes, nbf_error *error) {
     NBF_TRY(check_piece(weights, offset, data, bytes, error));
-    const int64_t all = weights->n * row_bytes(weights), step = NBF_PANEL * row_bytes(weights);
+    const int64_t row = row_bytes(weights), all = weights->n * row, step = NBF_PANEL * row;
     for (int64_t at = (int64_t)offset, end = at + (int64_t)bytes; at < end;) {
         const int64_t panel = at / step, panel_end = nbf_min(all, (panel + 1) * step);
         const uint8_t *from = (const uint8_t *)data + (at - (int64_t)offset);
         if (at % step == 0 && panel_end <= end)
-            nbf_pack_gguf_panel(weights, panel, from);
+            nbf_pack_gguf_panel(weights, panel, from, row);
         else
             move_bytes(weights, at, nbf_min(end, panel_end), (uint8_t *)from, WRITE);
         at = panel_end;

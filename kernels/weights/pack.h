@@ -18,8 +18,9 @@ void nbf_pack_byte_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64
 void nbf_interleave_entries(void *plane, int64_t place, const void *entries, int64_t first,
                             int64_t count, int bits);
 
-/* Makes a panel of weights that are `from_gguf`, of the blocks of its rows. */
-void nbf_pack_gguf_panel(const nbf_weights *w, int64_t panel, const uint8_t *blocks);
+/* Makes a panel of weights that are `from_gguf`, of the blocks of its rows, `stride` apart. */
+void nbf_pack_gguf_panel(const nbf_weights *w, int64_t panel, const uint8_t *blocks,
+                         int64_t stride);
 
 /* These pack into the caller's memory, and the last into memory that the handle owns. A plane whose
  * part has no data is left to the caller. */

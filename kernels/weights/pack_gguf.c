@@ -138,12 +138,13 @@ static void pack_strip(const strip *s) {
             pack_run(s, k, nbf_min(GRID_RUN, s->weights->k - k));
 }
 
-void nbf_pack_gguf_panel(const nbf_weights *w, int64_t panel, const uint8_t *blocks) {
+void nbf_pack_gguf_panel(const nbf_weights *w, int64_t panel, const uint8_t *blocks,
+                         int64_t stride) {
     const nbf_gguf_type *g = nbf_find_gguf_type(w->ggml_type);
     strip s = {.type = g,
                .weights = w,
                .blocks = blocks,
-               .stride = w->k / g->values * g->bytes,
+               .stride = stride,
                .panel = panel,
                .rows = nbf_min(NBF_PANEL, w->n - panel * NBF_PANEL)};
     for (nbf_part part = NBF_CODES; part <= NBF_OFFSETS; part++)
