@@ -3,7 +3,7 @@
 #ifndef NBF_ERRORS_H
 #define NBF_ERRORS_H
 
-#include <nibfold/base.h>
+#include <nibfold/graph.h>
 
 #include "base/sizes.h"
 
@@ -87,12 +87,18 @@ typedef struct nbf_list_text {
     char text[184];
 } nbf_list_text;
 
+static inline nbf_list_text nbf_format_length(int64_t length) {
+    nbf_list_text one = {"?"};
+    if (length != NBF_UNKNOWN_LENGTH) snprintf(one.text, sizeof one.text, "%" PRId64, length);
+    return one;
+}
+
 static inline nbf_list_text nbf_format_list(const int64_t *values, int count) {
     nbf_list_text list = {"["};
     size_t used = 1;
     for (int i = 0; i < count && i < 8; i++)
-        used += (size_t)snprintf(list.text + used, sizeof list.text - used, "%s%" PRId64,
-                                 i ? ", " : "", values[i]);
+        used += (size_t)snprintf(list.text + used, sizeof list.text - used, "%s%.20s",
+                                 i ? ", " : "", nbf_format_length(values[i]).text);
     list.text[used] = ']';
     return list;
 }

@@ -13,7 +13,7 @@ static nbf_status check_draft(const nbf_graph *g, node *draft, infer_fn *infer, 
         NBF_TRY(nbf_find_node(g, draft->operands[i], role, &operand, error));
     }
     NBF_TRY(infer(g, draft, detail, error));
-    return nbf_check_shape(draft->dims.rank, draft->dims.shape, error);
+    return nbf_check_dims(&draft->dims, error);
 }
 
 static nbf_status append(nbf_graph *g, const char *name, node draft, infer_fn *infer,
@@ -44,7 +44,7 @@ static nbf_status infer_given(const nbf_graph *g, node *n, const void *detail, n
     const given_shape *given = detail;
     (void)g;
     if (given->rank) NBF_TRY(nbf_require(given->shape, "shape", error));
-    NBF_TRY(nbf_check_shape(given->rank, given->shape, error));
+    NBF_TRY(nbf_check_rank(given->rank, error));
     for (; n->dims.rank < given->rank; n->dims.rank++)
         n->dims.shape[n->dims.rank] = given->shape[n->dims.rank];
     return NBF_OK;
@@ -101,7 +101,8 @@ static nbf_status infer_dequantize(const nbf_graph *g, node *n, const void *tens
     for (size_t i = 0; i < n->operand_count; i++) {
         nbf_grid *grid = i ? &n->tensor->offset : &n->tensor->scale;
         grid->data = NULL;
-        if (nbf_dims_count(dims_of(g, n, i)) != nbf_grid_count(grid, n->tensor))
+        if (nbf_unknown_count(dims_of(g, n, i)) ||
+            nbf_dims_count(dims_of(g, n, i)) != nbf_grid_count(grid, n->tensor))
             return NBF_FAIL(error, NBF_INVALID, "%s has shape %s, but there are %" PRId64 " blocks",
                             i ? "offset" : "scale", NBF_SHAPE_TEXT(dims_of(g, n, i)),
                             nbf_grid_count(grid, n->tensor));
@@ -128,6 +129,23 @@ nbf_status nbf_graph_shape_op(nbf_graph *graph, const char *name, nbf_value x,
                               const nbf_shape_op *op, nbf_value *out, nbf_error *error) {
     const node draft = {.kind = NBF_NODE_SHAPE_OP, .operands = &x, .operand_count = 1};
     return append(graph, name, draft, infer_shape_op, op, out, error);
+}
+
+static nbf_status infer_cast(const nbf_graph *g, node *n, const void *unused, nbf_error *error) {
+    (void)unused;
+    if (!nbf_type_name(n->type))
+        return NBF_FAIL(error, NBF_INVALID, "%d is not a type", (int)n->type);
+    if (!nbf_is_float(n->type))
+        return NBF_FAIL(error, NBF_UNSUPPORTED, "a cast is to f32, f16 or bf16, not to %s",
+                        nbf_type_name(n->type));
+    n->dims = *dims_of(g, n, 0);
+    return NBF_OK;
+}
+
+nbf_status nbf_graph_cast(nbf_graph *graph, const char *name, nbf_value x, nbf_type type,
+                          nbf_value *out, nbf_error *error) {
+    const node draft = {.kind = NBF_NODE_CAST, .operands = &x, .operand_count = 1, .type = type};
+    return append(graph, name, draft, infer_cast, NULL, out, error);
 }
 
 static nbf_status infer_slice(const nbf_graph *g, node *n, const void *given, nbf_error *error) {
@@ -177,11 +195,11 @@ static nbf_status broadcast(const nbf_dims *x, const nbf_dims *y, int skipped, n
     for (int axis = 0; axis < out->rank; axis++) {
         const int64_t a = nbf_length_from_end(x, rank - axis),
                       b = nbf_length_from_end(y, rank - axis);
-        if (a != b && a != 1 && b != 1)
+        if (!nbf_may_equal(a, b) && a != 1 && b != 1)
             return NBF_FAIL(error, NBF_INVALID,
                             "shapes %s and %s do not broadcast: %" PRId64 " against %" PRId64,
                             NBF_SHAPE_TEXT(x), NBF_SHAPE_TEXT(y), a, b);
-        out->shape[axis] = nbf_max(a, b);
+        out->shape[axis] = a == 1 || (!nbf_is_known(a) && b != 1) ? b : a;
     }
     return NBF_OK;
 }
@@ -195,7 +213,7 @@ static nbf_status infer_matmul(const nbf_graph *g, node *n, const void *unused, 
                         NBF_SHAPE_TEXT(x), NBF_SHAPE_TEXT(y));
     const int64_t x_depth = nbf_length_from_end(x, n->transpose[0] ? 2 : 1);
     const int64_t y_depth = nbf_length_from_end(y, n->transpose[1] || y->rank == 1 ? 1 : 2);
-    if (x_depth != y_depth)
+    if (!nbf_may_equal(x_depth, y_depth))
         return NBF_FAIL(error, NBF_INVALID,
                         "matmul of %s%s and %s%s: K is %" PRId64 " on the left and %" PRId64
                         " on the right",
@@ -221,14 +239,14 @@ nbf_status nbf_graph_matmul(nbf_graph *graph, const char *name, nbf_value x, nbf
 static nbf_status infer_linear(const nbf_graph *g, node *n, const void *unused, nbf_error *error) {
     const nbf_dims *x = dims_of(g, n, 0), *weight = dims_of(g, n, 1);
     (void)unused;
-    if (x->rank < 1 || weight->rank != 2 || x->shape[x->rank - 1] != weight->shape[1])
+    if (x->rank < 1 || weight->rank != 2 || !nbf_may_equal(x->shape[x->rank - 1], weight->shape[1]))
         return NBF_FAIL(error, NBF_INVALID,
                         "linear needs x [..., K] and a weight [N, K], not %s and %s",
                         NBF_SHAPE_TEXT(x), NBF_SHAPE_TEXT(weight));
-    if (n->operand_count == 3 &&
-        !nbf_dims_equal(dims_of(g, n, 2), &(nbf_dims){1, {weight->shape[0]}}))
-        return NBF_FAIL(error, NBF_INVALID, "linear needs a bias of [%" PRId64 "], not %s",
-                        weight->shape[0], NBF_SHAPE_TEXT(dims_of(g, n, 2)));
+    const nbf_dims *bias = n->operand_count == 3 ? dims_of(g, n, 2) : NULL;
+    if (bias && (bias->rank != 1 || !nbf_may_equal(bias->shape[0], weight->shape[0])))
+        return NBF_FAIL(error, NBF_INVALID, "linear needs a bias of %s, not %s",
+                        nbf_format_list(weight->shape, 1).text, NBF_SHAPE_TEXT(bias));
     n->dims = *x;
     n->dims.shape[x->rank - 1] = weight->shape[0];
     return NBF_OK;

@@ -80,7 +80,8 @@ const char *nbf_node_label(const node *n) {
                                          [NBF_NODE_SUB] = "sub",
                                          [NBF_NODE_OPAQUE] = "opaque",
                                          [NBF_NODE_SLICE] = "slice",
-                                         [NBF_NODE_CONCAT] = "concat"};
+                                         [NBF_NODE_CONCAT] = "concat",
+[NBF_NODE_CAST] = "cast"};
     if (n->kind == NBF_NODE_SHAPE_OP && n->op.kind) return nbf_shape_op_name(n->op.kind);
     return n->label ? n->label : labels[n->kind];
 }
@@ -139,42 +140,59 @@ void nbf_count_uses(const nbf_graph *g) {
     for (node *n = g->first; n; n = n->next) {
         n->uses = n->users = 0;
         n->opposite = NULL;
+        n->uncast = n->kind == NBF_NODE_CAST ? nbf_operand(g, n, 0)->uncast : n;
     }
     for (const node *n = g->last; n; n = n->previous)
         for (size_t i = 0; nbf_is_live(n) && i < n->operand_count; i++)
             use(nbf_operand(g, n, i), n);
 }
 
-/* Takes back a node's uses of its operands, and theirs in turn where they die. */
-static void release_operands(const nbf_graph *g, node *n) {
-    n->link = NULL;
-    for (node *pending = n; pending;) {
-        const node *user = pending;
-        pending = pending->link;
-        for (size_t i = 0; i < user->operand_count; i++) {
-            node *operand = nbf_operand(g, user, i);
-            operand->uses--;
-            operand->users ^= user->value;
-            if (nbf_is_live(operand)) continue;
-            if (g->frees_dead && !operand->opposite) nbf_tensor_release(operand->tensor);
-            operand->link = pending;
-            pending = operand;
-        }
+/* Counts one more use. A node that a pass has just made comes to life with that, and so uses its
+ * operand, if it has one, in turn. */
+static void take(const nbf_graph *g, node *operand, const node *user) {
+    while (!nbf_is_live(operand) && operand->operand_count) {
+        assert(operand->operand_count == 1);
+        use(operand, user);
+        user = operand;
+        operand = nbf_operand(g, user, 0);
+    }
+    use(operand, user);
+}
+
+/* Takes back one use, and puts the operand on the list `*dying` if it was the last. */
+static void drop(const nbf_graph *g, node *operand, const node *user, node **dying) {
+    operand->uses--;
+    operand->users ^= user->value;
+    if (nbf_is_live(operand)) return;
+    if (g->frees_dead && !operand->opposite) nbf_tensor_release(operand->tensor);
+    operand->link = *dying;
+    *dying = operand;
+}
+
+/* Takes back one use, and those of each node that dies of it. */
+static void release(const nbf_graph *g, node *operand, const node *user) {
+    node *dying = NULL;
+    drop(g, operand, user, &dying);
+    while (dying) {
+        const node *n = dying;
+        dying = n->link;
+        for (size_t i = 0; i < n->operand_count; i++) drop(g, nbf_operand(g, n, i), n, &dying);
     }
 }
 
 void nbf_set_operands(const nbf_graph *g, node *n, node *const *operands, size_t count) {
     assert(count <= 3 && nbf_is_live(n));
-    for (size_t i = 0; i < count; i++) {
-        node *operand = operands[i];
-        /* Only a node that a pass has just made is not live yet, and its own operands are. */
-        for (size_t j = 0; !nbf_is_live(operand) && j < operand->operand_count; j++)
-            use(nbf_operand(g, operand, j), operand);
-        use(operand, n);
-    }
-    release_operands(g, n);
+    for (size_t i = 0; i < count; i++) take(g, operands[i], n);
+    for (size_t i = 0; i < n->operand_count; i++) release(g, nbf_operand(g, n, i), n);
     for (size_t i = 0; i < count; i++) n->operands[i] = operands[i]->value;
     n->operand_count = count;
+}
+
+void nbf_replace_operand(const nbf_graph *g, node *n, size_t index, node *operand) {
+    assert(nbf_is_live(n));
+    take(g, operand, n);
+    release(g, nbf_operand(g, n, index), n);
+    n->operands[index] = operand->value;
 }
 
 nbf_value nbf_graph_next(const nbf_graph *graph, nbf_value value) {
@@ -202,7 +220,8 @@ nbf_status nbf_graph_describe(const nbf_graph *graph, nbf_value value, nbf_node 
                      .op_count = n->op.count,
                      .user = n->user,
                      .axis = n->axis,
-                     .first = n->first};
+                     .first = n->first,
+.type = n->type};
     memcpy(ours.shape, n->dims.shape, sizeof ours.shape);
     memcpy(ours.op_args, n->op.args, n->op.count * sizeof *n->op.args);
     NBF_WRITE_TAGGED(out, &ours);

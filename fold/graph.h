@@ -22,12 +22,14 @@ struct node {
      * itself when there is one. Valid from nbf_count_uses on. */
     size_t uses;
     nbf_value users;
-    node *link; /* scratch for a pass */
+    node *uncast; /* the first node that is no cast, from this one back, as the uses were counted */
+    node *link;   /* scratch for a pass */
     /* A constant's negation, if this pass has met it. Either may come back to life. */
     node *opposite;
 
     nbf_tensor *tensor; /* constant and dequantize */
     nbf_shape_op op;    /* resolved */
+    nbf_type type;      /* cast */
     int axis;           /* slice and concat */
     int64_t first;      /* slice */
     bool is_split;      /* a constant that a slice has been folded into */
@@ -98,6 +100,9 @@ void nbf_remove_dead(nbf_graph *g);
 
 /* Gives a live node at most three other operands, and keeps all use counts right. */
 void nbf_set_operands(const nbf_graph *g, node *n, node *const *operands, size_t count);
+
+/* The same for one operand, of any number. */
+void nbf_replace_operand(const nbf_graph *g, node *n, size_t index, node *operand);
 
 /* Final findings are rewrites, and declines about nodes that have been removed since. */
 void nbf_drop_findings(nbf_graph *g, bool keep_final);

@@ -11,7 +11,14 @@ static const struct {
     [NBF_PASS_MATMUL_BIAS] = {"matmul-bias", nbf_matmul_bias},
     [NBF_PASS_LINEAR_BIAS] = {"linear-bias", nbf_linear_bias},
     [NBF_PASS_DEAD_CODE] = {"dead-code", nbf_dead_code},
+    [NBF_PASS_MERGE_DUPLICATES] = {"merge-duplicates", nbf_merge_duplicates},
+    [NBF_PASS_ORIENT_NK] = {"orient-nk", nbf_orient},
+    [NBF_PASS_ORIENT_KN] = {"orient-kn", nbf_orient},
 };
+
+static const nbf_pass pipeline[] = {
+    NBF_PASS_MERGE_DUPLICATES, NBF_PASS_FOLD_DENSE,  NBF_PASS_FOLD_QUANTIZED, NBF_PASS_TRANSPOSE_FLAG,
+    NBF_PASS_MATMUL_BIAS,      NBF_PASS_LINEAR_BIAS, NBF_PASS_DEAD_CODE};
 
 const char *nbf_pass_name(nbf_pass id) {
     return (size_t)id < NBF_COUNT(table) ? table[id].name : NULL;
@@ -63,11 +70,11 @@ static nbf_status run_pass(pass *p, nbf_pass id) {
  * declined in such a round may go through later, so only the last round's declines are kept,
  * along with those about nodes that are gone. */
 static nbf_status run_default(pass *p) {
-    p->graph->frees_dead = true;
+    p->graph->frees_dead = p->fuses_biases = true;
     do {
         nbf_drop_findings(p->graph, true);
         p->rewrites = 0;
-        for (nbf_pass id = NBF_PASS_FOLD_DENSE; nbf_pass_name(id); id++) NBF_TRY(run_pass(p, id));
+        for (size_t i = 0; i < NBF_COUNT(pipeline); i++) NBF_TRY(run_pass(p, pipeline[i]));
     } while (p->rewrites);
     return NBF_OK;
 }
@@ -75,6 +82,7 @@ static nbf_status run_default(pass *p) {
 static nbf_status run_listed(pass *p, const nbf_pass *passes, size_t count) {
     size_t swept = count;
     while (swept && passes[swept - 1] != NBF_PASS_DEAD_CODE) swept--;
+    for (size_t i = 0; i < count; i++) p->fuses_biases |= passes[i] == NBF_PASS_MATMUL_BIAS;
     for (size_t i = 0; i < count; i++) {
         p->graph->frees_dead = i < swept;
         NBF_TRY(run_pass(p, passes[i]));

@@ -41,6 +41,7 @@ static void put_details(writer *w, const node *n) {
     if (t && t->vector_length) put(w, " vectors of %d along %d", t->vector_length, t->vector_axis);
     if (n->kind == NBF_NODE_SHAPE_OP)
         put(w, " %s", nbf_format_list(n->op.args, (int)n->op.count).text);
+    if (n->kind == NBF_NODE_CAST) put(w, " to %s", nbf_type_name(n->type));
     if (n->kind == NBF_NODE_SLICE)
         put(w, " [%" PRId64 ", %" PRId64 ")", n->first, n->first + nbf_range_of(n).count);
     if (n->kind == NBF_NODE_SLICE || n->kind == NBF_NODE_CONCAT) put(w, " along %d", n->axis);

@@ -12,13 +12,20 @@ typedef struct pieces {
 } pieces;
 
 nbf_status nbf_append_dims(nbf_dims *whole, const nbf_dims *piece, int axis, nbf_error *error) {
-    nbf_dims wanted = *whole;
-    wanted.shape[axis] = piece->shape[axis];
-    if (!nbf_dims_equal(&wanted, piece))
+    bool fits = whole->rank == piece->rank;
+    for (int i = 0; fits && i < whole->rank; i++)
+        fits = i == axis || nbf_may_equal(whole->shape[i], piece->shape[i]);
+    if (!fits)
         return NBF_FAIL(error, NBF_INVALID, "shape %s cannot follow %s along axis %d",
                         NBF_SHAPE_TEXT(piece), NBF_SHAPE_TEXT(whole), axis);
-    whole->shape[axis] += piece->shape[axis];
-    return nbf_check_shape(whole->rank, whole->shape, error);
+    for (int i = 0; i < whole->rank; i++) {
+        const int64_t a = whole->shape[i], b = piece->shape[i];
+        if (i != axis)
+            whole->shape[i] = nbf_is_known(a) ? a : b;
+        else
+            whole->shape[i] = nbf_is_known(a) && nbf_is_known(b) ? a + b : NBF_UNKNOWN_LENGTH;
+    }
+    return nbf_check_dims(whole, error);
 }
 
 static const char *type_text(nbf_type type) { return type ? nbf_type_name(type) : "absent"; }

@@ -11,6 +11,11 @@ const char *nbf_shape_op_name(nbf_shape_op_kind kind) {
     return NULL;
 }
 
+nbf_status nbf_check_dims(const nbf_dims *d, nbf_error *error) {
+    const nbf_dims least = nbf_least_dims(d);
+    return nbf_check_shape(least.rank, least.shape, error);
+}
+
 static bool is_coreml(nbf_dialect dialect) {
     return dialect == NBF_DIALECT_COREML || dialect == NBF_DIALECT_COREML_IOS16;
 }
@@ -60,10 +65,14 @@ static nbf_status squeeze(nbf_shape_op *op, const nbf_dims *in, nbf_dims *out, n
     op->kind = NBF_SQUEEZE;
     op->count = 0;
     for (int axis = 0; axis < in->rank; axis++) {
-        if (listed[axis] && in->shape[axis] != 1 && !is_coreml(op->dialect))
+        const bool optional = all || (listed[axis] && is_coreml(op->dialect));
+        if (optional && !nbf_is_known(in->shape[axis]))
+            return NBF_FAIL(error, NBF_UNSUPPORTED,
+                            "axis %d has an unknown length, which leaves the rank unknown", axis);
+        if (listed[axis] && !optional && !nbf_may_equal(in->shape[axis], 1))
             return NBF_FAIL(error, NBF_INVALID, "axis %d has length %" PRId64 ", not 1", axis,
                             in->shape[axis]);
-        if ((all || listed[axis]) && in->shape[axis] == 1)
+        if ((all || listed[axis]) && nbf_may_equal(in->shape[axis], 1))
             op->args[op->count++] = axis;
         else
             out->shape[out->rank++] = in->shape[axis];
@@ -87,17 +96,21 @@ static nbf_status copied_length(const nbf_shape_op *op, const nbf_dims *in, int 
     return NBF_OK;
 }
 
+/* An unknown length that a 0 copies counts on neither side. Any other leaves the count open. */
 static nbf_status reshape(nbf_shape_op *op, const nbf_dims *in, nbf_dims *out, nbf_error *error) {
-    const int64_t count = nbf_dims_count(in);
+    const nbf_dims least = nbf_least_dims(in);
+    const int64_t count = nbf_dims_count(&least);
     int64_t known = 1;
-    int inferred = -1;
+    int inferred = -1, open = nbf_unknown_count(in);
     bool fits = true;
     out->rank = (int)op->count;
     for (int axis = 0; axis < out->rank; axis++) {
         int64_t *length = &out->shape[axis];
         *length = op->args[axis];
         if (*length == 0) NBF_TRY(copied_length(op, in, axis, length, error));
-        if (*length == -1 && inferred < 0)
+        if (op->args[axis] == 0 && !nbf_is_known(*length))
+            open--;
+        else if (*length == -1 && inferred < 0)
             inferred = axis;
         else if (*length < 0)
             return NBF_FAIL(error, NBF_INVALID,
@@ -106,10 +119,10 @@ static nbf_status reshape(nbf_shape_op *op, const nbf_dims *in, nbf_dims *out, n
         else
             fits = fits && nbf_multiply_sizes(known, *length, &known);
     }
-    if (!fits || (inferred < 0 ? known != count : count % known != 0))
+    if (!fits || (!open && (inferred < 0 ? known != count : count % known != 0)))
         return NBF_FAIL(error, NBF_INVALID, "%" PRId64 " elements do not fill shape %s", count,
                         NBF_SHAPE_TEXT(out));
-    if (inferred >= 0) out->shape[inferred] = count / known;
+    if (inferred >= 0) out->shape[inferred] = open ? NBF_UNKNOWN_LENGTH : count / known;
     memcpy(op->args, out->shape, sizeof op->args);
     return NBF_OK;
 }

@@ -15,6 +15,30 @@ NBF_INLINE nbf_dims nbf_dims_of(const nbf_tensor *t) {
     return dims;
 }
 
+/* Only the values of a graph have unknown lengths. */
+NBF_INLINE bool nbf_is_known(int64_t length) { return length != NBF_UNKNOWN_LENGTH; }
+
+NBF_INLINE bool nbf_may_equal(int64_t a, int64_t b) {
+    return a == b || !nbf_is_known(a) || !nbf_is_known(b);
+}
+
+NBF_INLINE int nbf_unknown_count(const nbf_dims *d) {
+    int count = 0;
+    for (int axis = 0; axis < d->rank; axis++) count += !nbf_is_known(d->shape[axis]);
+    return count;
+}
+
+/* The same shape with 1 for each unknown length. */
+NBF_INLINE nbf_dims nbf_least_dims(const nbf_dims *d) {
+    nbf_dims least = *d;
+    for (int axis = 0; axis < d->rank; axis++)
+        if (!nbf_is_known(d->shape[axis])) least.shape[axis] = 1;
+    return least;
+}
+
+/* nbf_check_shape, but lengths may be unknown. */
+nbf_status nbf_check_dims(const nbf_dims *d, nbf_error *error);
+
 NBF_INLINE int64_t nbf_dims_count(const nbf_dims *d) { return nbf_product(d->shape, d->rank); }
 
 /* The last axis is 1 back. Axes that are not there have length 1, as in broadcasting. */

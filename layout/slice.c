@@ -7,13 +7,14 @@
 nbf_status nbf_resolve_range(nbf_range *range, const nbf_dims *in, nbf_error *error) {
     NBF_TRY_IN(nbf_resolve_axis(&range->axis, in->rank, "axis", error), error, "slice of %s",
                NBF_SHAPE_TEXT(in));
+    const int64_t length = in->shape[range->axis];
     if (range->first >= 0 && range->count >= 1 &&
-        range->count <= in->shape[range->axis] - range->first)
+        range->count <= (nbf_is_known(length) ? length : NBF_SIZE_LIMIT) - range->first)
         return NBF_OK;
     return NBF_FAIL(error, NBF_INVALID,
                     "slice of %s: first %" PRId64 " and count %" PRId64
-                    " do not give 1 or more of the %" PRId64 " indices of axis %d",
-                    NBF_SHAPE_TEXT(in), range->first, range->count, in->shape[range->axis],
+                    " do not give 1 or more of the %s indices of axis %d",
+                    NBF_SHAPE_TEXT(in), range->first, range->count, nbf_format_length(length).text,
                     range->axis);
 }
 

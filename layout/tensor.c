@@ -4,8 +4,7 @@
 #include <stdlib.h>
 
 nbf_status nbf_check_shape(int rank, const int64_t *shape, nbf_error *error) {
-    if (rank < 0 || rank > NBF_MAX_RANK)
-        return NBF_FAIL(error, NBF_INVALID, "rank %d is not in [0, %d]", rank, NBF_MAX_RANK);
+    NBF_TRY(nbf_check_rank(rank, error));
     int64_t count = 1;
     for (int axis = 0; axis < rank; axis++) {
         if (shape[axis] < 1)

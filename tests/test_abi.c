@@ -103,6 +103,10 @@ static const fact fixed[] = {
     AT(nbf_node, axis, 208), AT(nbf_node, first, 216), IS(NBF_NODE_SLICE, 10),
     IS(NBF_NODE_CONCAT, 11),
 
+    /* Casts, unknown lengths and orientation. */
+    AT(nbf_node, type, 224), IS(NBF_NODE_CAST, 12), IS(NBF_PASS_MERGE_DUPLICATES, 7),
+    IS(NBF_PASS_ORIENT_NK, 8), IS(NBF_PASS_ORIENT_KN, 9), IS(NBF_UNKNOWN_LENGTH == INT64_MIN, 1),
+
     /* Whole models. */
     AT(nbf_foreign, table, 144), AT(nbf_foreign, word_bits, 168),
     AT(nbf_model_entry, compact_type, 168), AT(nbf_model_entry, keep, 172),

@@ -226,22 +226,24 @@ static void slices_hold_what_they_need(UNUSED_STATE) {
 
 /* Whatever a pass has left in the graph, dead or not, can still be run. */
 static void every_value_outlasts_a_failure(UNUSED_STATE) {
-    const nbf_pass passes[] = {NBF_PASS_FOLD_QUANTIZED, NBF_PASS_MATMUL_BIAS, NBF_PASS_DEAD_CODE};
+    const nbf_pass passes[] = {NBF_PASS_MERGE_DUPLICATES, NBF_PASS_FOLD_QUANTIZED, NBF_PASS_ORIENT_NK, NBF_PASS_MATMUL_BIAS, NBF_PASS_DEAD_CODE};
     const nbf_tensor t = dyadic_tensor(NBF_I4, SHAPE(4, 6));
-    for (size_t count = 2; count <= 3; count++) {
+    for (size_t count = NBF_COUNT(passes) - 1; count <= NBF_COUNT(passes); count++) {
         nbf_status status = NBF_NO_MEMORY;
         for (int victim = 0; status != NBF_OK; victim++) {
             new_graph();
             const nbf_value x = input("x", SHAPE(1, 6)), w = turned(constant("w", t));
             output(
                 add("y", matmul("p", x, w, false, false), constant("b", dyadic_compact(SHAPE(4)))));
+            const nbf_value half = cast("half", constant("v", t), NBF_F16);
+            for (int i = 0; i < 2; i++) output(matmul("q", x, turned(half), false, false));
             const dense before = run_graph(true);
             fail_at_allocation = allocations + victim;
             status = nbf_graph_optimize(graph, passes, count, &error);
             fail_at_allocation = -1;
             for (nbf_value v = 0; (v = nbf_graph_next(graph, v));) output(v);
             const float *after = run_graph(true).values;
-            for (int i = 0; i < 4; i++) assert_true(after[i] == before.values[i]);
+            for (int i = 0; i < 12; i++) assert_true(after[i] == before.values[i]);
         }
     }
 }

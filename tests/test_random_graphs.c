@@ -94,6 +94,25 @@ static term swapped(term x) {
     return with_op(x, op, permuted(&x.d, op.args));
 }
 
+/* Only for leaves, since rounding would magnify the differences between orders of summing. */
+static term cast_of(term x) {
+    const nbf_type type = dyadic && random_below(2) ? NBF_BF16 : NBF_F32;
+    term made = {cast(NULL, x.value, type), x.d, x.size, x.depth};
+    made.d.values = room_for(&x.d);
+    for (int64_t i = 0; i < dense_count(&x.d); i++) {
+        float rounded;
+        nbf_narrow(&rounded, type, 0, &x.d.values[i], 1);
+        made.d.values[i] = nbf_get(type, &rounded, 0);
+    }
+    return keep(made);
+}
+
+static term leaf_behind_casts(dense shape, bool variable) {
+    term t = leaf(shape, variable);
+    while (random_below(4) == 0) t = cast_of(t);
+    return t;
+}
+
 static dense with_last_swapped(dense shape) {
     const int64_t last = shape.shape[shape.rank - 1];
     shape.shape[shape.rank - 1] = shape.shape[shape.rank - 2];
@@ -110,9 +129,9 @@ static term term_of_shape(dense shape) {
     const int64_t draw = random_below(7);
     if (draw == 6 && shape.rank) return pieced(shape);
     if (draw < 2 && shape.rank >= 2)
-        return swapped(leaf(with_last_swapped(shape), random_below(5) == 0));
-    if (draw > 2 || shape.rank == 0) return leaf(shape, random_below(5) == 0);
-    const term flat = leaf(SHAPE(dense_count(&shape)), false);
+        return swapped(leaf_behind_casts(with_last_swapped(shape), random_below(5) == 0));
+    if (draw > 2 || shape.rank == 0) return leaf_behind_casts(shape, random_below(5) == 0);
+    const term flat = leaf_behind_casts(SHAPE(dense_count(&shape)), false);
     nbf_shape_op op = {.size = sizeof op, .kind = NBF_RESHAPE, .count = (size_t)shape.rank};
     memcpy(op.args, shape.shape, sizeof op.args);
     shape.values = flat.d.values;
@@ -214,8 +233,20 @@ static term random_slice_or_concat(term t) {
     return concat_of(t, term_of_shape(shape), axis);
 }
 
+/* Two products with one weight, each through a transpose of its own. */
+static term twice_the_product(term x) {
+    const term w = leaf_behind_casts(SHAPE(2, x.d.shape[x.d.rank - 1]), false);
+    term halves[2];
+    for (int i = 0; i < 2; i++) {
+        const term y = swapped(random_below(4) ? w : cast_of(w));
+        halves[i] = product_of(x, y, false, false, matmul(NULL, x.value, y.value, false, false));
+    }
+    return keep(sum_of(halves[0], halves[1], false, add(NULL, halves[0].value, halves[1].value)));
+}
+
 static term grow(term t) {
     const int64_t draw = random_below(14);
+    if (t.d.rank && t.depth < 2 && random_below(12) == 0) return twice_the_product(t);
     if (t.d.rank == 0 || draw < 5) return keep(random_sum(t));
     if (draw >= 12) return random_slice_or_concat(t);
     if (draw < 9 && t.depth < 2) return keep(draw < 8 ? random_matmul(t) : random_linear(t));
@@ -240,7 +271,7 @@ static void assert_outputs(const term *outputs, size_t count) {
 }
 
 static void optimizing_keeps_the_meaning(UNUSED_STATE) {
-    int rewrites[NBF_PASS_DEAD_CODE + 1] = {0}, slices = 0, concats = 0;
+    int rewrites[NBF_PASS_ORIENT_KN + 1] = {0}, slices = 0, concats = 0;
     for (int round = 0; round < 4000; round++) {
         in_case("round %d", round);
         new_graph();
@@ -258,7 +289,7 @@ static void optimizing_keeps_the_meaning(UNUSED_STATE) {
         assert_outputs(outputs, count);
 
         nbf_pass order[4];
-        for (int i = 0; i < 4; i++) order[i] = (nbf_pass)(1 + random_below(NBF_PASS_DEAD_CODE));
+        for (int i = 0; i < 4; i++) order[i] = (nbf_pass)(1 + random_below(NBF_PASS_ORIENT_KN));
         OK(nbf_graph_optimize(graph, round % 3 ? NULL : order, 4, &error));
         for (size_t i = 0; i < nbf_graph_finding_count(graph); i++) {
             nbf_finding finding = NBF_INIT(nbf_finding);

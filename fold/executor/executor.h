@@ -1,4 +1,4 @@
-/* A planned graph: executor_plan.c makes the steps, and executor_run.c takes them. */
+/* A planned graph: plan.c makes the steps, and run.c takes them. */
 #ifndef NBF_FOLD_EXECUTOR_H
 #define NBF_FOLD_EXECUTOR_H
 

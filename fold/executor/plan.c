@@ -149,6 +149,9 @@ static nbf_status plan_step(planner *p, const node *n) {
 
 static nbf_status plan_node(planner *p, const node *n) {
     nbf_list *inputs = &p->e->inputs;
+    if (nbf_unknown_count(&n->dims) && (n->kind == NBF_NODE_INPUT || nbf_slot_of(p->e, n)->readers))
+        return NBF_FAIL(p->error, NBF_UNSUPPORTED, "an executor needs every length of %s",
+                        NBF_SHAPE_TEXT(&n->dims));
     if (n->kind == NBF_NODE_CONSTANT) return n->is_output ? need_values(p, n) : NBF_OK;
     if (n->kind != NBF_NODE_INPUT) return nbf_slot_of(p->e, n)->readers ? plan_step(p, n) : NBF_OK;
     NBF_TRY(nbf_list_reserve(inputs, 1, sizeof(node *), p->error));

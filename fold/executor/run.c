@@ -62,6 +62,16 @@ static void run_shape_op(const nbf_executor *e, const node *n, float *out) {
     nbf_transpose(out, e->operands[0], &move, 32);
 }
 
+static void run_cast(const nbf_executor *e, const node *n, float *out) {
+    const int64_t count = nbf_dims_count(&n->dims);
+    for (int64_t first = 0; first < count; first += NBF_PIECE) {
+        const int64_t length = nbf_min(NBF_PIECE, count - first);
+        float rounded[NBF_PIECE];
+        nbf_narrow(rounded, n->type, 0, e->operands[0] + first, length);
+        nbf_widen(out + first, n->type, rounded, 0, length);
+    }
+}
+
 static nbf_section section_of(const node *n, int axis) {
     nbf_tensor t = {.type = NBF_F32, .rank = n->dims.rank};
     memcpy(t.shape, n->dims.shape, sizeof t.shape);
@@ -107,6 +117,7 @@ static nbf_status run_step(const nbf_executor *e, const step *s, nbf_error *erro
     switch (n->kind) {
     case NBF_NODE_DEQUANTIZE: run_dequantize(e, n, out); break;
     case NBF_NODE_SHAPE_OP: run_shape_op(e, n, out); break;
+    case NBF_NODE_CAST: run_cast(e, n, out); break;
     case NBF_NODE_SLICE: run_slice(e, n, out); break;
     case NBF_NODE_CONCAT: run_concat(e, n, out); break;
     default: run_elementwise(e, n, out); break;

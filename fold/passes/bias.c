@@ -27,43 +27,37 @@ nbf_status nbf_check_bias_use(pass *p, const bias_use *use, bool *fits) {
                             NBF_SHAPE_TEXT(bias), NBF_SHAPE_TEXT(product));
     if (bias->rank == 0 || nbf_length_from_end(bias, 1) != n || nbf_dims_count(bias) != n)
         return nbf_declined(p, use->sum,
-                            "the constant %s is not one value for each of %" PRId64 " features",
-                            NBF_SHAPE_TEXT(bias), n);
+                            "the constant %s is not one value for each of %s features",
+                            NBF_SHAPE_TEXT(bias), nbf_format_length(n).text);
     *fits = true;
     return NBF_OK;
 }
 
-/* Inserts a node named after the sum, just before it. On failure, releases the draft's tensor. */
-static nbf_status insert(pass *p, const bias_use *use, const char *part, node draft, node **out) {
-    char name[320];
-    snprintf(name, sizeof name, "%.300s.%s", use->sum->name, part);
-    draft.name = name;
-    if (draft.tensor) draft.dims = nbf_dims_of(draft.tensor);
-    const nbf_status status = nbf_insert_node(p->graph, &draft, use->sum, out, p->error);
-    if (status != NBF_OK) nbf_tensor_release(draft.tensor);
-    return status;
-}
+/* What a bias use inserts is named after its sum, and goes just before it. */
+typedef struct part_name {
+    char text[320];
+} part_name;
 
-static nbf_shape_op swap_of_last_axes(int rank) {
-    nbf_shape_op op = {.size = sizeof op, .kind = NBF_TRANSPOSE, .count = (size_t)rank};
-    for (int axis = 0; axis < rank; axis++)
-        op.args[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
-    return op;
+static part_name name_of(const bias_use *use, const char *part) {
+    part_name name;
+    snprintf(name.text, sizeof name.text, "%.300s.%s", use->sum->name, part);
+    return name;
 }
 
 static nbf_status transpose_x(pass *p, const bias_use *use, node **x) {
-    const nbf_shape_op swap = swap_of_last_axes((*x)->dims.rank);
-    node draft = {.kind = NBF_NODE_SHAPE_OP, .operands = &(*x)->value, .operand_count = 1};
+    const nbf_shape_op swap = nbf_swap_of_last_axes((*x)->dims.rank);
+    part_name name = name_of(use, "x");
+    node draft = {.kind = NBF_NODE_SHAPE_OP, .name = name.text, .operands = &(*x)->value, .operand_count = 1};
     NBF_TRY(nbf_resolve_shape_op(&swap, &(*x)->dims, &draft.op, &draft.dims, p->error));
-    return insert(p, use, "x", draft, x);
+    return nbf_insert_node(p->graph, &draft, use->sum, x, p->error);
 }
 
 static nbf_status rewrite_weight(pass *p, const bias_use *use, bool transpose, node **weight) {
-    const nbf_shape_op swap = swap_of_last_axes(2);
+    const nbf_shape_op swap = nbf_swap_of_last_axes(2);
     nbf_tensor t = NBF_INIT(nbf_tensor);
     NBF_TRY(
         nbf_fold_constant(*weight, &swap, transpose ? 1 : 0, use->negate_product, &t, p->error));
-    return insert(p, use, "weight", (node){.kind = NBF_NODE_CONSTANT, .tensor = &t}, weight);
+    return nbf_insert_constant(p, name_of(use, "weight").text, &t, use->sum, weight);
 }
 
 /* A linear's weight is negated once, however many linears share it or follow one another. A pass
@@ -108,7 +102,7 @@ static nbf_status rewrite_bias(pass *p, const bias_use *use, node **bias) {
     t.data = values;
     const nbf_status status = sum_biases(use, *bias, values, n, p->error);
     if (status == NBF_OK)
-        return insert(p, use, "bias", (node){.kind = NBF_NODE_CONSTANT, .tensor = &t}, bias);
+        return nbf_insert_constant(p, name_of(use, "bias").text, &t, use->sum, bias);
     nbf_tensor_release(&t);
     return status;
 }

@@ -1,4 +1,4 @@
-/* Rewriting constants: shape ops folded into them, and their negation. */
+/* Making new constants from old ones, and putting them in the graph. */
 #include "fold/passes/pass.h"
 
 #include "layout/formats/coreml.h"
@@ -53,6 +53,16 @@ nbf_status nbf_fold_constant(const node *n, const nbf_shape_op *ops, size_t coun
     return nbf_tensor_finish(status, &folded, out, error);
 }
 
+nbf_status nbf_report_fold(pass *p, const node *n, const nbf_tensor *made, const node *source,
+                           const char *what) {
+    nbf_error why = NBF_INIT(nbf_error);
+    const nbf_coreml_op op = source->tensor->coreml_op;
+    const bool misfit = op && nbf_coreml_fits(made, op, &why) == NBF_DECLINED;
+    return nbf_rewrote(p, n, "folded %s into %s, %s to %s%s%s", what, source->name,
+                       NBF_SHAPE_TEXT(&source->dims), NBF_SHAPE_TEXT(made),
+                       misfit ? "; it no longer fits " : "", misfit ? why.message : "");
+}
+
 nbf_status nbf_finish_fold(pass *p, nbf_status status, node *n, nbf_tensor *made,
                            const node *source, const char *what) {
     nbf_tensor *tensor = status == NBF_OK ? malloc(sizeof *tensor) : NULL;
@@ -60,18 +70,14 @@ nbf_status nbf_finish_fold(pass *p, nbf_status status, node *n, nbf_tensor *made
         nbf_tensor_release(made);
         return status == NBF_OK ? nbf_no_memory(sizeof *tensor, p->error) : status;
     }
-    nbf_error why = NBF_INIT(nbf_error);
-    const nbf_coreml_op op = source->tensor->coreml_op;
-    const bool misfit = op && nbf_coreml_fits(made, op, &why) == NBF_DECLINED;
+    status = nbf_report_fold(p, n, made, source, what);
     *tensor = *made;
     n->kind = NBF_NODE_CONSTANT;
     n->tensor = tensor;
     n->op = (nbf_shape_op){0};
     n->first = n->axis = 0;
     nbf_set_operands(p->graph, n, NULL, 0);
-    return nbf_rewrote(p, n, "folded %s into %s, %s to %s%s%s", what, source->name,
-                       NBF_SHAPE_TEXT(&source->dims), NBF_SHAPE_TEXT(&n->dims),
-                       misfit ? "; it no longer fits " : "", misfit ? why.message : "");
+    return status;
 }
 
 nbf_status nbf_not_folded(pass *p, const node *n, nbf_status status, const nbf_error *why) {
@@ -79,50 +85,33 @@ nbf_status nbf_not_folded(pass *p, const node *n, nbf_status status, const nbf_e
     return NBF_FAIL(p->error, status, "%s", why->message);
 }
 
-nbf_status nbf_gather_chain(const nbf_graph *g, const node *first, nbf_list *ops,
-                            nbf_error *error) {
-    for (const node *n = first; n->kind == NBF_NODE_SHAPE_OP; n = nbf_node_at(g, n->users)) {
-        NBF_TRY(nbf_list_reserve(ops, 1, sizeof n->op, error));
-        ((nbf_shape_op *)ops->items)[ops->count++] = n->op;
-        if (!nbf_is_private(n)) break;
-    }
+nbf_status nbf_check_source(const nbf_graph *g, const node *source, bool may_be_shared,
+                            nbf_error *why) {
+    if (source->kind == NBF_NODE_DEQUANTIZE)
+        return NBF_FAIL(why, NBF_DECLINED, "the parameters of %s are computed, by %s", source->name,
+                        nbf_operand(g, source, 0)->name);
+    if (source->kind != NBF_NODE_CONSTANT)
+        return NBF_FAIL(why, NBF_DECLINED, "%s is not a constant", source->name);
+    if (source->is_output || (source->uses > 1 && !may_be_shared))
+        return NBF_FAIL(why, NBF_DECLINED, "the weight %s is %s", source->name,
+                        nbf_exposure(source));
     return NBF_OK;
 }
 
-/* A chain can fit although a step does not, so the whole is tried first. Failing that, `*count`
- * becomes the number of steps before the first that does not fit, and `why` says why. */
-static nbf_status count_fitting(const nbf_tensor *source, const nbf_shape_op *ops, size_t *count,
-                                nbf_error *why) {
-    nbf_tensor t = *source;
-    nbf_status status = nbf_fold_description(&t, ops, *count, why);
-    if (status != NBF_DECLINED) return status;
-    t = *source;
-    size_t fitting = 0;
-    while (fitting < *count && (status = nbf_fold_description(&t, ops + fitting, 1, why)) == NBF_OK)
-        fitting++;
-    *count = fitting;
-    return status == NBF_DECLINED ? NBF_OK : status;
-}
-
-static nbf_status fold_ops(pass *p, node *first, const nbf_shape_op *ops, size_t count) {
-    const node *source = nbf_operand(p->graph, first, 0);
-    nbf_error why = NBF_INIT(nbf_error);
-    const nbf_status tried = count_fitting(source->tensor, ops, &count, &why);
-    if (tried != NBF_OK) return nbf_not_folded(p, first, tried, &why);
-    if (count == 0) return nbf_not_folded(p, first, NBF_DECLINED, &why);
-    node *last = first;
-    for (size_t i = 1; i < count; i++) last = nbf_node_at(p->graph, last->users);
-    nbf_tensor folded = NBF_INIT(nbf_tensor);
-    const nbf_status status = nbf_fold_constant(source, ops, count, false, &folded, p->error);
-    char what[64];
-    snprintf(what, sizeof what, "%zu shape op%s", count, count > 1 ? "s" : "");
-    return nbf_finish_fold(p, status, last, &folded, source, what);
-}
-
-nbf_status nbf_fold_chain(pass *p, node *first) {
-    nbf_list ops = {0};
-    nbf_status status = nbf_gather_chain(p->graph, first, &ops, p->error);
-    if (status == NBF_OK) status = fold_ops(p, first, ops.items, ops.count);
-    free(ops.items);
+nbf_status nbf_insert_constant(pass *p, const char *name, nbf_tensor *t, node *place, node **out) {
+    const node draft = {
+        .kind = NBF_NODE_CONSTANT, .name = (char *)name, .dims = nbf_dims_of(t), .tensor = t};
+    const nbf_status status = nbf_insert_node(p->graph, &draft, place, out, p->error);
+    if (status != NBF_OK) nbf_tensor_release(t);
     return status;
+}
+
+nbf_status nbf_insert_cast(pass *p, const node *model, node *place, node **x) {
+    const node draft = {.kind = NBF_NODE_CAST,
+                        .name = model->name,
+                        .dims = (*x)->dims,
+                        .operands = &(*x)->value,
+                        .operand_count = 1,
+                        .type = model->type};
+    return nbf_insert_node(p->graph, &draft, place, x, p->error);
 }

@@ -13,7 +13,7 @@ static bool has_only_dense_operands(const nbf_graph *g, const node *n) {
 nbf_status nbf_fold_dense(pass *p) {
     for (node *n = p->graph->first; n; n = n->next) {
         if (!nbf_is_live(n) || !has_only_dense_operands(p->graph, n)) continue;
-        if (n->kind == NBF_NODE_SHAPE_OP) NBF_TRY(nbf_fold_chain(p, n));
+        if (nbf_is_link(n)) NBF_TRY(nbf_fold_chain(p, n));
         if (n->kind == NBF_NODE_SLICE) NBF_TRY(nbf_fold_branch(p, n));
         if (n->kind == NBF_NODE_CONCAT) NBF_TRY(nbf_fold_concat(p, n));
     }

@@ -5,14 +5,15 @@
 
 #include <stdlib.h>
 
-/* For each node, a list of the live shape ops and slices that take it, in the graph's order. */
+/* For each node, a list of the live shape ops, casts and slices that take it, in the graph's order. */
 typedef struct branches {
     node *first;
-    node *next; /* in the list that this node is in */
+    node *next;          /* in the list that this node is in */
+    const node *exposed; /* of a cast: one that is not private, among it and the casts before */
 } branches;
 
 static bool is_branch(const node *n) {
-    return (n->kind == NBF_NODE_SHAPE_OP || n->kind == NBF_NODE_SLICE) && nbf_is_live(n);
+    return (nbf_is_link(n) || n->kind == NBF_NODE_SLICE) && nbf_is_live(n);
 }
 
 static void list_branches(const nbf_graph *g, branches *lists) {
@@ -26,22 +27,6 @@ static void list_branches(const nbf_graph *g, branches *lists) {
 
 static node *next_branch(const branches *lists, const node *n) {
     return lists[nbf_index_of(n->value)].next;
-}
-
-static bool is_quantized_weight(const node *n) { return n->tensor && nbf_is_quantized(n->tensor); }
-
-/* Checks what any fold needs of its source. A shared one passes if it `may_be_shared`. */
-static nbf_status check_source(const nbf_graph *g, const node *source, bool may_be_shared,
-                               nbf_error *why) {
-    if (source->kind == NBF_NODE_DEQUANTIZE)
-        return NBF_FAIL(why, NBF_DECLINED, "the parameters of %s are computed, by %s", source->name,
-                        nbf_operand(g, source, 0)->name);
-    if (source->kind != NBF_NODE_CONSTANT)
-        return NBF_FAIL(why, NBF_DECLINED, "%s is not a constant", source->name);
-    if (source->is_output || (source->uses > 1 && !may_be_shared))
-        return NBF_FAIL(why, NBF_DECLINED, "the weight %s is %s", source->name,
-                        nbf_exposure(source));
-    return NBF_OK;
 }
 
 static bool all_uses_are_sliced(const nbf_graph *g, const node *source, const branches *lists) {
@@ -73,39 +58,65 @@ static nbf_status check_split(const nbf_graph *g, node *first, const branches *l
 static nbf_status visit_branches(pass *p, node *first, const branches *lists) {
     const nbf_graph *g = p->graph;
     const node *source = nbf_operand(g, first, 0);
-    if (!is_quantized_weight(source)) return NBF_OK;
+    if (!nbf_is_quantized_weight(source)) return NBF_OK;
     nbf_error why = NBF_INIT(nbf_error);
-    nbf_status status = check_source(g, source, all_uses_are_sliced(g, source, lists), &why);
-    if (status == NBF_OK && source->uses == 1 && first->kind == NBF_NODE_SHAPE_OP)
-        return nbf_fold_chain(p, first);
+    nbf_status status = nbf_check_source(g, source, all_uses_are_sliced(g, source, lists), &why);
+    if (status == NBF_OK && source->uses == 1 && nbf_is_link(first)) return nbf_fold_chain(p, first);
     if (status == NBF_OK) status = check_split(g, first, lists, &why);
     for (node *n = first; n; n = next_branch(lists, n))
-        NBF_TRY(status == NBF_OK ? nbf_fold_branch(p, n) : nbf_not_folded(p, n, status, &why));
+        if (n->kind != NBF_NODE_CAST)
+            NBF_TRY(status == NBF_OK ? nbf_fold_branch(p, n) : nbf_not_folded(p, n, status, &why));
+    return NBF_OK;
+}
+
+/* Says why a shape op or a slice is still behind a weight's casts, unless it just does not fit. */
+static nbf_status visit_behind_casts(pass *p, const node *n, const branches *lists) {
+    const node *cast = nbf_operand(p->graph, n, 0), *weight = cast->uncast;
+    if (!nbf_is_quantized_weight(weight)) return NBF_OK;
+    nbf_error why = NBF_INIT(nbf_error);
+    const nbf_status status = nbf_check_source(p->graph, weight, false, &why);
+    if (status != NBF_OK) return nbf_not_folded(p, n, status, &why);
+    const node *exposed = lists[nbf_index_of(cast->value)].exposed;
+    if (exposed)
+        return nbf_declined(p, n, "%s, a cast of the weight %s, is %s", exposed->name, weight->name,
+                            nbf_exposure(exposed));
+    if (n->kind == NBF_NODE_SLICE)
+        return nbf_declined(p, n, "a slice does not fold through the cast %s", cast->name);
     return NBF_OK;
 }
 
 static nbf_status visit_concat(pass *p, node *n) {
     bool quantized = false;
     for (size_t i = 0; i < n->operand_count; i++)
-        quantized |= is_quantized_weight(nbf_operand(p->graph, n, i));
+        quantized |= nbf_is_quantized_weight(nbf_operand(p->graph, n, i));
     if (!quantized) return NBF_OK;
     nbf_error why = NBF_INIT(nbf_error);
     nbf_status status = NBF_OK;
     for (size_t i = 0; i < n->operand_count && status == NBF_OK; i++)
-        status = check_source(p->graph, nbf_operand(p->graph, n, i), false, &why);
+        status = nbf_check_source(p->graph, nbf_operand(p->graph, n, i), false, &why);
     return status == NBF_OK ? nbf_fold_concat(p, n) : nbf_not_folded(p, n, status, &why);
 }
 
+static nbf_status visit_branch(pass *p, node *n, branches *lists) {
+    const branches *source = &lists[nbf_index_of(n->operands[0])];
+    if (n->kind == NBF_NODE_CAST)
+        lists[nbf_index_of(n->value)].exposed = nbf_is_private(n) ? source->exposed : n;
+    else if (nbf_operand(p->graph, n, 0)->kind == NBF_NODE_CAST)
+        return visit_behind_casts(p, n, lists);
+    return source->first == n ? visit_branches(p, n, lists) : NBF_OK;
+}
+
 nbf_status nbf_fold_quantized(pass *p) {
-    branches *lists = calloc(p->graph->nodes.count + 1, sizeof *lists);
-    if (!lists) return nbf_no_memory(p->graph->nodes.count * sizeof *lists, p->error);
+    const size_t listed = p->graph->nodes.count; /* casts that a fold makes need no visit */
+    branches *lists = calloc(listed + 1, sizeof *lists);
+    if (!lists) return nbf_no_memory(listed * sizeof *lists, p->error);
     list_branches(p->graph, lists);
     nbf_status status = NBF_OK;
     for (node *n = p->graph->first; n && status == NBF_OK; n = n->next) {
         if (n->kind == NBF_NODE_CONCAT && nbf_is_live(n))
             status = visit_concat(p, n);
-        else if (is_branch(n) && lists[nbf_index_of(n->operands[0])].first == n)
-            status = visit_branches(p, n, lists);
+        else if (is_branch(n) && nbf_index_of(n->operands[0]) < listed)
+            status = visit_branch(p, n, lists);
     }
     free(lists);
     return status;

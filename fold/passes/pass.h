@@ -9,12 +9,13 @@ typedef struct pass {
     nbf_graph *graph;
     nbf_pass id;
     size_t rewrites;
+    bool fuses_biases; /* matmul-bias is among the passes that run */
     nbf_error *error;
 } pass;
 
 typedef nbf_status pass_fn(pass *p);
 pass_fn nbf_fold_dense, nbf_fold_quantized, nbf_transpose_flag, nbf_matmul_bias, nbf_linear_bias,
-    nbf_dead_code;
+    nbf_dead_code, nbf_merge_duplicates, nbf_orient;
 
 /* Record a finding about a node. */
 NBF_PRINTF(3, 4) nbf_status nbf_rewrote(pass *p, const node *n, const char *format, ...);
@@ -28,11 +29,38 @@ NBF_INLINE const char *nbf_exposure(const node *n) {
     return n->is_output ? "a graph output" : "shared";
 }
 
+NBF_INLINE bool nbf_is_quantized_weight(const node *n) {
+    return n->tensor && nbf_is_quantized(n->tensor);
+}
+
+/* What a chain from a constant is made of. */
+NBF_INLINE bool nbf_is_link(const node *n) {
+    return n->kind == NBF_NODE_SHAPE_OP || n->kind == NBF_NODE_CAST;
+}
+
+NBF_INLINE nbf_shape_op nbf_swap_of_last_axes(int rank) {
+    nbf_shape_op op = {.size = sizeof op, .kind = NBF_TRANSPOSE, .count = (size_t)rank};
+    for (int axis = 0; axis < rank; axis++)
+        op.args[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+    return op;
+}
+
+/* Checks what any fold needs of its source. A shared one passes if it `may_be_shared`. */
+nbf_status nbf_check_source(const nbf_graph *g, const node *source, bool may_be_shared,
+                            nbf_error *why);
+
+/* Inserts a constant before `place`. It takes over `t`, even on failure. */
+nbf_status nbf_insert_constant(pass *p, const char *name, nbf_tensor *t, node *place, node **out);
+
+/* Inserts before `place` a cast like `model`, but of `*x`, and leaves it in `*x`. */
+nbf_status nbf_insert_cast(pass *p, const node *model, node *place, node **x);
+
 /* Folds into their constant the shape ops that follow one another from `first` on, for as long as
- * each is private and they fit. The last one that does becomes the new constant. */
+ * each is private and they fit. The last one that does becomes the new constant. Casts may be among
+ * them; then it becomes the last of those, which now follow the new constant. */
 nbf_status nbf_fold_chain(pass *p, node *first);
 
-/* Appends such a chain to a list of nbf_shape_op, whether or not it fits. */
+/* Appends the shape ops of such a chain to a list of nbf_shape_op, whether or not they fit. */
 nbf_status nbf_gather_chain(const nbf_graph *g, const node *first, nbf_list *ops, nbf_error *error);
 
 /* A branch of a constant is a user, `first`, that is a shape op or a slice. This gives the slice
@@ -52,6 +80,10 @@ nbf_status nbf_fold_concat(pass *p, node *n);
  * `made` is released. */
 nbf_status nbf_finish_fold(pass *p, nbf_status status, node *n, nbf_tensor *made,
                            const node *source, const char *what);
+
+/* Records such a fold, before `source` dies of it. */
+nbf_status nbf_report_fold(pass *p, const node *n, const nbf_tensor *made, const node *source,
+                           const char *what);
 
 /* Ends a fold that was only tried: a decline becomes a finding, and any other status the pass's. */
 nbf_status nbf_not_folded(pass *p, const node *n, nbf_status status, const nbf_error *why);

@@ -1,7 +1,7 @@
 /* A small graph of linear algebra: build, optimize, walk. nibfold.h states the conventions.
  *
- * Every node has one value, with a fixed shape, that stands for f32 numbers. An op that nibfold
- * does not know goes in as an opaque node, which the passes leave alone. */
+ * Every node has one value, of a known rank, that stands for f32 numbers. An op that nibfold does
+ * not know goes in as an opaque node, which the passes leave alone. */
 #ifndef NIBFOLD_GRAPH_H
 #define NIBFOLD_GRAPH_H
 
@@ -16,6 +16,11 @@ typedef struct nbf_graph nbf_graph;
 /* A node of one graph; 0 is none. Passes may change how a value is computed, but it keeps its
  * name, shape and meaning until it is removed as dead. */
 typedef uint64_t nbf_value;
+
+/* A length of an input or an opaque node that only a run will tell, such as a batch size. It passes
+ * on to the shapes that follow from it, and every check takes it to fit. Such a graph can be
+ * optimized, but an executor refuses it. */
+#define NBF_UNKNOWN_LENGTH INT64_MIN
 
 NBF_API nbf_status nbf_graph_create(nbf_graph **out, nbf_error *error);
 NBF_API void nbf_graph_destroy(nbf_graph *graph); /* NULL is allowed */
@@ -38,6 +43,10 @@ NBF_API nbf_status nbf_graph_dequantize(nbf_graph *graph, const char *name,
 
 NBF_API nbf_status nbf_graph_shape_op(nbf_graph *graph, const char *name, nbf_value x,
                                       const nbf_shape_op *op, nbf_value *out, nbf_error *error);
+
+/* Rounds each value to `type`: f32, f16 or bf16. */
+NBF_API nbf_status nbf_graph_cast(nbf_graph *graph, const char *name, nbf_value x, nbf_type type,
+                                  nbf_value *out, nbf_error *error);
 
 /* As nbf_slice and nbf_concat, on any values. Blocks matter only to whether they fold. */
 NBF_API nbf_status nbf_graph_slice(nbf_graph *graph, const char *name, nbf_value x, int axis,
@@ -83,7 +92,7 @@ NBF_API nbf_status nbf_graph_opaque(nbf_graph *graph, const char *name, const nb
 /* Appends a value to the graph's outputs. */
 NBF_API nbf_status nbf_graph_output(nbf_graph *graph, nbf_value value, nbf_error *error);
 
-/* In the order of the default pipeline. */
+/* The default pipeline is NBF_PASS_MERGE_DUPLICATES, then the first six in order. */
 typedef enum nbf_pass {
     NBF_PASS_FOLD_DENSE = 1, /* shape ops, slices and concats into dense constants */
     /* The same into quantized constants that nothing else uses, or that only slices share. */
@@ -92,7 +101,14 @@ typedef enum nbf_pass {
     NBF_PASS_TRANSPOSE_FLAG = 3,
     NBF_PASS_MATMUL_BIAS = 4, /* matmul, then add or sub, into linear */
     NBF_PASS_LINEAR_BIAS = 5, /* linear, then add or sub, into linear */
-    NBF_PASS_DEAD_CODE = 6    /* removes what no output needs, but never an input */
+    NBF_PASS_DEAD_CODE = 6,   /* removes what no output needs, but never an input */
+    /* Identical shape ops and casts of a quantized constant into one, which can then fold. */
+    NBF_PASS_MERGE_DUPLICATES = 7,
+    /* A matmul's flag back into its quantized constant, if all the users of that agree. A weight on
+     * the right ends as [N, K] with transpose_y, or as [K, N] without. One on the left ends without
+     * transpose_x, in both. */
+    NBF_PASS_ORIENT_NK = 8,
+    NBF_PASS_ORIENT_KN = 9
 } nbf_pass;
 
 /* NULL if `pass` is not a pass. */
@@ -127,7 +143,8 @@ typedef enum nbf_node_kind {
     NBF_NODE_SUB = 8,
     NBF_NODE_OPAQUE = 9,
     NBF_NODE_SLICE = 10,
-    NBF_NODE_CONCAT = 11
+    NBF_NODE_CONCAT = 11,
+    NBF_NODE_CAST = 12
 } nbf_node_kind;
 
 /* The pointers live until the graph is optimized or destroyed. */
@@ -142,13 +159,14 @@ typedef struct nbf_node {
     int64_t shape[NBF_MAX_RANK];
     bool is_output;
     bool transpose_x, transpose_y;
-    nbf_shape_op_kind
-        op_kind; /* this and the next two: in NumPy's dialect, with nothing negative */
+    /* These three are in NumPy's dialect, with nothing negative but a reshape's unknown lengths. */
+    nbf_shape_op_kind op_kind;
     size_t op_count;
     int64_t op_args[NBF_MAX_RANK];
     void *user;
     int axis;      /* of a slice or a concat; not negative */
     int64_t first; /* of a slice, whose count is shape[axis] */
+    nbf_type type; /* of a cast */
 } nbf_node;
 
 /* The node after `value`, or the first if that is 0; 0 at the end. Operands come before users. */

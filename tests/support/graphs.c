@@ -86,6 +86,8 @@ nbf_value constant(const char *name, nbf_tensor t) { BUILD(nbf_graph_constant, &
 nbf_value shape_op(const char *name, nbf_value x, nbf_shape_op op) {
     BUILD(nbf_graph_shape_op, x, &op);
 }
+nbf_value cast(const char *name, nbf_value x, nbf_type type) { BUILD(nbf_graph_cast, x, type); }
+
 nbf_value slice(const char *name, nbf_value x, int axis, int64_t first, int64_t count) {
     BUILD(nbf_graph_slice, x, axis, first, count);
 }
@@ -179,18 +181,20 @@ static char *findings(void) {
     return lines;
 }
 
-char *optimize_exactly(void) {
+char *run_exactly(const nbf_pass *passes, size_t count) {
     const char *original = graph_text(NBF_GRAPH_TEXT);
     const dense before = run_graph(random_below(2));
-    OK(nbf_graph_optimize(graph, NULL, 0, &error));
+    OK(nbf_graph_optimize(graph, passes, count, &error));
     char *first = findings();
     const char *optimized = graph_text(NBF_GRAPH_TEXT);
     const dense after = run_graph(random_below(2));
     for (int64_t i = 0; i < before.shape[0]; i++)
         CHECK(after.values[i] == before.values[i], "output %" PRId64 " went from %g to %g:\n%s\n%s",
               i, before.values[i], after.values[i], original, optimized);
-    OK(nbf_graph_optimize(graph, NULL, 0, &error));
+    OK(nbf_graph_optimize(graph, passes, count, &error));
     assert_string_equal(graph_text(NBF_GRAPH_TEXT), optimized);
     assert_null(strchr(findings(), '+'));
     return first;
 }
+
+char *optimize_exactly(void) { return run_exactly(NULL, 0); }

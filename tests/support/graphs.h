@@ -22,6 +22,7 @@ nbf_tensor dyadic_compact(dense shape);
 nbf_value input(const char *name, dense d);
 nbf_value constant(const char *name, nbf_tensor t);
 nbf_value shape_op(const char *name, nbf_value x, nbf_shape_op op);
+nbf_value cast(const char *name, nbf_value x, nbf_type type);
 nbf_value slice(const char *name, nbf_value x, int axis, int64_t first, int64_t count);
 nbf_value concat(const char *name, nbf_value x, nbf_value y, int axis);
 nbf_value matmul(const char *name, nbf_value x, nbf_value y, bool transpose_x, bool transpose_y);
@@ -42,6 +43,9 @@ dense run_graph(bool direct);
 /* Runs the default pipeline. Checks that the outputs stay and that a second run changes nothing.
  * Returns the findings of the first, a line each, with declines after a '!'. */
 char *optimize_exactly(void);
+
+/* The same for a list of passes. */
+char *run_exactly(const nbf_pass *passes, size_t count);
 
 #define SAYS(findings, words) CHECK(strstr(findings, words), "no \"%s\" in:\n%s", words, findings)
 
