@@ -81,7 +81,7 @@ const char *nbf_node_label(const node *n) {
                                          [NBF_NODE_OPAQUE] = "opaque",
                                          [NBF_NODE_SLICE] = "slice",
                                          [NBF_NODE_CONCAT] = "concat",
-[NBF_NODE_CAST] = "cast"};
+                                         [NBF_NODE_CAST] = "cast"};
     if (n->kind == NBF_NODE_SHAPE_OP && n->op.kind) return nbf_shape_op_name(n->op.kind);
     return n->label ? n->label : labels[n->kind];
 }
@@ -221,7 +221,7 @@ nbf_status nbf_graph_describe(const nbf_graph *graph, nbf_value value, nbf_node 
                      .user = n->user,
                      .axis = n->axis,
                      .first = n->first,
-.type = n->type};
+                     .type = n->type};
     memcpy(ours.shape, n->dims.shape, sizeof ours.shape);
     memcpy(ours.op_args, n->op.args, n->op.count * sizeof *n->op.args);
     NBF_WRITE_TAGGED(out, &ours);

@@ -16,9 +16,10 @@ static const struct {
     [NBF_PASS_ORIENT_KN] = {"orient-kn", nbf_orient},
 };
 
-static const nbf_pass pipeline[] = {
-    NBF_PASS_MERGE_DUPLICATES, NBF_PASS_FOLD_DENSE,  NBF_PASS_FOLD_QUANTIZED, NBF_PASS_TRANSPOSE_FLAG,
-    NBF_PASS_MATMUL_BIAS,      NBF_PASS_LINEAR_BIAS, NBF_PASS_DEAD_CODE};
+static const nbf_pass pipeline[] = {NBF_PASS_MERGE_DUPLICATES, NBF_PASS_FOLD_DENSE,
+                                    NBF_PASS_FOLD_QUANTIZED,   NBF_PASS_TRANSPOSE_FLAG,
+                                    NBF_PASS_MATMUL_BIAS,      NBF_PASS_LINEAR_BIAS,
+                                    NBF_PASS_DEAD_CODE};
 
 const char *nbf_pass_name(nbf_pass id) {
     return (size_t)id < NBF_COUNT(table) ? table[id].name : NULL;

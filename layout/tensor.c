@@ -3,6 +3,11 @@
 
 #include <stdlib.h>
 
+nbf_status nbf_check_rank(int rank, nbf_error *error) {
+    if (rank >= 0 && rank <= NBF_MAX_RANK) return NBF_OK;
+    return NBF_FAIL(error, NBF_INVALID, "rank %d is not in [0, %d]", rank, NBF_MAX_RANK);
+}
+
 nbf_status nbf_check_shape(int rank, const int64_t *shape, nbf_error *error) {
     NBF_TRY(nbf_check_rank(rank, error));
     int64_t count = 1;

@@ -13,10 +13,7 @@ nbf_status nbf_tensor_accept(const nbf_tensor *tensor, nbf_tensor *out, nbf_erro
 nbf_status nbf_array_accept(const nbf_tensor *array, const char *name, nbf_tensor *out,
                             nbf_error *error);
 
-NBF_INLINE nbf_status nbf_check_rank(int rank, nbf_error *error) {
-    if (rank >= 0 && rank <= NBF_MAX_RANK) return NBF_OK;
-    return NBF_FAIL(error, NBF_INVALID, "rank %d is not in [0, %d]", rank, NBF_MAX_RANK);
-}
+nbf_status nbf_check_rank(int rank, nbf_error *error);
 
 /* Checks a rank and a shape. */
 nbf_status nbf_check_shape(int rank, const int64_t *shape, nbf_error *error);

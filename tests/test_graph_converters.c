@@ -55,7 +55,8 @@ static void known_lengths_are_still_checked(UNUSED_STATE) {
     nbf_value x = open_input(SHAPE(ANY, 8)), y = 0;
     REFUSED(nbf_graph_matmul(graph, "y", x, weight(4, 8), false, false, &y, &error), NBF_INVALID,
             "matmul of [?, 8] and [4, 8]");
-    REFUSED(nbf_graph_input(graph, "y", 1, (int64_t[]){-1}, &y, &error), NBF_INVALID, "less than 1");
+    REFUSED(nbf_graph_input(graph, "y", 1, (int64_t[]){-1}, &y, &error), NBF_INVALID,
+            "less than 1");
     REFUSED(nbf_graph_slice(graph, "y", x, 0, -1, 1, &y, &error), NBF_INVALID, "the ? indices");
     nbf_shape_op op = OP(NBF_RESHAPE, 0, 3, -1);
     op.dialect = NBF_DIALECT_ONNX;
@@ -167,7 +168,8 @@ static void linears_keep_sharing_a_weight_as_it_lies(UNUSED_STATE) {
 static void a_flag_goes_back_into_the_weight(UNUSED_STATE) {
     for (int round = 0; round < 16; round++) {
         const bool kn = round & 1, flag = round & 2, left = round & 4, casts = round & 8;
-        const nbf_pass passes[] = {kn ? NBF_PASS_ORIENT_KN : NBF_PASS_ORIENT_NK, NBF_PASS_DEAD_CODE};
+        const nbf_pass passes[] = {kn ? NBF_PASS_ORIENT_KN : NBF_PASS_ORIENT_NK,
+                                   NBF_PASS_DEAD_CODE};
         in_case("round %d", round);
         new_graph();
         nbf_value w = flag == left ? weight(4, 6) : weight(6, 4), y[2];
@@ -207,10 +209,15 @@ static void a_weight_turns_only_if_every_use_agrees(UNUSED_STATE) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(unknown_lengths_pass_on),
-        TEST(known_lengths_are_still_checked), TEST(an_open_graph_is_optimized_but_not_run),
-        TEST(a_cast_rounds), TEST(shape_ops_fold_through_casts),
-        TEST(what_stays_behind_a_cast_has_a_reason), TEST(identical_transposes_fold_as_one),
-        TEST(different_ops_are_not_merged), TEST(linears_keep_sharing_a_weight_as_it_lies),
-        TEST(a_flag_goes_back_into_the_weight), TEST(a_weight_turns_only_if_every_use_agrees)};
+                                       TEST(known_lengths_are_still_checked),
+                                       TEST(an_open_graph_is_optimized_but_not_run),
+                                       TEST(a_cast_rounds),
+                                       TEST(shape_ops_fold_through_casts),
+                                       TEST(what_stays_behind_a_cast_has_a_reason),
+                                       TEST(identical_transposes_fold_as_one),
+                                       TEST(different_ops_are_not_merged),
+                                       TEST(linears_keep_sharing_a_weight_as_it_lies),
+                                       TEST(a_flag_goes_back_into_the_weight),
+                                       TEST(a_weight_turns_only_if_every_use_agrees)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -226,7 +226,8 @@ static void slices_hold_what_they_need(UNUSED_STATE) {
 
 /* Whatever a pass has left in the graph, dead or not, can still be run. */
 static void every_value_outlasts_a_failure(UNUSED_STATE) {
-    const nbf_pass passes[] = {NBF_PASS_MERGE_DUPLICATES, NBF_PASS_FOLD_QUANTIZED, NBF_PASS_ORIENT_NK, NBF_PASS_MATMUL_BIAS, NBF_PASS_DEAD_CODE};
+    const nbf_pass passes[] = {NBF_PASS_MERGE_DUPLICATES, NBF_PASS_FOLD_QUANTIZED,
+                               NBF_PASS_ORIENT_NK, NBF_PASS_MATMUL_BIAS, NBF_PASS_DEAD_CODE};
     const nbf_tensor t = dyadic_tensor(NBF_I4, SHAPE(4, 6));
     for (size_t count = NBF_COUNT(passes) - 1; count <= NBF_COUNT(passes); count++) {
         nbf_status status = NBF_NO_MEMORY;

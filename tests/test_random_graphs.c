@@ -1,5 +1,6 @@
 /* Seeded random graphs. Every value is also worked out here, by plain loops that share nothing with
  * the executor, together with the sum of the magnitudes that went into it. */
+#include "layout/elements.h"
 #include "tests/support/graphs.h"
 
 typedef struct term {

@@ -26,8 +26,7 @@ nbf_status nbf_check_bias_use(pass *p, const bias_use *use, bool *fits) {
         return nbf_declined(p, use->sum, "the constant %s would raise the rank of the product %s",
                             NBF_SHAPE_TEXT(bias), NBF_SHAPE_TEXT(product));
     if (bias->rank == 0 || nbf_length_from_end(bias, 1) != n || nbf_dims_count(bias) != n)
-        return nbf_declined(p, use->sum,
-                            "the constant %s is not one value for each of %s features",
+        return nbf_declined(p, use->sum, "the constant %s is not one value for each of %s features",
                             NBF_SHAPE_TEXT(bias), nbf_format_length(n).text);
     *fits = true;
     return NBF_OK;
@@ -47,7 +46,8 @@ static part_name name_of(const bias_use *use, const char *part) {
 static nbf_status transpose_x(pass *p, const bias_use *use, node **x) {
     const nbf_shape_op swap = nbf_swap_of_last_axes((*x)->dims.rank);
     part_name name = name_of(use, "x");
-    node draft = {.kind = NBF_NODE_SHAPE_OP, .name = name.text, .operands = &(*x)->value, .operand_count = 1};
+    node draft = {
+        .kind = NBF_NODE_SHAPE_OP, .name = name.text, .operands = &(*x)->value, .operand_count = 1};
     NBF_TRY(nbf_resolve_shape_op(&swap, &(*x)->dims, &draft.op, &draft.dims, p->error));
     return nbf_insert_node(p->graph, &draft, use->sum, x, p->error);
 }

@@ -5,7 +5,8 @@
 
 #include <stdlib.h>
 
-/* For each node, a list of the live shape ops, casts and slices that take it, in the graph's order. */
+/* For each node, a list of the live shape ops, casts and slices that take it, in the graph's order.
+ */
 typedef struct branches {
     node *first;
     node *next;          /* in the list that this node is in */
@@ -61,7 +62,8 @@ static nbf_status visit_branches(pass *p, node *first, const branches *lists) {
     if (!nbf_is_quantized_weight(source)) return NBF_OK;
     nbf_error why = NBF_INIT(nbf_error);
     nbf_status status = nbf_check_source(g, source, all_uses_are_sliced(g, source, lists), &why);
-    if (status == NBF_OK && source->uses == 1 && nbf_is_link(first)) return nbf_fold_chain(p, first);
+    if (status == NBF_OK && source->uses == 1 && nbf_is_link(first))
+        return nbf_fold_chain(p, first);
     if (status == NBF_OK) status = check_split(g, first, lists, &why);
     for (node *n = first; n; n = next_branch(lists, n))
         if (n->kind != NBF_NODE_CAST)

@@ -35,7 +35,8 @@ static node *first_alike(const merger *m, node *n) {
     return m->seen[slot];
 }
 
-/* A linear takes such a weight as it lies. Folded, and still shared, it could not be turned back. */
+/* A linear takes such a weight as it lies. Folded, and still shared, it could not be turned back.
+ */
 static void keep_for_linears(const nbf_graph *g, note *notes) {
     for (bias_use use = {0}; nbf_next_bias_use(g, NBF_NODE_MATMUL, &use);) {
         const node *y = nbf_operand(g, use.product, 1);
