@@ -17,6 +17,7 @@ set(NIBFOLD_BENCH ${extras} CACHE STRING "nibfold-bench (needs Google Benchmark 
 set(NIBFOLD_TESTS ${extras} CACHE STRING "The tests and examples (need cmocka)")
 option(NIBFOLD_ONNXRUNTIME "The ONNX Runtime plug-in (needs its C header)" OFF)
 set(NIBFOLD_LLAMA_CPP "" CACHE PATH "llama.cpp's source folder, to build a back end for it")
+option(NIBFOLD_PYTHON "The Python extension, which pip builds (see pyproject.toml)" OFF)
 option(NIBFOLD_INSTALL "Install rules" ${PROJECT_IS_TOP_LEVEL})
 option(NIBFOLD_FUZZ "The fuzzers, which scripts/fuzz builds and runs" OFF)
 option(NIBFOLD_WERROR "Treat warnings as errors" OFF)

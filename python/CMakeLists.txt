@@ -1,0 +1,18 @@
+# The extension module. The stable ABI lets one wheel serve every Python from 3.11.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+add_library(nibfold_python MODULE ${sources})
+nibfold_configure(nibfold_python)
+set_target_properties(nibfold_python PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so)
+target_compile_definitions(nibfold_python PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(nibfold_python PRIVATE nibfold_static Python::Module)
+# It exports only its entry point, so it cannot be mixed up with another nibfold in the process.
+if(APPLE)
+    target_link_options(nibfold_python PRIVATE LINKER:-exported_symbol,_PyInit__native)
+else()
+    target_link_options(nibfold_python PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+if(SKBUILD)
+    install(TARGETS nibfold_python DESTINATION nibfold)
+endif()

@@ -1,0 +1,83 @@
+/* weights.h and matmul.h. */
+#include "python/native/native.h"
+
+static const char WEIGHTS[] = "nibfold.weights";
+
+static void destroy_weights(PyObject *capsule) {
+    nbf_weights_destroy(PyCapsule_GetPointer(capsule, WEIGHTS));
+}
+
+static PyObject *pack(PyObject *module, PyObject *args) {
+    (void)module;
+    nbf_tensor t;
+    int orientation = 0;
+    if (!PyArg_ParseTuple(args, "O&i", to_tensor, &t, &orientation)) return NULL;
+    const nbf_weights_options options = {sizeof options, (nbf_orientation)orientation};
+    nbf_weights *weights = NULL;
+    nbf_weights_info info = NBF_INIT(nbf_weights_info);
+    nbf_error error = NBF_INIT(nbf_error);
+    nbf_status status;
+    WITHOUT_GIL(status, nbf_weights_pack(&t, &options, &weights, &error));
+    if (status == NBF_OK) status = nbf_weights_describe(weights, &info, &error);
+    PyObject *owner =
+        status == NBF_OK ? PyCapsule_New(weights, WEIGHTS, destroy_weights) : raise_error(&error);
+    if (!owner) nbf_weights_destroy(weights);
+    return Py_BuildValue("NLLn", owner, (long long)info.n, (long long)info.k,
+                         (Py_ssize_t)info.bytes);
+}
+
+static PyObject *run(const nbf_weights *weights, nbf_matmul_args *a) {
+    nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
+    nbf_error error = NBF_INIT(nbf_error);
+    nbf_status status = nbf_matmul_query(weights, a, &plan, &error);
+    if (status != NBF_OK) return raise_error(&error);
+    grow_pool(plan.threads);
+    a->threads = plan.threads;
+    a->workspace_bytes = plan.workspace_bytes;
+    a->workspace = PyMem_Malloc(plan.workspace_bytes);
+    if (!a->workspace) return PyErr_NoMemory();
+    WITHOUT_GIL(status, nbf_matmul(weights, a, &error));
+    PyMem_Free(a->workspace);
+    return status == NBF_OK ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+/* The caller has checked the arrays' shapes against the weights'. */
+static PyObject *matmul(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *owner = NULL;
+    long long m = 0;
+    int x_type = 0, bias_type = 0, y_type = 0, precision = 0, threads = 0;
+    nbf_buffer x, bias;
+    Py_buffer y;
+    if (!PyArg_ParseTuple(args, "OLiO&iO&iw*ii", &owner, &m, &x_type, to_memory, &x, &bias_type,
+                          to_memory, &bias, &y_type, &y, &precision, &threads))
+        return NULL;
+    nbf_matmul_args a = {.size = sizeof a,
+                         .m = m,
+                         .x = x.data,
+                         .y = y.buf,
+                         .bias = bias.data,
+                         .x_type = (nbf_type)x_type,
+                         .y_type = (nbf_type)y_type,
+                         .bias_type = (nbf_type)bias_type,
+                         .precision = (nbf_precision)precision,
+                         .threads = threads,
+                         .parallel_for = run_on_pool};
+    const nbf_weights *weights = PyCapsule_GetPointer(owner, WEIGHTS);
+    PyObject *result = weights ? run(weights, &a) : NULL;
+    PyBuffer_Release(&y);
+    return result;
+}
+
+static PyObject *after_fork(PyObject *module, PyObject *args) {
+    (void)module, (void)args;
+    forget_pool();
+    Py_RETURN_NONE;
+}
+
+PyMethodDef matmul_methods[] = {
+    {"pack", pack, METH_VARARGS, NULL},
+    {"matmul", matmul, METH_VARARGS, NULL},
+    {"after_fork", after_fork, METH_NOARGS, NULL},
+    {0},
+};

@@ -1,0 +1,136 @@
+/* Between Python's objects and the library's structs. */
+#include "python/native/native.h"
+
+static PyObject *raise_named(const char *name, const char *message) {
+    PyObject *errors = PyImport_ImportModule("nibfold._errors");
+    PyObject *kind = errors ? PyObject_GetAttrString(errors, name) : NULL;
+    if (kind) PyErr_Format(kind, "%s", message); /* which survives a character cut in two */
+    Py_XDECREF(kind);
+    Py_XDECREF(errors);
+    return NULL;
+}
+
+PyObject *raise_error(const nbf_error *error) {
+    switch (error->status) {
+    case NBF_INVALID: return raise_named("Invalid", error->message);
+    case NBF_UNSUPPORTED: return raise_named("Unsupported", error->message);
+    case NBF_DECLINED: return raise_named("Declined", error->message);
+    case NBF_NO_MEMORY: return PyErr_Format(PyExc_MemoryError, "%s", error->message);
+    default: return raise_named("Error", error->message);
+    }
+}
+
+int to_lengths(PyObject *tuple, void *out) {
+    lengths *l = out;
+    const Py_ssize_t count = PyTuple_Size(tuple);
+    if (count > NBF_MAX_RANK) {
+        char message[64];
+        PyOS_snprintf(message, sizeof message, "%zd axes are more than %d", count, NBF_MAX_RANK);
+        raise_named("Unsupported", message);
+    }
+    *l = (lengths){0};
+    for (; !PyErr_Occurred() && l->count < count; l->count++) {
+        PyObject *item = PyTuple_GetItem(tuple, l->count);
+        l->values[l->count] = item == Py_None ? NBF_UNKNOWN_LENGTH : PyLong_AsLongLong(item);
+    }
+    return !PyErr_Occurred();
+}
+
+PyObject *from_lengths(const int64_t *values, size_t count) {
+    PyObject *tuple = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; tuple && i < count; i++) {
+        PyObject *item =
+            values[i] == NBF_UNKNOWN_LENGTH ? Py_NewRef(Py_None) : PyLong_FromLongLong(values[i]);
+        if (!item || PyTuple_SetItem(tuple, (Py_ssize_t)i, item)) Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+/* An empty array gets no address, since the library does not check a size of 0. */
+int to_memory(PyObject *array, void *out) {
+    Py_buffer view = {0};
+    if (array != Py_None && PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)) return 0;
+    *(nbf_buffer *)out = (nbf_buffer){.data = view.len ? view.buf : NULL, .bytes = (size_t)view.len};
+    PyBuffer_Release(&view);
+    return 1;
+}
+
+static int to_grid(PyObject *tuple, void *out) {
+    int type = 0;
+    lengths block = {0};
+    nbf_buffer memory = {0};
+    if (tuple != Py_None &&
+        !PyArg_ParseTuple(tuple, "iO&O&", &type, to_lengths, &block, to_memory, &memory))
+        return 0;
+    nbf_grid *grid = out;
+    *grid = (nbf_grid){.type = (nbf_type)type, .data = memory.data, .bytes = memory.bytes};
+    memcpy(grid->block, block.values, sizeof block.values);
+    return 1;
+}
+
+int to_tensor(PyObject *tuple, void *out) {
+    nbf_tensor *t = out;
+    *t = (nbf_tensor)NBF_INIT(nbf_tensor);
+    if (tuple == Py_None) return 1;
+    int type = 0, offset_kind = 0, coreml_op = 0;
+    lengths shape = {0};
+    nbf_buffer memory = {0};
+    if (!PyArg_ParseTuple(tuple, "iO&O&O&O&O&iiii", &type, to_lengths, &shape, to_memory, &memory,
+                          to_grid, &t->scale, to_grid, &t->offset, to_grid, &t->table, &offset_kind,
+                          &t->vector_length, &t->vector_axis, &coreml_op))
+        return 0;
+    t->type = (nbf_type)type;
+    t->rank = shape.count;
+    memcpy(t->shape, shape.values, sizeof shape.values);
+    t->data = memory.data;
+    t->bytes = memory.bytes;
+    t->offset_kind = (nbf_offset_kind)offset_kind;
+    t->coreml_op = (nbf_coreml_op)coreml_op;
+    return 1;
+}
+
+int to_shape_op(PyObject *tuple, void *out) {
+    int kind = 0, dialect = 0;
+    lengths args = {0};
+    if (!PyArg_ParseTuple(tuple, "iiO&", &kind, &dialect, to_lengths, &args)) return 0;
+    nbf_shape_op *op = out;
+    *op = (nbf_shape_op){.size = sizeof *op,
+                         .kind = (nbf_shape_op_kind)kind,
+                         .dialect = (nbf_dialect)dialect,
+                         .count = (size_t)args.count};
+    memcpy(op->args, args.values, sizeof args.values);
+    return 1;
+}
+
+static PyObject *from_memory(const void *data, size_t bytes) {
+    return Py_BuildValue("Kn", (unsigned long long)(uintptr_t)data, (Py_ssize_t)bytes);
+}
+
+static PyObject *from_grid(const nbf_grid *grid, int rank) {
+    if (!grid->type) Py_RETURN_NONE;
+    return Py_BuildValue("iNN", (int)grid->type, from_lengths(grid->block, (size_t)rank),
+                         from_memory(grid->data, grid->bytes));
+}
+
+static void release_tensor(PyObject *capsule) {
+    nbf_tensor *tensor = PyCapsule_GetPointer(capsule, "nibfold.tensor");
+    nbf_tensor_release(tensor);
+    PyMem_Free(tensor);
+}
+
+PyObject *from_tensor(nbf_status status, nbf_tensor *tensor, const nbf_error *error) {
+    if (status != NBF_OK) return raise_error(error);
+    nbf_tensor *t = PyMem_Malloc(sizeof *t);
+    PyObject *owner = t ? PyCapsule_New(t, "nibfold.tensor", release_tensor) : NULL;
+    if (!owner) {
+        PyMem_Free(t);
+        nbf_tensor_release(tensor);
+        return PyErr_NoMemory();
+    }
+    *t = *tensor;
+    return Py_BuildValue("N(iNNNNNiiii)", owner, (int)t->type,
+                         from_lengths(t->shape, (size_t)t->rank), from_memory(t->data, t->bytes),
+                         from_grid(&t->scale, t->rank), from_grid(&t->offset, t->rank),
+                         from_grid(&t->table, t->rank), (int)t->offset_kind, t->vector_length,
+                         t->vector_axis, (int)t->coreml_op);
+}
