@@ -273,7 +273,7 @@ static void assert_outputs(const term *outputs, size_t count) {
 
 static void optimizing_keeps_the_meaning(UNUSED_STATE) {
     int rewrites[NBF_PASS_ORIENT_KN + 1] = {0}, slices = 0, concats = 0;
-    for (int round = 0; round < 4000; round++) {
+    for (int round = 0; round < 7000; round++) {
         in_case("round %d", round);
         new_graph();
         pooled = 0;

@@ -42,6 +42,14 @@ static nbf_status write_codes(const nbf_tensor *t, nbf_tensor *owner, nbf_foreig
     void *codes = NULL, *groups = NULL;
     NBF_TRY(make_buffer(owner, &f->codes, 0, f->n * padded * f->bits / 8, &codes, error));
     if (t->order) NBF_TRY(make_buffer(owner, &f->groups, 0, 4 * f->k, &groups, error));
+    if (!t->order && f->k * f->bits % 8 == 0) {
+        const int64_t row = f->k * f->bits / 8, stride = padded * f->bits / 8;
+        const uint8_t lift = (uint8_t)(lift_of(t) * (f->bits == 4 ? 0x11 : 1));
+        for (int64_t n = 0; n < f->n; n++)
+            for (int64_t i = 0; i < row; i++)
+                ((uint8_t *)codes)[n * stride + i] = ((const uint8_t *)t->data)[n * row + i] ^ lift;
+        return NBF_OK;
+    }
     for (int64_t i = 0; i < f->n * f->k; i++) {
         const int64_t position = i % f->k,
                       k = t->order ? nbf_order_at(t->order, position) : position;

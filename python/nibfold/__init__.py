@@ -1,0 +1,24 @@
+"""Quantized weights on the CPU: fold, pack and multiply."""
+
+from . import _native
+from ._buffer import Buffer
+from ._errors import Declined, Error, Invalid, Unsupported
+from ._graph import Finding, Graph, Node
+from ._packed import Packed
+from ._tensor import Tensor, concat, quantize
+
+__version__ = _native.VERSION
+__all__ = [
+    "Buffer",
+    "Declined",
+    "Error",
+    "Finding",
+    "Graph",
+    "Invalid",
+    "Node",
+    "Packed",
+    "Tensor",
+    "Unsupported",
+    "concat",
+    "quantize",
+]

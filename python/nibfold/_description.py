@@ -1,0 +1,63 @@
+"""A tensor as the extension takes and gives it."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _native
+from ._arrays import Bytes
+
+TYPE_NAMES = {number: name for name, number in _native.TYPES.items()}
+
+
+class Grid(NamedTuple):
+    type: int
+    block: tuple[int, ...]
+    data: Bytes
+
+
+class Description(NamedTuple):
+    type: int
+    shape: tuple[int, ...]
+    data: Bytes
+    scale: Grid | None = None
+    offset: Grid | None = None
+    table: Grid | None = None
+    offset_kind: int = 0
+    vector_length: int = 0
+    vector_axis: int = 0
+    coreml_op: int = 0
+
+    def buffers(self) -> list[Bytes]:
+        return [self.data, *(grid.data for grid in (self.scale, self.offset, self.table) if grid)]
+
+
+class _Memory:
+    """Memory of the library's. An array made from this keeps `owner` alive."""
+
+    def __init__(self, owner: object, address: int, size: int) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, True),
+        }
+
+
+def adopt(made: tuple[object, tuple[Any, ...]], sources: Iterable[Description] = ()) -> Description:
+    """Gives each buffer of a result its true owner: a source that it borrows, or else the result.
+
+    So a tensor keeps alive what it needs, and not the tensors that it came through."""
+    owner, (type, shape, data, *rest) = made
+    lent = [(buffer.ctypes.data, buffer) for source in sources for buffer in source.buffers()]
+
+    def view(address: int, size: int) -> Bytes:
+        for start, buffer in lent:
+            if start <= address and address + size <= start + buffer.size:
+                return buffer[address - start :][:size]
+        return np.asarray(_Memory(owner, address, size))
+
+    scale, offset, table = (grid and Grid(grid[0], grid[1], view(*grid[2])) for grid in rest[:3])
+    return Description(type, shape, view(*data), scale, offset, table, *rest[3:])

@@ -1,0 +1,112 @@
+"""Weights that are ready to multiply."""
+
+import os
+from typing import Any, Literal, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._arrays import FLOATS, as_array, as_floats, bytes_of
+from ._description import Description
+from ._errors import Invalid, choose
+
+Precision = Literal["f32", "int16", "int8"]
+Orientation = Literal["nk", "kn"]
+Out = TypeVar("Out")
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_native.after_fork)
+
+
+def _writable(out: object, shape: tuple[int, ...]) -> tuple[str, NDArray[Any]]:
+    type, values = as_array(out, "out")
+    if type not in FLOATS or values.shape != shape:
+        found = f"{type or values.dtype} {list(values.shape)}"
+        raise Invalid(f"out is {found}, not f32, f16 or bf16 of shape {list(shape)}")
+    if values.base is None and values is not out:
+        raise Invalid("out is not an array")
+    if not (values.flags.c_contiguous and values.flags.writeable):
+        raise Invalid("out must be contiguous and writable")
+    return type, values
+
+
+class Packed:
+    """A weight of N output by K input features, from `Tensor.pack`. Threads may share it."""
+
+    __module__ = "nibfold"
+
+    def __init__(self, tensor: Description, orientation: Orientation) -> None:
+        number = choose(_native.ORIENTATIONS, orientation, "orientation")
+        self._handle, self._n, self._k, self._bytes = _native.pack(tensor, number)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(N, K), whichever way the tensor lay."""
+        return self._n, self._k
+
+    @property
+    def nbytes(self) -> int:
+        return self._bytes
+
+    def __repr__(self) -> str:
+        return f"<nibfold.Packed {list(self.shape)}, {self.nbytes} bytes>"
+
+    @overload
+    def __call__(
+        self,
+        x: object,
+        bias: object = None,
+        *,
+        precision: Precision = "f32",
+        threads: int | None = None,
+        out: None = None,
+    ) -> NDArray[np.float32]: ...
+
+    @overload
+    def __call__(
+        self,
+        x: object,
+        bias: object = None,
+        *,
+        precision: Precision = "f32",
+        threads: int | None = None,
+        out: Out,
+    ) -> Out: ...
+
+    def __call__(
+        self,
+        x: object,
+        bias: object = None,
+        *,
+        precision: Precision = "f32",
+        threads: int | None = None,
+        out: object = None,
+    ) -> object:
+        """x[..., K] @ W.T + bias[N], as float32 or in `out`.
+
+        `precision` is the lowest allowed for x. `threads` is the most to use; the default is the
+        cores that this thread may run on."""
+        x_type, rows = as_floats(x, "x")
+        if rows.shape[-1:] != (self._k,):
+            raise Invalid(f"x has shape {list(rows.shape)}, not [..., {self._k}]")
+        bias_type, biases = ("f32", None) if bias is None else as_floats(bias, "bias")
+        if biases is not None and biases.shape != (self._n,):
+            raise Invalid(f"bias has shape {list(biases.shape)}, not [{self._n}]")
+        shape = (*rows.shape[:-1], self._n)
+        y_type, y = ("f32", np.empty(shape, np.float32)) if out is None else _writable(out, shape)
+        if biases is not None and out is not None and np.may_share_memory(y, biases):
+            biases = biases.copy()
+        _native.matmul(
+            self._handle,
+            rows.size // self._k,
+            _native.TYPES[x_type],
+            bytes_of(rows),
+            _native.TYPES[bias_type],
+            None if biases is None else bytes_of(biases),
+            _native.TYPES[y_type],
+            bytes_of(y),
+            choose(_native.PRECISIONS, precision, "precision"),
+            threads or 0,
+        )
+        return y if out is None else out
