@@ -9,6 +9,8 @@
 
 #include <nibfold/nibfold.h>
 
+#include <string.h>
+
 extern PyMethodDef tensor_methods[], matmul_methods[], graph_methods[];
 
 /* Raises the exception that goes with a status, and returns NULL. */

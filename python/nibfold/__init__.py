@@ -3,6 +3,8 @@
 from . import _native
 from ._buffer import Buffer
 from ._errors import Declined, Error, Invalid, Unsupported
+from ._fix.report import Entry, Report
+from ._fix.run import fix
 from ._graph import Finding, Graph, Node
 from ._packed import Packed
 from ._tensor import Tensor, concat, quantize
@@ -11,14 +13,17 @@ __version__ = _native.VERSION
 __all__ = [
     "Buffer",
     "Declined",
+    "Entry",
     "Error",
     "Finding",
     "Graph",
     "Invalid",
     "Node",
     "Packed",
+    "Report",
     "Tensor",
     "Unsupported",
     "concat",
+    "fix",
     "quantize",
 ]

@@ -1,0 +1,57 @@
+"""The command nibfold-fix."""
+
+import argparse
+import dataclasses
+import json
+import signal
+import sys
+
+from .. import _native
+from .._errors import Error
+from .run import fix
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nibfold-fix",
+        description="Lists the quantized weights that a converter left behind a transpose or a "
+        "reshape. With -o, folds them exactly and writes the model.",
+    )
+    parser.add_argument("model", metavar="MODEL", help="an .onnx file or an .mlpackage")
+    parser.add_argument("-o", "--output", metavar="OUT", help="where to write; it may be MODEL")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument(
+        "--matmulnbits",
+        choices=["f32", "int8"],
+        help="ONNX: write ONNX Runtime's own operator, with activations of this precision",
+    )
+    parser.add_argument(
+        "--orientation",
+        choices=["nk", "kn"],
+        help="Core ML: end a matmul's weight as [N, K] (the default) or as [K, N]",
+    )
+    parser.add_argument(
+        "--no-compare", action="store_true", help="ONNX: do not run the model before and after"
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {_native.VERSION}")
+    return parser
+
+
+def main() -> int:
+    args = _parser().parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no staged file stays
+    try:
+        report = fix(
+            args.model,
+            args.output,
+            matmulnbits=args.matmulnbits,
+            orientation=args.orientation,
+            compare=not args.no_compare,
+        )
+    except (Error, OSError, MemoryError) as cause:
+        print(f"nibfold-fix: {str(cause) or 'out of memory'}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(dataclasses.asdict(report), indent=2) if args.json else report)
+    return 0

@@ -1,0 +1,39 @@
+"""What nibfold-fix needs of a format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Generic, Self
+
+from .._packed import Orientation
+from .plan import Plan, may_be_mirrored
+from .weight import Op, Weight
+
+
+class Model(ABC, Generic[Op]):
+    """Opened with a `staging` folder, it can be saved there. Its own files are never written."""
+
+    orientation: Orientation
+
+    @abstractmethod
+    def weights(self) -> Iterator[Weight[Op]]: ...
+
+    def concerns(self, weight: Weight[Op]) -> bool:
+        return may_be_mirrored(weight, self.orientation)
+
+    @abstractmethod
+    def rewrite(self, weight: Weight[Op], plan: Plan[Op]) -> str:
+        """Returns what the user should know of the result. If the format cannot hold it, raises
+        Declined and changes nothing."""
+
+    @abstractmethod
+    def save(self, out: Path) -> Self:
+        """Writes to the staging folder what is to become `out`, and opens that afresh."""
+
+    @abstractmethod
+    def compare(self, staged: Self) -> list[str]:
+        """Runs both if it can. Raises if their results differ, and otherwise returns notes."""
+
+    @abstractmethod
+    def publish(self, staged: Self, out: Path) -> None:
+        """Moves the staged model into place, all at once."""

@@ -1,0 +1,1 @@
+"""ONNX models, edited in place as protobufs."""

@@ -1,0 +1,165 @@
+"""Carries out a plan in an ONNX graph."""
+
+import numpy as np
+from onnx import helper
+
+from ..._buffer import Buffer
+from ..._errors import Declined
+from ..._tensor import Tensor
+from ..plan import Plan
+from ..weight import Weight
+from . import dequantize, gemm, matmulnbits
+from .graph import Graph, Node, Value
+from .storage import TYPES, Storage, is_external
+from .trace import DEQUANTIZE, FLAGS, true_readers
+
+LONGEST_BLOCK = 256  # ONNX Runtime 1.26 fuses longer ones, and then computes NaN
+
+
+def _origin(node: Node, index: int) -> Value:
+    value = node.inputs[index]
+    assert value
+    return value.origin()
+
+
+def _value_type(weight: Weight[Node], tensor: Tensor) -> str:
+    return TYPES.get(weight.ops[0].integer("output_dtype"), tensor.buffer("scale").type)
+
+
+def _obstacle(weight: Weight[Node], plan: Plan[Node]) -> str:
+    """Why the weight is not simply the matrix on the right of each of its users, or ""."""
+    type = _value_type(weight, plan.tensor)
+    for step in weight.steps:
+        if step.op.op == "Cast" and TYPES[step.op.integer("to")] != type:
+            return f"the Cast {step.name} lies between it and its user"
+    for use in weight.uses:
+        if use.side != 1 or use.transposed != (use in plan.flipped) or plan.reason:
+            return f"it is not just the right operand of {use.name}"
+    return "" if len(plan.tensor.shape) == 2 else f"it has rank {len(plan.tensor.shape)}"
+
+
+def _why_unfused(weight: Weight[Node], form: dequantize.Form) -> str:
+    """Goes by what ONNX Runtime 1.26 and 1.32 do. Its MatMulNBits has only the first limit."""
+    block = form.block_size
+    if form.axis == (1 if block else 0) or block and (block < 16 or block & block - 1):
+        return "its blocks are not runs of 16, 32, 64, 128 or 256 along K"
+    if len(weight.uses) > 1:
+        return "it has several users; try --matmulnbits"
+    if (user := weight.uses[0].op) and user.scope is not weight.ops[0].scope:
+        return "its user is in a subgraph; try --matmulnbits"
+    return ""
+
+
+class Rewriter:
+    def __init__(self, graph: Graph, storage: Storage, opset: int) -> None:
+        self._graph, self._storage, self._opset = graph, storage, opset
+
+    def _store(self, weight: Weight[Node], index: int, buffer: Buffer) -> Value:
+        """Gives an input of the weight's ops new contents: under its own name, if they alone read
+        it. The input may be a zero point that they do not have."""
+        codes, given = _origin(weight.ops[0], 0), weight.ops[0].input(index)
+        value = given.origin() if given else codes
+        tensor = value.tensor()
+        assert tensor
+        old, external = self._storage.read(tensor), is_external(tensor)
+        if given and (old.type, old.shape) == (buffer.type, buffer.shape):
+            if np.array_equal(old.data, buffer.data):
+                return value
+        readers = set(true_readers(value))
+        visible = all(node.scope.find(value.name) is value for node in weight.ops)
+        if not (visible and readers <= {(node, index) for node in weight.ops}):
+            name = f"{codes.name}_{'scale' if index == 1 else 'zero_point'}"
+            value, tensor = self._graph.add_initializer(codes.scope, name)
+        self._storage.write(tensor, buffer, external)
+        value.set_shape(buffer.shape)
+        for info in value.infos:
+            info.type.tensor_type.elem_type = tensor.data_type
+        return value
+
+    def _bypass(self, weight: Weight[Node], plan: Plan[Node]) -> None:
+        for node in [*weight.ops, *(step.op for step in weight.steps if plan.is_direct(step))]:
+            node.outputs[0].set_shape(plan.tensor.shape)
+        for node in (step.op for step in plan.dropped):
+            result = node.outputs[0]
+            if result.is_output or not result.readers:  # the name has to stay
+                for index in range(1, len(node.inputs)):
+                    node.rewire(index, None)
+                node.proto.op_type = "Identity"
+                del node.proto.attribute[:], node.proto.input[1:], node.inputs[1:]
+            else:
+                for reader, index in list(result.readers):
+                    reader.rewire(index, node.inputs[0])
+
+    def fold(self, weight: Weight[Node], plan: Plan[Node]) -> str:
+        """Keeps to the operators that the model has. Returns why the result will be slow, or ""."""
+        tensor, obstacle = plan.tensor, _obstacle(weight, plan)
+        has_blocks = self._opset >= 21 and weight.ops[0].op == "DequantizeLinear"
+        form = dequantize.choose_form(tensor, has_blocks, None if obstacle else LONGEST_BLOCK)
+        buffers = [tensor.buffer("codes")]
+        if form.shape:
+            parts = [tensor.buffer("scale")] + (
+                [tensor.buffer("offset")] if tensor.offset_kind else []
+            )
+            buffers += [dequantize.spread(tensor, part, form) for part in parts]
+        for index, buffer in enumerate(buffers):
+            value = self._store(weight, index, buffer)
+            for node in weight.ops:
+                node.rewire(index, value)
+        for node in weight.ops:
+            if form.shape or node.integer("block_size") or node.integer("axis"):
+                self._set_form(weight, node, form)
+        self._bypass(weight, plan)
+        for use in plan.flipped:
+            assert use.op and use.side is not None
+            use.op.set_integer(FLAGS[use.side], 0)
+        obstacle = obstacle or _why_unfused(weight, form) or self._simplify_gemm(weight, tensor)
+        multiplies = any(use.side is not None for use in weight.uses)
+        return f"ONNX Runtime will not fuse it: {obstacle}" if obstacle and multiplies else ""
+
+    def _set_form(self, weight: Weight[Node], node: Node, form: dequantize.Form) -> None:
+        if not form.shape:  # one scale, which may have had the rank of the codes
+            for index in (i for i in (1, 2) if node.input(i)):
+                tensor = _origin(node, index).tensor()
+                assert tensor
+                old = self._storage.read(tensor)
+                node.rewire(index, self._store(weight, index, Buffer(old.type, (), old.data)))
+        node.set_integer("axis", form.axis)
+        node.set_integer("block_size", form.block_size)
+
+    def _simplify_gemm(self, weight: Weight[Node], tensor: Tensor) -> str:
+        node = weight.uses[0].op
+        assert node
+        x = _origin(node, 0).producer
+        # With quantized activations too, the runtime has a kernel for the whole Gemm.
+        if gemm.is_plain(node, tensor.shape[1]) or x and x.op in DEQUANTIZE:
+            return ""
+        if not gemm.can_spell_out(node, _value_type(weight, tensor)):
+            return f"the Gemm {node.name} has an alpha or a beta"
+        gemm.spell_out(self._graph, node, helper.make_node("MatMul", [node.proto.input[1]], []))
+        return ""
+
+    def to_matmulnbits(self, weight: Weight[Node], plan: Plan[Node], precision: str) -> None:
+        """Raises Declined before it changes anything."""
+        type = _value_type(weight, plan.tensor)
+        if obstacle := _obstacle(weight, plan):
+            raise Declined(obstacle)
+        users = [use.op for use in weight.uses if use.op]
+        for node in users:
+            if not gemm.can_spell_out(node, type):
+                raise Declined(f"the Gemm {node.name} has an alpha or a beta")
+        inputs = matmulnbits.from_tensor(plan.tensor, type)
+        # Backwards, since a new zero point goes by the codes as they were.
+        values = [self._store(weight, *pair) for pair in list(enumerate(inputs.buffers))[::-1]][
+            ::-1
+        ]
+        level = matmulnbits.ACCURACY_LEVELS[precision]
+        for node in users:
+            product = helper.make_node(
+                "MatMulNBits", [value.name for value in values], [], domain="com.microsoft"
+            )
+            for name, number in {**inputs.attributes, "accuracy_level": level}.items():
+                product.attribute.append(helper.make_attribute(name, number))
+            gemm.spell_out(self._graph, node, product)
+            for value in values:
+                value.readers.append((node, -1))
+            node.rewire(1, None)
