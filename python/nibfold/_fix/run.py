@@ -11,6 +11,7 @@ import numpy as np
 from .. import _native
 from .._errors import Declined, Error, Invalid, Unsupported, choose
 from .._packed import Orientation
+from .coreml.package import check_output
 from .model import Model
 from .plan import make_plan
 from .report import Entry, Report
@@ -22,6 +23,8 @@ Precision = Literal["f32", "int8"]
 def _open(
     path: Path, staging: Path | None, matmulnbits: Precision | None, orientation: Orientation | None
 ) -> Model[Any]:
+    if path.suffix == ".mlmodel":
+        raise Unsupported("it is no .mlpackage: give the package, or convert to an ML program")
     extra = "coreml" if path.is_dir() else "onnx"
     try:
         if extra == "onnx":
@@ -113,6 +116,8 @@ def fix(
             raise Invalid(f"there is no folder {target.parent} for the output")
         if target.exists() and target.is_dir() != path.is_dir():
             raise Invalid(f"the output {out} is a {'folder' if target.is_dir() else 'file'}")
+        if path.is_dir():
+            check_output(path, target)
         with tempfile.TemporaryDirectory(prefix=".nibfold-", dir=target.parent) as staging:
             return _run(path, target, Path(staging), matmulnbits, orientation, compare)
     except Error as cause:

@@ -24,6 +24,13 @@ class Step(Generic[Op]):
     build: Build
     is_cast: bool = False
 
+    def path(self) -> "list[Step[Op]]":
+        """From the weight to this step."""
+        steps = [self]
+        while source := steps[-1].source:
+            steps.append(source)
+        return steps[::-1]
+
 
 @dataclass(eq=False)
 class Use(Generic[Op]):
@@ -39,11 +46,7 @@ class Use(Generic[Op]):
     obstacle: str = ""  # why an op that a dense twin would absorb is not a step
 
     def path(self) -> list[Step[Op]]:
-        steps, step = [], self.source
-        while step:
-            steps.append(step)
-            step = step.source
-        return steps[::-1]
+        return self.source.path() if self.source else []
 
 
 @dataclass(eq=False)

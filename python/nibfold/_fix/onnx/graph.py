@@ -8,6 +8,7 @@ import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from ..._errors import Invalid
+from ..names import fresh_name
 
 
 @dataclass(eq=False, repr=False)
@@ -201,11 +202,7 @@ class Graph:
         raise Invalid(f"nothing defines {name}, which is needed by {reader}")
 
     def fresh_name(self, wanted: str) -> str:
-        name, count = wanted, 1
-        while name in self._names:
-            name, count = f"{wanted}_{count}", count + 1
-        self._names.add(name)
-        return name
+        return fresh_name(wanted, self._names)
 
     def add_initializer(self, scope: Scope, name: str) -> tuple[Value, TensorProto]:
         """An empty one, under a name like this."""

@@ -1,0 +1,1 @@
+"""Core ML's programs: saved in an .mlpackage, or in coremltools' memory."""
