@@ -30,6 +30,7 @@ def _feed(graph: onnx.GraphProto, length: int, truth: bool) -> Feed:
             d.dim_value if d.dim_value > 0 else 0 if _is_past(d.dim_param) else length
             for d in tensor.shape.dim
         ]
+        values: NDArray[Any]
         if dtype.kind == "f":
             values = rng.normal(size=shape)
         elif dtype.kind == "b":

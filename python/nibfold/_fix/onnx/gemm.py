@@ -48,11 +48,12 @@ def spell_out(graph: Graph, node: Node, product: NodeProto) -> None:
     labels = NodeProto()
     labels.CopyFrom(node.proto)
     for field in ("input", "output", "attribute", "op_type", "domain"):
-        labels.ClearField(field)  # type: ignore[arg-type]
+        labels.ClearField(field)
     product.MergeFrom(labels)
     nodes.append(product)
     y = times(product.output[0], alpha)
     if any(rest) and beta != 0:
-        add("Add", y, times(rest[0], beta))
+        # The runtime would make a Gemm again of a MatMul and an Add.
+        add("Sum" if product.op_type == "MatMul" else "Add", y, times(rest[0], beta))
     nodes[-1].output[0] = result
     node.replacement = nodes

@@ -11,6 +11,13 @@ from ..._errors import Invalid
 from ..names import fresh_name
 
 
+def text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    if isinstance(field, bytes) or "\0" in field:
+        raise Invalid(f"the name {field!r} is damaged")
+    return field
+
+
 @dataclass(eq=False, repr=False)
 class Value:
     name: str
@@ -55,6 +62,7 @@ class Node:
     inputs: list[Value | None] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     replacement: list[NodeProto] | None = None
+    prelude: list[NodeProto] = field(default_factory=list)  # new nodes that go before it
 
     @property
     def op(self) -> str:
@@ -101,33 +109,46 @@ class Node:
             if not (old.readers or old.is_output or old.is_input):
                 old.scope.removed.add(old.name)
                 if old.producer:
-                    old.producer.replace([])
+                    old.producer.remove()
 
-    def replace(self, nodes: list[NodeProto], still_read: tuple[int, ...] = ()) -> None:
-        self.replacement = nodes
+    def remove(self) -> None:
+        self.replacement = []
         for index in range(len(self.inputs)):
-            if index not in still_read:
-                self.rewire(index, None)
+            self.rewire(index, None)
+
+    def become_identity(self) -> None:
+        """Of its first input."""
+        for index in range(1, len(self.inputs)):
+            self.rewire(index, None)
+        self.proto.op_type = "Identity"
+        self.proto.ClearField("domain")
+        del self.proto.attribute[:], self.proto.input[1:], self.inputs[1:]
 
 
 @dataclass(eq=False, repr=False)
 class Scope:
     proto: GraphProto
-    parent: "Scope | None"
-    number: int
+    owner: Node | None  # that has this subgraph
     values: dict[str, Value] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     removed: set[str] = field(default_factory=set)
 
     def find(self, name: str) -> Value | None:
-        return self.values.get(name) or (self.parent.find(name) if self.parent else None)
+        return self.values.get(name) or (self.owner.scope.find(name) if self.owner else None)
+
+    def add_initializer(self, name: str) -> tuple[Value, TensorProto]:
+        """An empty one."""
+        tensor = self.proto.initializer.add(name=name)
+        self.values[name] = Value(name, self, initializer=tensor)
+        return self.values[name], tensor
 
     def commit(self) -> None:
         for index in reversed(range(len(self.nodes))):
-            if (nodes := self.nodes[index].replacement) is not None:
+            node = self.nodes[index]
+            if node.replacement is not None:
                 del self.proto.node[index]
-                for node in reversed(nodes):
-                    self.proto.node.insert(index, node)
+            for new in reversed(node.prelude + (node.replacement or [])):
+                self.proto.node.insert(index, new)
         for index in reversed(range(len(self.proto.initializer))):
             if self.proto.initializer[index].name in self.removed:
                 del self.proto.initializer[index]
@@ -154,15 +175,15 @@ class Graph:
         self._names.update(node.proto.name for node in self.nodes)
 
     def _define(self, scope: Scope, name: str) -> Value:
-        if name in scope.values:
+        if text(name) in scope.values:
             raise Invalid(f"the value {name} is defined twice")
         if scope.find(name):
             self.shadowed.add(name)
         scope.values[name] = Value(name, scope)
         return scope.values[name]
 
-    def _add_scope(self, proto: GraphProto, parent: Scope | None) -> None:
-        scope = Scope(proto, parent, len(self.scopes))
+    def _add_scope(self, proto: GraphProto, owner: Node | None) -> None:
+        scope = Scope(proto, owner)
         self.scopes.append(scope)
         for tensor in proto.initializer:
             self._define(scope, tensor.name).initializer = tensor
@@ -172,6 +193,8 @@ class Graph:
             (scope.values.get(info.name) or self._define(scope, info.name)).is_input = True
         for node_proto in proto.node:
             node = Node(node_proto, scope, len(self.nodes))
+            for name in (node_proto.name, node_proto.op_type, node_proto.domain):
+                text(name)
             self.nodes.append(node)
             scope.nodes.append(node)
             for name in filter(None, node_proto.output):
@@ -193,7 +216,7 @@ class Graph:
             if value:
                 value.readers.append((node, index))
         for graph in subgraphs(node.proto):
-            self._add_scope(graph, node.scope)
+            self._add_scope(graph, node)
 
     @staticmethod
     def _find(scope: Scope, name: str, reader: str) -> Value:
@@ -203,12 +226,6 @@ class Graph:
 
     def fresh_name(self, wanted: str) -> str:
         return fresh_name(wanted, self._names)
-
-    def add_initializer(self, scope: Scope, name: str) -> tuple[Value, TensorProto]:
-        """An empty one, under a name like this."""
-        value = self._define(scope, self.fresh_name(name))
-        value.initializer = scope.proto.initializer.add(name=value.name)
-        return value, value.initializer
 
     def commit(self) -> None:
         for scope in self.scopes:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 import onnx
-from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import TensorProto
 
 from ..._errors import Declined, Invalid, Unsupported

@@ -8,7 +8,7 @@ from ..._errors import Declined
 from ..._tensor import Tensor
 from ..plan import Plan
 from ..weight import Weight
-from . import dequantize, gemm, matmulnbits
+from . import dequantize, gemm, matmulnbits, scopes
 from .graph import Graph, Node, Value
 from .storage import TYPES, Storage, is_external
 from .trace import DEQUANTIZE, FLAGS, true_readers
@@ -69,7 +69,7 @@ class Rewriter:
         visible = all(node.scope.find(value.name) is value for node in weight.ops)
         if not (visible and readers <= {(node, index) for node in weight.ops}):
             name = f"{codes.name}_{'scale' if index == 1 else 'zero_point'}"
-            value, tensor = self._graph.add_initializer(codes.scope, name)
+            value, tensor = codes.scope.add_initializer(self._graph.fresh_name(name))
         self._storage.write(tensor, buffer, external)
         value.set_shape(buffer.shape)
         for info in value.infos:
@@ -82,10 +82,7 @@ class Rewriter:
         for node in (step.op for step in plan.dropped):
             result = node.outputs[0]
             if result.is_output or not result.readers:  # the name has to stay
-                for index in range(1, len(node.inputs)):
-                    node.rewire(index, None)
-                node.proto.op_type = "Identity"
-                del node.proto.attribute[:], node.proto.input[1:], node.inputs[1:]
+                node.become_identity()
             else:
                 for reader, index in list(result.readers):
                     reader.rewire(index, node.inputs[0])
@@ -112,6 +109,7 @@ class Rewriter:
         for use in plan.flipped:
             assert use.op and use.side is not None
             use.op.set_integer(FLAGS[use.side], 0)
+        obstacle = scopes.reunite(self._graph, weight.ops) or obstacle
         obstacle = obstacle or _why_unfused(weight, form) or self._simplify_gemm(weight, tensor)
         multiplies = any(use.side is not None for use in weight.uses)
         return f"ONNX Runtime will not fuse it: {obstacle}" if obstacle and multiplies else ""
@@ -149,9 +147,8 @@ class Rewriter:
                 raise Declined(f"the Gemm {node.name} has an alpha or a beta")
         inputs = matmulnbits.from_tensor(plan.tensor, type)
         # Backwards, since a new zero point goes by the codes as they were.
-        values = [self._store(weight, *pair) for pair in list(enumerate(inputs.buffers))[::-1]][
-            ::-1
-        ]
+        numbered = list(enumerate(inputs.buffers))
+        values = [self._store(weight, index, buffer) for index, buffer in reversed(numbered)][::-1]
         level = matmulnbits.ACCURACY_LEVELS[precision]
         for node in users:
             product = helper.make_node(

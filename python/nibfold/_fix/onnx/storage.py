@@ -11,7 +11,7 @@ from onnx import NodeProto, TensorProto
 from ..._arrays import Bytes
 from ..._buffer import Buffer
 from ..._errors import Invalid, Unsupported
-from .graph import subgraphs
+from .graph import subgraphs, text
 
 # By number, since an older onnx package has no names for the later ones.
 TYPES = {1: "f32", 2: "u8", 3: "i8", 10: "f16", 16: "bf16", 17: "e4m3", 19: "e5m2"}
@@ -49,7 +49,7 @@ def is_external(tensor: TensorProto) -> bool:
 
 
 def _entries(tensor: TensorProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in tensor.external_data}
+    return {entry.key: text(entry.value) for entry in tensor.external_data}
 
 
 def locations(model: onnx.ModelProto) -> set[str]:
@@ -144,7 +144,7 @@ class Storage:
 
     def write(self, tensor: TensorProto, buffer: Buffer, external: bool) -> None:
         for name in _DATA_FIELDS:
-            tensor.ClearField(name)  # type: ignore[arg-type]
+            tensor.ClearField(name)
         tensor.data_type = NUMBERS[buffer.type]
         tensor.dims[:] = buffer.shape
         if external:

@@ -1,6 +1,7 @@
 """Finds a model's quantized weights, and follows each to its users."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -68,14 +69,15 @@ class Tracer:
                 if not (codes and node.input(1) and len(node.outputs) == 1):
                     raise Invalid(f"the node {node.name} lacks an input or an output")
                 groups.setdefault(codes.origin(), []).append(node)
+        namesakes: Counter[str] = Counter()  # in sibling subgraphs
         for codes, nodes in groups.items():
             if _is_fixed(codes):
-                yield self._weight(codes, nodes)
+                namesakes[codes.name] += 1
+                yield self._weight((codes.name, namesakes[codes.name]), codes, nodes)
 
-    def _weight(self, codes: Value, nodes: list[Node]) -> Weight[Node]:
+    def _weight(self, key: tuple[str, int], codes: Value, nodes: list[Node]) -> Weight[Node]:
         stored = codes.tensor()
         shape = tuple(stored.dims) if stored else None
-        key = codes.scope.number, codes.name
         weight = Weight(key, codes.name, shape, nodes, lambda: self._load(weight, codes))
         for node in nodes:
             if node.op == MATMULNBITS:
