@@ -49,9 +49,7 @@ def _settle(graph: Graph, passes: list[str]) -> list[Finding]:
 
 def _way_back(graph: Graph, value: Value, use: Use[Op]) -> list[Node]:
     """From the operand of a use to the constant."""
-    if use.op is not None:
-        value = graph.node(value).operands[use.side or 0]
-    way = [graph.node(value)]
+    way = [graph.node(graph.node(value).operands[use.side or 0])]
     while way[-1].operands:
         way.append(graph.node(way[-1].operands[0]))
     return way

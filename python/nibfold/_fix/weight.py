@@ -88,8 +88,6 @@ class Weight(Generic[Op]):
 
 
 def _add_use(graph: Graph, value: Value, use: Use[Op]) -> Value:
-    if use.op is None:
-        return value
     if use.side is None:
         return graph.opaque(use.label, [value], [None], name=use.name)
     other = graph.input([None, None])
