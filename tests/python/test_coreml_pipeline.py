@@ -48,8 +48,8 @@ LAYERS = {
 @pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_weight_ends_as_its_dense_twin(kind, layer):
-    def make(kind=kind, target=target_of(kind)):
-        return program(lambda x: LAYERS[layer](x, weight(kind)), target=target)
+    def make(chosen=kind):
+        return program(lambda x: LAYERS[layer](x, weight(chosen)), target=target_of(kind))
 
     twin = layout(convert(make("dense")))
     assert layout(converted(make)) == twin

@@ -23,7 +23,7 @@ def all_ops(block: Any) -> Iterator[Op]:  # noqa: ANN401
 
 @contextlib.contextmanager
 def before(op: Op) -> Iterator[None]:
-    """New ops go there. Leaving a block walks all of it, so the present one is not entered again."""
+    """New ops go there. Leaving a block walks all of it, so the present one is kept."""
     block = op.enclosing_block
     with contextlib.nullcontext() if block is curr_block() else block, Builder.set_before_op(op):
         yield
