@@ -2,15 +2,53 @@
 
 import itertools
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
 from onnx import helper, numpy_helper
 
 INPUTS = ("B", "scales", "zero_points", "g_idx", "bias")
+PLUGIN, PROVIDER = os.environ["NIBFOLD_PLUGIN"], "NibfoldExecutionProvider"
+ROUTE = None
+
+ort.register_execution_provider_library("nibfold", PLUGIN)
+
+
+@pytest.fixture(autouse=True, params=["custom op", "provider"])
+def route(request, monkeypatch):
+    monkeypatch.setitem(globals(), "ROUTE", request.param)
+    return request.param
+
+
+def info(name, dtype, shape=None):
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element, shape)
+
+
+def start(graph, plugin=True, precision=None, threads=2, imports=True, optimized="", settings=()):
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)][: 1 + imports]
+    model = helper.make_model(graph, ir_version=10, opset_imports=opsets)
+    options, providers = ort.SessionOptions(), ["CPUExecutionProvider"]
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    options.optimized_model_filepath = str(optimized)
+    if plugin and ROUTE == "custom op":
+        options.register_custom_ops_library(PLUGIN)
+    elif plugin:
+        options.add_provider_for_devices(
+            [d for d in ort.get_ep_devices() if d.ep_name == PROVIDER], {}
+        )
+        providers = None
+    for key, value in [*settings, *([("nibfold.precision", precision)] if precision else [])]:
+        options.add_session_config_entry(key, value)
+    return ort.InferenceSession(
+        model.SerializeToString(), options, providers, enable_fallback=False
+    )
 
 
 def pack(fields, bits):
@@ -56,36 +94,23 @@ class Layer:
             :, group
         ]
         self.attributes = dict(K=k, N=n, bits=bits, block_size=block, accuracy_level=level)
-        self.dtype, self.variables, self.after = dtype, {}, []
+        self.dtype, self.shape, self.variables, self.nodes = dtype, None, {}, []
 
-    def session(self, plugin=True, precision=None, threads=2):
-        element = helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
+    def node(self, output="Y"):
         names = [name if name in self.constants | self.variables else "" for name in INPUTS]
         while not names[-1]:
             names.pop()
-        node = helper.make_node(
-            "MatMulNBits", ["A", *names], ["Y"], "fc", domain="com.microsoft", **self.attributes
+        return helper.make_node(
+            "MatMulNBits", ["A", *names], [output], "fc", domain="com.microsoft", **self.attributes
         )
-        inputs = [helper.make_tensor_value_info("A", element, None)]
-        for name, value in self.variables.items():
-            inputs.append(
-                helper.make_tensor_value_info(
-                    name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape
-                )
-            )
-        output = helper.make_tensor_value_info("Z" if self.after else "Y", element, None)
+
+    def session(self, **how):
+        inputs = [info("A", self.dtype, self.shape)]
+        inputs += [info(name, value.dtype, value.shape) for name, value in self.variables.items()]
+        nodes = self.nodes or [self.node()]
         constants = [numpy_helper.from_array(value, name) for name, value in self.constants.items()]
-        graph = helper.make_graph([node, *self.after], "g", inputs, [output], constants)
-        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-        model = helper.make_model(graph, ir_version=10, opset_imports=opsets)
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4
-        if plugin:
-            options.register_custom_ops_library(os.environ["NIBFOLD_PLUGIN"])
-        if precision:
-            options.add_session_config_entry("nibfold.precision", precision)
-        return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        outputs = [info(nodes[-1].output[0], self.dtype)]
+        return start(helper.make_graph(nodes, "g", inputs, outputs, constants), **how)
 
     def input(self, *batch):
         return self.rng.normal(size=(*batch, self.attributes["K"])).astype(self.dtype)
@@ -157,7 +182,7 @@ def test_precision(level, setting, least, most):
 def test_other_ops_of_the_domain_and_a_computed_bias():
     layer = Layer(bias=True)
     layer.variables["bias"] = layer.constants.pop("bias")
-    layer.after = [helper.make_node("FastGelu", ["Y"], ["Z"], domain="com.microsoft")]
+    layer.nodes = [layer.node(), helper.make_node("FastGelu", ["Y"], ["Z"], domain="com.microsoft")]
     a = layer.input(4)
     assert error(layer.run(a), layer.run(a, plugin=False)) < 1e-5
 
@@ -172,6 +197,93 @@ def test_concurrent_runs_and_thread_counts_give_the_same_bits():
         np.testing.assert_array_equal(y, serial.run(None, {"A": a})[0])
 
 
+@pytest.mark.parametrize("shape", [["batch", 5, 96], [None, None, 96], [96], [2, "rows", None]])
+def test_shapes_are_inferred(shape):
+    layer = Layer(bias=True)
+    layer.shape = shape
+    layer.nodes = [layer.node(), helper.make_node("Relu", ["Y"], ["Z"])]
+    ours = layer.session()
+    for length, expected in zip(ours.get_outputs()[0].shape, [*shape[:-1], 37], strict=True):
+        assert length == expected if expected else not isinstance(length, int)
+    a = layer.input(*[2, 5][: len(shape) - 1])
+    assert error(ours.run(None, {"A": a})[0], np.maximum(layer.exact(a), 0)) < 1e-6
+
+
+def test_neighbours_are_still_fused(tmp_path):
+    layer = Layer(n=96)
+    layer.shape = ["batch", "rows", 96]
+    layer.constants |= {"gamma": np.ones(96, np.float32), "beta": np.ones(96, np.float32)}
+    layer.nodes = [
+        layer.node(),
+        helper.make_node("Add", ["A", "Y"], ["S"]),
+        helper.make_node("LayerNormalization", ["S", "gamma", "beta"], ["Z"]),
+    ]
+    layer.session(optimized=tmp_path / "a.onnx")
+    kinds = [node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node]
+    assert kinds == ["MatMulNBits", "SkipLayerNormalization"]
+
+
+def test_a_model_that_does_not_import_the_domain(route):
+    nodes = [
+        helper.make_node("Transpose", ["a"], ["t"], perm=[0, 2, 1]),
+        helper.make_node("MatMul", ["t", "a"], ["y"]),
+    ]
+    graph = helper.make_graph(nodes, "g", [info("a", "f", [2, 3, 3])], [info("y", "f")])
+    if route == "custom op":  # the limit that the manual states
+        with pytest.raises(Exception, match="FusedMatMul.* is not a registered"):
+            start(graph, imports=False)
+    session = start(graph, imports=route == "custom op")
+    assert (session.run(None, {"a": np.ones((2, 3, 3), "f")})[0] == 3).all()
+
+
+def is_int16(actual, expected):
+    """Only nibfold has that precision."""
+    return 3e-6 < error(actual, expected) < 1e-4
+
+
+@pytest.mark.parametrize("settings", [(), [("session.disable_prepacking", "1")]])
+def test_weights_of_an_outer_graph(settings):
+    layer = Layer(zeros="packed", g_idx=True, bias=True)
+    branches = {
+        f"{name}_branch": helper.make_graph([layer.node(name)], name, [], [info(name, "f")])
+        for name in ("then", "else")
+    }
+    layer.nodes = [helper.make_node("If", ["flag"], ["Y"], **branches)]
+    layer.variables["flag"] = np.array(True)
+    session, a = layer.session(precision="int16", settings=settings), layer.input(4)
+    for flag in (True, False, True):
+        assert is_int16(session.run(None, {"A": a, "flag": np.array(flag)})[0], layer.exact(a))
+
+
+def test_a_weight_that_changes_between_runs(route):
+    layer = Layer(n=600, k=1024)
+    codes = layer.variables["B"] = layer.constants.pop("B")
+    session, a = layer.session(precision="int16"), layer.input(2)
+    for _ in range(3):
+        y, exact = session.run(None, {"A": a, "B": codes})[0], layer.exact(a)
+        assert is_int16(y, exact) if route == "custom op" else error(y, exact) < 1e-6
+        step = int(codes[-1, -1, -1] ^ 0x80) // 16 - int(codes[-1, -1, -1]) // 16
+        codes[-1, -1, -1] ^= 0x80
+        layer.weight[-1, -1] += step * layer.constants["scales"][-1, -1]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="sets a thread's affinity")
+def test_a_caller_on_one_core_still_has_the_whole_pool():
+    layer, cores = Layer(n=2048, k=2048), os.sched_getaffinity(0)
+    session = layer.session(settings=[("session.intra_op.allow_spinning", "0")])
+    a, others = layer.input(128), time.process_time() - time.thread_time()
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        start_time = time.thread_time()
+        for _ in range(10):
+            session.run(None, {"A": a})
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert (
+        time.process_time() - time.thread_time() - others > (time.thread_time() - start_time) / 10
+    )
+
+
 @pytest.mark.skipif(not Path("/proc/self/task").is_dir(), reason="counts threads through /proc")
 def test_no_second_pool():
     layer = Layer(n=2048, k=2048)
@@ -184,27 +296,29 @@ def test_no_second_pool():
 @pytest.mark.parametrize(
     "change, words",
     [
-        (lambda x: x.variables.update(B=x.constants.pop("B")), "B is not a constant"),
         (lambda x: x.attributes.update(bits=3), "3 bits"),
         (lambda x: x.attributes.update(block_size=24), "not a power of two"),
         (lambda x: x.attributes.update(N=38), "bias is not a vector of N = 38"),
         (lambda x: x.attributes.update(K=200), "codes has 1776 bytes, not 4144"),
         (lambda x: x.attributes.update(weight_prepacked=1), "prepacked"),
-        (
-            lambda x: x.constants.update(zero_points=np.zeros(37, np.int16)),
-            "zero_points has ONNX type 5",
-        ),
         (lambda x: x.constants.update(g_idx=np.full(96, 3, np.int32)), r"g_idx\[0\] = 3"),
     ],
 )
-def test_what_cannot_run_fails_at_load(change, words):
+def test_what_cannot_run_fails_at_load(change, words, route):
     layer = Layer(bias=True)
     change(layer)
-    with pytest.raises(Exception, match=f'nibfold: MatMulNBits node "fc": .*{words}'):
+    by_the_schema = "|bias shape must|Unrecognized attribute" if route == "provider" else ""
+    with pytest.raises(
+        Exception, match=f'nibfold: MatMulNBits node "fc": .*{words}{by_the_schema}'
+    ):
         layer.session()
 
 
 def test_bad_settings_and_inputs_are_named():
+    layer = Layer()
+    layer.constants["zero_points"] = np.zeros(37, np.int16)
+    with pytest.raises(Exception, match="zero_points has ONNX type 5|tensor.int16.* is invalid"):
+        layer.session()
     with pytest.raises(Exception, match='nibfold.precision is "int4"'):
         Layer().session(precision="int4")
     with pytest.raises(Exception, match="length 95, not K = 96"):

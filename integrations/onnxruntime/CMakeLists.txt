@@ -7,15 +7,20 @@ if(NOT NIBFOLD_ONNXRUNTIME_INCLUDE)
     message(FATAL_ERROR "NIBFOLD_ONNXRUNTIME needs onnxruntime_c_api.h, from 1.24 or later: "
                         "set ONNXRUNTIME_ROOT, or run scripts/onnxruntime-plugin")
 endif()
+find_path(NIBFOLD_xxhash_INCLUDE xxhash.h REQUIRED)
 find_package(Threads REQUIRED)
 
-add_library(nibfold_onnxruntime SHARED load.c register.c run.c values.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(nibfold_onnxruntime SHARED ${sources})
 nibfold_configure(nibfold_onnxruntime)
-target_include_directories(nibfold_onnxruntime SYSTEM PRIVATE ${NIBFOLD_ONNXRUNTIME_INCLUDE})
+target_include_directories(nibfold_onnxruntime SYSTEM PRIVATE ${NIBFOLD_ONNXRUNTIME_INCLUDE}
+                           ${NIBFOLD_xxhash_INCLUDE})
 target_link_libraries(nibfold_onnxruntime PRIVATE nibfold_static Threads::Threads)
-# It exports only its entry point, and stays loaded, since its one domain outlives every session.
+# It exports only its entry points, and stays loaded, since its one domain outlives every session.
 if(APPLE)
-    target_link_options(nibfold_onnxruntime PRIVATE LINKER:-exported_symbol,_RegisterCustomOps)
+    target_link_options(nibfold_onnxruntime PRIVATE LINKER:-exported_symbol,_RegisterCustomOps
+                        LINKER:-exported_symbol,_CreateEpFactories
+                        LINKER:-exported_symbol,_ReleaseEpFactory)
 else()
     target_link_options(nibfold_onnxruntime PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 endif()

@@ -1,4 +1,4 @@
-/* Loading a node: its weights are imported and packed once. */
+/* Loading a node: its attributes, and its weights if they are constants. */
 #include "integrations/onnxruntime/plugin.h"
 
 #include <inttypes.h>
@@ -12,20 +12,19 @@ static int64_t attribute(const kernel *self, const OrtKernelInfo *info, const ch
     return otherwise;
 }
 
-static OrtStatus *read_constant(const kernel *self, const OrtKernelInfo *info, size_t index,
-                                const char *name, operand *out) {
+/* `out` stays absent if the input is not a constant. */
+static OrtStatus *read_constant(kernel *self, const OrtKernelInfo *info, size_t index,
+                                operand *out) {
     size_t inputs = 0, name_bytes = 0;
     *out = (operand){0};
     ORT_TRY(self->api->KernelInfo_GetInputCount(info, &inputs));
     if (index < inputs) ORT_TRY(self->api->KernelInfo_GetInputName(info, index, NULL, &name_bytes));
-    if (name_bytes <= 1) return NULL; /* an absent input has an empty name */
+    self->has_input[index] = name_bytes > 1; /* an absent input has an empty name */
     int constant = 0;
     const OrtValue *value = NULL;
-    ORT_TRY(self->api->KernelInfoGetConstantInput_tensor(info, index, &constant, &value));
-    if (constant) return read_operand(self, value, out);
-    if (index == INPUT_BIAS) return NULL; /* it is read at each run anyway */
-    return refuse(self, ORT_NOT_IMPLEMENTED, "%s is not a constant, so it cannot be packed at load",
-                  name);
+    if (self->has_input[index])
+        ORT_TRY(self->api->KernelInfoGetConstantInput_tensor(info, index, &constant, &value));
+    return constant ? read_operand(self, value, out) : NULL;
 }
 
 static OrtStatus *choose_precision(kernel *self, const OrtKernelInfo *info) {
@@ -44,62 +43,40 @@ static OrtStatus *choose_precision(kernel *self, const OrtKernelInfo *info) {
     return status;
 }
 
-static OrtStatus *describe_weight(const kernel *self, const OrtKernelInfo *info, nbf_foreign *f) {
-    static const char *const names[INPUT_COUNT] = {"A",           "B",     "scales",
-                                                   "zero_points", "g_idx", "bias"};
-    operand inputs[INPUT_COUNT];
-    for (size_t i = INPUT_B; i < INPUT_COUNT; i++)
-        ORT_TRY(read_constant(self, info, i, names[i], &inputs[i]));
-    const int64_t bits = attribute(self, info, "bits", 4),
-                  block = attribute(self, info, "block_size", 0);
-    if (bits < 1 || bits > 8 || block < 1)
-        return refuse(self, ORT_INVALID_ARGUMENT, "bits is %" PRId64 " and block_size %" PRId64,
-                      bits, block);
-    if (attribute(self, info, "weight_prepacked", 0))
-        return refuse(self, ORT_NOT_IMPLEMENTED, "its weight is prepacked for another provider");
-    const operand *zeros = &inputs[INPUT_ZERO_POINTS], *bias = &inputs[INPUT_BIAS];
-    if (zeros->element && !zeros->buffer.type)
-        return refuse(self, ORT_NOT_IMPLEMENTED,
-                      "zero_points has ONNX type %d, neither uint8 nor a float",
-                      (int)zeros->element);
-    if (bias->element && (bias->rank != 1 || bias->shape[0] != self->n))
-        return refuse(self, ORT_INVALID_ARGUMENT, "bias is not a vector of N = %" PRId64, self->n);
-    *f = (nbf_foreign){.size = sizeof *f,
-                       .scheme = NBF_SCHEME_MATMULNBITS,
-                       .bits = (int)bits,
-                       .n = self->n,
-                       .k = self->k,
-                       .block = block,
-                       .codes = inputs[INPUT_B].buffer,
-                       .scales = inputs[INPUT_SCALES].buffer,
-                       .offsets = zeros->buffer,
-                       .groups = inputs[INPUT_G_IDX].buffer};
-    return NULL;
-}
-
-static OrtStatus *load(kernel *self, const OrtKernelInfo *info) {
+static OrtStatus *read_attributes(kernel *self, const OrtKernelInfo *info) {
     size_t room = sizeof self->name;
     OrtStatus *too_long = self->api->KernelInfo_GetNodeName(info, self->name, &room);
     if (too_long) self->api->ReleaseStatus(too_long);
     self->n = attribute(self, info, "N", 0);
     self->k = attribute(self, info, "K", 0);
-    nbf_foreign weight;
-    ORT_TRY(choose_precision(self, info));
-    ORT_TRY(describe_weight(self, info, &weight));
-
-    nbf_error error = NBF_INIT(nbf_error);
-    nbf_tensor tensor = NBF_INIT(nbf_tensor);
-    nbf_status status = nbf_import_compact(&weight, &tensor, &error);
-    if (status == NBF_OK) status = nbf_weights_pack(&tensor, NULL, &self->weights, &error);
-    nbf_tensor_release(&tensor);
-    return status_of(self, status, &error);
+    self->bits = attribute(self, info, "bits", 4);
+    self->block = attribute(self, info, "block_size", 0);
+    if (self->bits < 1 || self->bits > 8 || self->block < 1)
+        return refuse(self, ORT_INVALID_ARGUMENT, "bits is %" PRId64 " and block_size %" PRId64,
+                      self->bits, self->block);
+    if (attribute(self, info, "weight_prepacked", 0))
+        return refuse(self, ORT_NOT_IMPLEMENTED, "its weight is prepacked for another provider");
+    return choose_precision(self, info);
 }
 
-OrtStatus *ORT_API_CALL create_kernel(const OrtCustomOp *op, const OrtApi *api,
-                                      const OrtKernelInfo *info, void **out) {
-    (void)op;
+static OrtStatus *load(kernel *self, const OrtKernelInfo *info) {
+    operand input;
+    ORT_TRY(read_attributes(self, info));
+    ORT_TRY(read_constant(self, info, INPUT_BIAS, &input));
+    ORT_TRY(check_bias(self, &input));
+    nbf_buffer parts[INPUT_BIAS] = {0};
+    bool constant = true;
+    for (size_t i = INPUT_B; i < INPUT_BIAS; i++) {
+        ORT_TRY(read_constant(self, info, i, &input));
+        ORT_TRY(as_part(self, i, &input, &parts[i]));
+        constant = constant && (input.element || !self->has_input[i]);
+    }
+    return constant ? pack(self, parts, &self->weights) : NULL;
+}
+
+OrtStatus *create_kernel(const OrtApi *api, const OrtKernelInfo *info, kernel **out) {
     kernel *self = calloc(1, sizeof *self);
-    if (!self) return api->CreateStatus(ORT_FAIL, "nibfold: out of memory");
+    if (!self) return no_memory(api);
     self->api = api;
     OrtStatus *status = load(self, info);
     if (status) destroy_kernel(self);
@@ -108,7 +85,6 @@ OrtStatus *ORT_API_CALL create_kernel(const OrtCustomOp *op, const OrtApi *api,
 }
 
 void ORT_API_CALL destroy_kernel(void *opaque) {
-    kernel *self = opaque;
-    if (self) nbf_weights_destroy(self->weights);
-    free(self);
+    if (opaque) release_weights(opaque);
+    free(opaque);
 }

@@ -1,15 +1,24 @@
-/* A custom op that takes the place of ONNX Runtime's com.microsoft MatMulNBits. */
+/* A kernel that takes the place of ONNX Runtime's com.microsoft MatMulNBits. It reaches a session
+ * as a custom op or through an execution provider. */
 #ifndef NBF_ONNXRUNTIME_PLUGIN_H
 #define NBF_ONNXRUNTIME_PLUGIN_H
 
 #include <nibfold/nibfold.h>
 
 #include <onnxruntime_c_api.h>
+#include <stdatomic.h>
 
-/* The oldest API that lets a kernel read the session's settings. */
+#define ENTRY_POINT __attribute__((visibility("default")))
+#define OP_DOMAIN "com.microsoft"
+#define OP_TYPE "MatMulNBits"
+
+/* The oldest API that lets a kernel read the session's settings, and a provider have kernels. */
 enum { NEEDED_API = 24 };
 
+/* The inputs from B up to the bias are the parts of the weight. */
 enum { INPUT_A, INPUT_B, INPUT_SCALES, INPUT_ZERO_POINTS, INPUT_G_IDX, INPUT_BIAS, INPUT_COUNT };
+
+enum { MOST_AXES = 64 };
 
 #define ORT_TRY(call) \
     do { \
@@ -17,33 +26,76 @@ enum { INPUT_A, INPUT_B, INPUT_SCALES, INPUT_ZERO_POINTS, INPUT_G_IDX, INPUT_BIA
         if (ort_tried) return ort_tried; \
     } while (0)
 
-/* One node. Nothing in it changes after loading, so runs may overlap. */
-typedef struct kernel {
-    const OrtApi *api;
-    char name[128];
-    nbf_weights *weights;
-    int64_t n, k;
-    nbf_precision precision;
-} kernel;
-
-/* A tensor of the runtime's. `buffer.data` is NULL if the input is absent. */
+/* A tensor of the runtime's. `element` is 0 if the input is absent. */
 typedef struct operand {
     nbf_buffer buffer;
     ONNXTensorElementDataType element;
     size_t rank;
-    int64_t shape[64];
+    int64_t shape[MOST_AXES];
 } operand;
 
+/* What runs have shown of the session's threads, whose number the runtime does not tell. */
+typedef struct census {
+    atomic_int most_called, most_came;
+} census;
+
+/* Weights that a run packed, and the hash of the parts that it packed them from. */
+typedef struct first_seen {
+    nbf_weights *weights;
+    uint64_t hash;
+} first_seen;
+
+/* One node. Runs may overlap: they change only what is atomic. */
+typedef struct kernel {
+    const OrtApi *api;
+    char name[128];
+    int64_t n, k, bits, block;
+    nbf_precision precision;
+    bool has_input[INPUT_COUNT];
+    nbf_weights *weights;        /* if all its parts were constants at load */
+    nbf_buffer held[INPUT_BIAS]; /* copies of those that came early */
+    _Atomic(first_seen *) first; /* otherwise */
+    census threads;
+} kernel;
+
+/* The session's threads, during one run of a node. */
+typedef struct pool {
+    kernel *node;
+    const OrtKernelContext *context;
+    OrtStatus *status;
+} pool;
+
+/* values.c */
+OrtStatus *get_api(const OrtApiBase *base, const OrtApi **out);
 OrtStatus *read_operand(const kernel *self, const OrtValue *value, operand *out);
+OrtStatus *read_input(const kernel *self, const OrtKernelContext *context, size_t index,
+                      operand *out);
+OrtStatus *check_bias(const kernel *self, const operand *bias);
 
 __attribute__((format(printf, 3, 4))) OrtStatus *refuse(const kernel *self, OrtErrorCode code,
                                                         const char *format, ...);
+OrtStatus *no_memory(const OrtApi *api);
 
 /* NULL for NBF_OK. */
 OrtStatus *status_of(const kernel *self, nbf_status status, const nbf_error *error);
 
-OrtStatus *ORT_API_CALL create_kernel(const OrtCustomOp *op, const OrtApi *api,
-                                      const OrtKernelInfo *info, void **out);
+/* pool.c */
+nbf_parallel_for_fn parallel_for;
+int threads_to_call(const census *threads);
+
+/* weights.c */
+OrtStatus *as_part(const kernel *self, size_t index, const operand *input, nbf_buffer *part);
+OrtStatus *pack(const kernel *self, const nbf_buffer parts[INPUT_BIAS], nbf_weights **out);
+
+/* Takes a part that was not known to be constant when the kernel was made. */
+OrtStatus *hold_part(kernel *self, size_t index, const OrtValue *value);
+
+/* Sets `*own` too if they serve this run alone, and the caller must destroy them. */
+OrtStatus *weights_for_run(pool *threads, const nbf_weights **weights, nbf_weights **own);
+void release_weights(kernel *self);
+
+/* load.c and run.c */
+OrtStatus *create_kernel(const OrtApi *api, const OrtKernelInfo *info, kernel **out);
 OrtStatus *ORT_API_CALL run_kernel(void *opaque, OrtKernelContext *context);
 void ORT_API_CALL destroy_kernel(void *opaque);
 

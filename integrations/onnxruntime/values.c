@@ -1,8 +1,22 @@
 /* Between the runtime's tensors and statuses and ours. */
 #include "integrations/onnxruntime/plugin.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+
+OrtStatus *get_api(const OrtApiBase *base, const OrtApi **out) {
+    *out = base->GetApi(NEEDED_API);
+    if (*out) return NULL;
+    char message[128];
+    snprintf(message, sizeof message, "nibfold needs ONNX Runtime 1.%d or later, not %s",
+             NEEDED_API, base->GetVersionString());
+    return base->GetApi(1)->CreateStatus(ORT_NOT_IMPLEMENTED, message);
+}
+
+OrtStatus *no_memory(const OrtApi *api) {
+    return api->CreateStatus(ORT_FAIL, "nibfold: out of memory");
+}
 
 OrtStatus *refuse(const kernel *self, OrtErrorCode code, const char *format, ...) {
     char message[1200];
@@ -36,7 +50,7 @@ static OrtStatus *read_shape(const kernel *self, const OrtTensorTypeAndShapeInfo
                              operand *out) {
     ORT_TRY(self->api->GetTensorElementType(info, &out->element));
     ORT_TRY(self->api->GetDimensionsCount(info, &out->rank));
-    if (out->rank > sizeof out->shape / sizeof *out->shape)
+    if (out->rank > MOST_AXES)
         return refuse(self, ORT_NOT_IMPLEMENTED, "an input has rank %zu", out->rank);
     out->buffer.type = type_of(out->element);
     return self->api->GetDimensions(info, out->shape, out->rank);
@@ -50,4 +64,20 @@ OrtStatus *read_operand(const kernel *self, const OrtValue *value, operand *out)
     ORT_TRY(status);
     ORT_TRY(self->api->GetTensorSizeInBytes(value, &out->buffer.bytes));
     return self->api->GetTensorData(value, &out->buffer.data);
+}
+
+OrtStatus *read_input(const kernel *self, const OrtKernelContext *context, size_t index,
+                      operand *out) {
+    const OrtValue *value = NULL;
+    out->buffer = (nbf_buffer){0};
+    out->element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    out->rank = 0;
+    if (index == INPUT_A || self->has_input[index])
+        ORT_TRY(self->api->KernelContext_GetInput(context, index, &value));
+    return value ? read_operand(self, value, out) : NULL;
+}
+
+OrtStatus *check_bias(const kernel *self, const operand *bias) {
+    if (!bias->element || (bias->rank == 1 && bias->shape[0] == self->n)) return NULL;
+    return refuse(self, ORT_INVALID_ARGUMENT, "bias is not a vector of N = %" PRId64, self->n);
 }

@@ -49,7 +49,8 @@ static PyObject *input(PyObject *module, PyObject *args) {
     call c;
     lengths shape;
     if (!PARSE(c, args, "O&", to_lengths, &shape)) return NULL;
-    return finish(&c, nbf_graph_input(c.graph, c.name, shape.count, shape.values, &c.out, &c.error));
+    return finish(&c,
+                  nbf_graph_input(c.graph, c.name, shape.count, shape.values, &c.out, &c.error));
 }
 
 static PyObject *constant(PyObject *module, PyObject *args) {
@@ -196,13 +197,12 @@ static PyObject *describe(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&O&", to_graph, &graph, to_value, &value)) return NULL;
     if (nbf_graph_describe(graph, value, &n, &error) != NBF_OK) return raise_error(&error);
     const char *operands = n.operand_count ? (const char *)n.operands : "";
-    return Py_BuildValue("NNNy#NNNNNiLz", PyBool_FromLong(n.kind == NBF_NODE_OPAQUE),
-                         from_text(n.label), from_text(n.name), operands,
-                         (Py_ssize_t)(n.operand_count * sizeof *n.operands),
-                         from_lengths(n.shape, (size_t)n.rank), PyBool_FromLong(n.is_output),
-                         PyBool_FromLong(n.transpose_x), PyBool_FromLong(n.transpose_y),
-                         from_lengths(n.op_args, n.op_count), n.axis, (long long)n.first,
-                         nbf_type_name(n.type));
+    return Py_BuildValue(
+        "NNNy#NNNNNiLz", PyBool_FromLong(n.kind == NBF_NODE_OPAQUE), from_text(n.label),
+        from_text(n.name), operands, (Py_ssize_t)(n.operand_count * sizeof *n.operands),
+        from_lengths(n.shape, (size_t)n.rank), PyBool_FromLong(n.is_output),
+        PyBool_FromLong(n.transpose_x), PyBool_FromLong(n.transpose_y),
+        from_lengths(n.op_args, n.op_count), n.axis, (long long)n.first, nbf_type_name(n.type));
 }
 
 /* The next pass could free the graph's own buffers, so this copies them. */

@@ -93,9 +93,10 @@ static PyObject *from_coreml(PyObject *module, PyObject *args) {
     const nbf_tensor *given = offset.type ? &offset : NULL;
     nbf_error error = NBF_INIT(nbf_error);
     const nbf_status status =
-        op == NBF_COREML_LUT      ? nbf_from_coreml_lut(&data, &values, axis, &out, &error)
-        : op == NBF_COREML_AFFINE ? nbf_from_coreml_affine(&data, &values, given, axis, &out, &error)
-                                  : nbf_from_coreml_blockwise(&data, &values, given, &out, &error);
+        op == NBF_COREML_LUT ? nbf_from_coreml_lut(&data, &values, axis, &out, &error)
+        : op == NBF_COREML_AFFINE
+            ? nbf_from_coreml_affine(&data, &values, given, axis, &out, &error)
+            : nbf_from_coreml_blockwise(&data, &values, given, &out, &error);
     return from_tensor(status, &out, &error);
 }
 

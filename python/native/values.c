@@ -50,7 +50,8 @@ PyObject *from_lengths(const int64_t *values, size_t count) {
 int to_memory(PyObject *array, void *out) {
     Py_buffer view = {0};
     if (array != Py_None && PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)) return 0;
-    *(nbf_buffer *)out = (nbf_buffer){.data = view.len ? view.buf : NULL, .bytes = (size_t)view.len};
+    *(nbf_buffer *)out =
+        (nbf_buffer){.data = view.len ? view.buf : NULL, .bytes = (size_t)view.len};
     PyBuffer_Release(&view);
     return 1;
 }
