@@ -90,6 +90,13 @@ python_env() {
     cp "$requirements" "$env/installed.txt"
 }
 
+# install_package ENV builds the Python package, in a folder that later builds reuse, and installs it.
+install_package() {
+    say "building the Python package"
+    quietly "$1/bin/pip" install --no-deps --force-reinstall "$root" \
+        --config-settings build-dir="$root/build-python"
+}
+
 # download_model OWNER/NAME FILE... fetches files from huggingface.co and prints their folder.
 download_model() {
     local name=$1 folder=$cache/models/$1 file

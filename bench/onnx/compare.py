@@ -1,0 +1,121 @@
+"""Times stock ONNX Runtime on mirrored weights, before and after nibfold-fix."""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import nibfold
+import numpy as np
+import onnx
+import onnxruntime as ort
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+from tokenizers import Tokenizer
+
+# Targets, as gains of the fixed model as it runs by default: 10x for a single layer, and 3x for
+# the transformer on a sentence.
+WIDTH, TOKENS, TURN = 2048, (8, 32, 256), 0.15  # TURN is in seconds
+
+Cases = Iterator[tuple[str, Path, list[NDArray[Any]]]]
+
+
+def layers(folder: Path) -> Cases:
+    rng = np.random.default_rng(1)
+    weight = nibfold.quantize(rng.normal(size=(WIDTH, WIDTH)), bits=4, block=32)
+    codes = weight.buffer("codes").data.tobytes()
+    constants = [
+        helper.make_tensor("codes", TensorProto.INT4, weight.shape, codes, raw=True),
+        numpy_helper.from_array(weight.buffer("scale").numpy(), "scale"),
+    ]
+    node = helper.make_node
+    dequantize = node("DequantizeLinear", ["codes", "scale"], ["w"], axis=1, block_size=32)
+    x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, ["rows", WIDTH]) for n in "xy")
+    for name, nodes in (
+        ("Transpose", [node("Transpose", ["w"], ["t"]), node("MatMul", ["x", "t"], ["y"])]),
+        ("Gemm(transB)", [node("Gemm", ["x", "w"], ["y"], transB=1)]),
+    ):
+        graph = helper.make_graph([dequantize, *nodes], name, [x], [y], constants)
+        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
+        onnx.save(model, folder / "layer.onnx")
+        yield (
+            f"int4 layer, {name}",
+            folder / "layer.onnx",
+            [rng.normal(size=(1, WIDTH)).astype("f")],
+        )
+
+
+def transformers(args: argparse.Namespace) -> Cases:
+    tokenizer = Tokenizer.from_file(str(args.tokenizer))
+    tokenizer.no_padding()
+    inputs = []
+    for count in TOKENS:
+        tokenizer.enable_truncation(count)
+        inputs.append(np.array([tokenizer.encode(args.text.read_text()).ids]))
+    for path in sorted(args.models.glob("*.onnx")):
+        yield f"MiniLM, {path.stem}", path, inputs
+
+
+def start(path: Path, threads: int, in_f32: bool) -> Any:  # noqa: ANN401
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    if in_f32:
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    return ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def time_turn(session: Any, x: NDArray[Any]) -> float:  # noqa: ANN401
+    time.sleep(0.1)  # lets the last session's threads stop spinning
+    marks = [time.perf_counter()]
+    while len(marks) < 4 or marks[-1] - marks[0] < TURN:
+        session.run(None, {"x": x})
+        marks.append(time.perf_counter())
+    return float(np.median(np.diff(marks)))
+
+
+def measure(sessions: list[Any], x: NDArray[Any], rounds: int) -> str:
+    times = np.empty((rounds, len(sessions)))
+    for turn in range(times.size):
+        index = (turn + turn // len(sessions)) % len(sessions)
+        times[turn // len(sessions), index] = time_turn(sessions[index], x)
+    before, *after = (session.run(None, {"x": x})[0] for session in sessions)
+    cells = [f"{seconds * 1e3:9.2f}" for seconds in np.median(times, axis=0)]
+    cells += [f"{gain:8.1f}x" for gain in np.median(times[:, :1] / times[:, 1:], axis=0)]
+    cells += [f"{np.linalg.norm(y - before) / np.linalg.norm(before):9.0e}" for y in after]
+    return "".join(cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench --layout --onnx", description=__doc__)
+    for name in ("models", "tokenizer", "text"):
+        parser.add_argument(name, type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--threads", type=int, default=min(4, os.cpu_count() or 1))
+    parser.add_argument("--rounds", type=int, default=9)
+    args = parser.parse_args()
+    if min(args.threads, args.rounds) < 1:
+        parser.error("threads and rounds start at 1")
+
+    print(
+        f"ONNX Runtime {ort.__version__}, {args.threads} thread(s), {args.rounds} rounds in turn."
+    )
+    print("Before, activations are f32. After, they are f32 on request and int8 by default.\n")
+    print(f"{'':33}{'ms':^27}{'paired gain':>18}{'difference':>18}")
+    heads = ["before", *["f32", "int8"] * 3]
+    print(f"{'':27}{'tokens':>6}" + "".join(f"{head:>9}" for head in heads))
+    with tempfile.TemporaryDirectory() as folder:
+        fixed = Path(folder, "fixed.onnx")
+        for cases in (layers(Path(folder)), transformers(args)):
+            for name, path, inputs in cases:
+                nibfold.fix(path, fixed)
+                setups = (path, True), (fixed, True), (fixed, False)
+                sessions = [start(model, args.threads, in_f32) for model, in_f32 in setups]
+                for x in inputs:
+                    tokens = x.size if x.dtype.kind == "i" else len(x)
+                    print(f"{name:27}{tokens:6}{measure(sessions, x, args.rounds)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
