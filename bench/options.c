@@ -31,6 +31,7 @@ static const char usage[] =
     "  --threads LIST        (default: the library's)\n"
     "  --isa NAME            a lower instruction set, such as avx2, neon, portable or scalar\n"
     "  --layout              instead, time mirrored, folded and packed weights through a graph\n"
+    "                        (scripts/bench --layout --onnx times them in stock ONNX Runtime)\n"
     "  --sweep               instead, look for cliffs between formats, sizes and values of M\n"
     "  --busy                instead, time the default threads against one while every core is "
     "busy\n"

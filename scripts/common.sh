@@ -81,8 +81,9 @@ python_env() {
     local env=$cache/$1 requirements=$2
     shift 2
     cmp -s "$requirements" "$env/installed.txt" && return
-    if command -v apt-get >/dev/null && ! python3 -c 'import ensurepip' 2>/dev/null; then
-        apt_install python3 python3-venv
+    local whole='import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+    if command -v apt-get >/dev/null && ! python3 -c "$whole" 2>/dev/null; then
+        apt_install python3 python3-venv python3-dev
     fi
     say "installing the Python packages in ${requirements#"$root/"}"
     python3 -m venv "$env"

@@ -29,6 +29,22 @@ jobs:
           name: bench-${{ matrix.os }}
           path: bench.json
 
+  # On macOS these tests also have Core ML predict, before and after each rewrite.
+  python:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install '.[onnx,coreml]' onnxruntime torch pytest
+      - run: pytest tests/python
+
   all-checks:
     runs-on: ubuntu-24.04
     container: debian:12

@@ -17,7 +17,6 @@ from torchao.quantization.pt2e.quantizer import QuantizationAnnotation, Quantiza
 from transformers import AutoModel
 
 Module = Any
-FREE_AXES = ({0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO},)
 
 
 class LinearWeights(Quantizer):  # type: ignore[misc]
@@ -39,13 +38,18 @@ class LinearWeights(Quantizer):  # type: ignore[misc]
         """Any model will do."""
 
 
+def _free_axes(x: Any) -> tuple[dict[int, Any]]:  # noqa: ANN401
+    """Every axis of tokens, and all but the features of floats."""
+    return (dict.fromkeys(range(x.ndim - x.is_floating_point()), torch.export.Dim.AUTO),)
+
+
 def _export(module: Module, x: Any, path: Path) -> None:  # noqa: ANN401
     torch.onnx.export(
         module,
         (x,),
         path,
         input_names=["x"],
-        dynamic_shapes=FREE_AXES,
+        dynamic_shapes=_free_axes(x),
         opset_version=21,
         external_data=False,
     )
@@ -54,7 +58,7 @@ def _export(module: Module, x: Any, path: Path) -> None:  # noqa: ANN401
 def with_pytorch(module: Module, x: Any, path: Path) -> None:  # noqa: ANN401
     """torchao's int8, through PyTorch's exporter."""
     prepared = prepare_pt2e(
-        torch.export.export(module, (x,), dynamic_shapes=FREE_AXES).module(), LinearWeights()
+        torch.export.export(module, (x,), dynamic_shapes=_free_axes(x)).module(), LinearWeights()
     )
     prepared(x)
     _export(convert_pt2e(prepared), x, path)

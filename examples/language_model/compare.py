@@ -35,9 +35,13 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
+def load(args: argparse.Namespace, setup: Setup) -> Decoder:
+    return Decoder(args.model, args.plugin, setup, args.threads, args.custom_op)
+
+
 def footprint(args: argparse.Namespace, setup: Setup, prompt: list[int]) -> tuple[float, float]:
     """Load time and peak memory. It needs a process of its own."""
-    decoder = Decoder(args.model, args.plugin, setup, args.threads)
+    decoder = load(args, setup)
     decoder.generate(prompt, REPLY, stop=-1)
     return decoder.load_seconds, peak_megabytes()
 
@@ -101,6 +105,7 @@ def main() -> None:
     parser.add_argument("--prompt", default="Why is the sky blue?")
     parser.add_argument("--threads", type=int, default=min(4, os.cpu_count() or 1))
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--custom-op", action="store_true", help="instead of the provider")
     args = parser.parse_args()
     tokenizer = Tokenizer.from_file(str(args.model / "tokenizer.json"))
     text = tokenizer.encode((Path(__file__).parent / "text.txt").read_text()).ids
@@ -113,7 +118,7 @@ def main() -> None:
         )
 
     print(f"ONNX Runtime {ort.__version__}, {args.threads} thread(s). {args.prompt}\n")
-    decoders = {setup: Decoder(args.model, args.plugin, setup, args.threads) for setup in SETUPS}
+    decoders = {setup: load(args, setup) for setup in SETUPS}
     print_replies(decoders, tokenizer, prompt)
     print("\ntiming...", file=sys.stderr)
     print_speeds(decoders, text, args.rounds)

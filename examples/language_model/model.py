@@ -35,17 +35,30 @@ class Setup:
         return copy
 
 
+def add_provider(options: ort.SessionOptions, plugin: Path) -> None:
+    def devices() -> list[object]:
+        return [d for d in ort.get_ep_devices() if d.ep_name == "NibfoldExecutionProvider"]
+
+    if not devices():
+        ort.register_execution_provider_library("nibfold", str(plugin))
+    options.add_provider_for_devices(devices(), {})
+
+
 class Decoder:
-    def __init__(self, folder: Path, plugin: Path, setup: Setup, threads: int) -> None:
+    def __init__(
+        self, folder: Path, plugin: Path, setup: Setup, threads: int, custom_op: bool
+    ) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
-        if setup.plugin:
-            options.register_custom_ops_library(str(plugin))  # the one line
+        if setup.plugin and custom_op:
+            options.register_custom_ops_library(str(plugin))
+        elif setup.plugin:
+            add_provider(options, plugin)
         if setup.precision == "int16":
             options.add_session_config_entry("nibfold.precision", "int16")
         file = setup.file(folder)
         start = time.perf_counter()
-        self.session = ort.InferenceSession(file, options, ["CPUExecutionProvider"])
+        self.session = ort.InferenceSession(file, options)
         self.load_seconds = time.perf_counter() - start
 
         config = json.loads((folder / "genai_config.json").read_text())["model"]
