@@ -1,5 +1,5 @@
-/* The execution provider takes the MatMulNBits nodes that have constant
- * weights. They keep the runtime's own schema, and the runtime frees what they have packed. */
+/* The execution provider takes the MatMulNBits nodes that have constant weights. They keep the
+ * runtime's own schema, and the runtime frees what they have packed. */
 #include "integrations/onnxruntime/provider.h"
 
 /* Each starts with the head through which the runtime calls it. */

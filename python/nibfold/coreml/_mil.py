@@ -7,6 +7,7 @@ from typing import Any
 from coremltools.converters.mil import Builder
 from coremltools.converters.mil.mil import types
 from coremltools.converters.mil.mil.block import curr_block
+from numpy.typing import NDArray
 
 from .._buffer import Buffer, as_buffer
 from .._fix.coreml import constexpr
@@ -34,16 +35,19 @@ def read(var: Var) -> Buffer:
     return as_buffer(var.val, var.name, bits)
 
 
+def _array(buffer: Buffer) -> NDArray[Any]:
+    """With coremltools' own dtype, which tells it the width of a narrow integer."""
+    kind = {"f": "fp", "i": "int", "u": "uint"}[buffer.type[0]] + buffer.type[1:]
+    return buffer.numpy().astype(types.nptype_from_builtin(types.string_to_builtin(kind)))
+
+
 def compressed_like(op: Op, tensor: Tensor) -> Var:
     """Adds an op of the same kind, for another tensor. Raises Declined if it does not fit."""
-    given = dict(constexpr.from_tensor(op.op_type, tensor, op.inputs))
-    for name, part in given.items():
-        if isinstance(part, Buffer):
-            kind = {"f": "fp", "i": "int", "u": "uint"}[part.type[0]] + part.type[1:]
-            given[name] = part.numpy().astype(
-                types.nptype_from_builtin(types.string_to_builtin(kind))
-            )
-    return getattr(Builder, op.op_type)(name=op.name, **{k: v[()] for k, v in given.items()})
+    given = {
+        name: (_array(part) if isinstance(part, Buffer) else part)[()]
+        for name, part in constexpr.from_tensor(op.op_type, tensor, op.inputs).items()
+    }
+    return getattr(Builder, op.op_type)(name=op.name, **given)
 
 
 def replace(old: Var, new: Var) -> None:

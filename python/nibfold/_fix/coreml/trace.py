@@ -61,7 +61,7 @@ def _readers(var: Var) -> Iterator[tuple[Op, str, int]]:
 def _step(op: Op) -> Build | None:
     if op.op_type in ("cast", "identity"):
         type: Any = _CASTS.get(str(op.inputs["dtype"].val) if "dtype" in op.inputs else "fp32")
-        return type and (lambda g, x, name: g.cast(x, type, name=name)) or None
+        return (lambda g, x, name: g.cast(x, type, name=name)) if type else None
     if op.op_type not in _ARGUMENTS:
         return None
     given = op.inputs.get(_ARGUMENTS[op.op_type])

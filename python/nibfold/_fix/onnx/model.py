@@ -25,7 +25,7 @@ from .trace import MATMULNBITS, Tracer
 
 def _read(path: Path) -> onnx.ModelProto:
     try:
-        proto = onnx.ModelProto.FromString(path.read_bytes())
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError as cause:
         raise Invalid("it is not an ONNX model, or it is damaged") from cause
     if not (proto.ir_version and proto.HasField("graph") and proto.opset_import):
