@@ -74,6 +74,36 @@ def test_gemm(fix, matmulnbits, trans_a, factors, bias):
     assert_fused(*fix(b, y, matmulnbits=matmulnbits))
 
 
+PRODUCTS = {
+    "MatMul": lambda b: b.layer(),
+    "MatMul and Add": lambda b: b.op("Add", b.layer(), b.floats(N)),
+    "Gemm": lambda b: b.op("Gemm", b.input(M, K), b.weight(), transB=1),
+    "Gemm with a bias": lambda b: b.op("Gemm", b.input(M, K), b.weight(), b.floats(N), transB=1),
+    "Gemm with transA": lambda b: b.op("Gemm", b.input(K, M), b.weight(), transA=1, transB=1),
+    "Gemm of a transpose": lambda b: b.op(
+        "Gemm", b.op("Transpose", b.input(K, M)), b.weight(), transB=1
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("neighbour", ["Relu", "Clip", "Transpose", "Tanh"])
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_no_neighbour_keeps_a_product_from_fusing(fix, product, neighbour, dtype):
+    b = Builder(dtype)
+    assert_fused(*fix(b, b.op("Sin", b.op(neighbour, PRODUCTS[product](b)))))
+
+
+@pytest.mark.parametrize("rows, more", [((M,), []), ((2, M), ["Sin"])])
+def test_nothing_is_added_without_need(fix, rows, more):
+    b = Builder()
+    product = b.op("MatMul", b.input(*rows, K), b.op("Transpose", b.weight()))
+    y = b.op("Relu", b.op("Add", product, b.floats(N)))
+    entries, after = fix(b, b.op(*more, y) if more else y)
+    assert_fused(entries, after)
+    assert op_types(after) == ["DequantizeLinear", "MatMul", "Add", "Relu", *more]
+
+
 def test_a_transpose_and_a_flag_cancel(fix):
     b = Builder()
     turned = b.op("Transpose", b.weight((K, N), axis=0))

@@ -8,12 +8,10 @@ from ..._errors import Declined
 from ..._tensor import Tensor
 from ..plan import Plan
 from ..weight import Weight
-from . import dequantize, gemm, matmulnbits, scopes
+from . import dequantize, fusion, gemm, matmulnbits, scopes
 from .graph import Graph, Node, Value
 from .storage import TYPES, Storage, is_external
-from .trace import DEQUANTIZE, FLAGS, true_readers
-
-LONGEST_BLOCK = 256  # ONNX Runtime 1.26 fuses longer ones, and then computes NaN
+from .trace import FLAGS, true_readers
 
 
 def _origin(node: Node, index: int) -> Value:
@@ -36,18 +34,6 @@ def _obstacle(weight: Weight[Node], plan: Plan[Node]) -> str:
         if use.side != 1 or use.transposed != (use in plan.flipped) or plan.reason:
             return f"it is not just the right operand of {use.name}"
     return "" if len(plan.tensor.shape) == 2 else f"it has rank {len(plan.tensor.shape)}"
-
-
-def _why_unfused(weight: Weight[Node], form: dequantize.Form) -> str:
-    """Goes by what ONNX Runtime 1.26 and 1.32 do. Its MatMulNBits has only the first limit."""
-    block = form.block_size
-    if form.axis == (1 if block else 0) or block and (block < 16 or block & block - 1):
-        return "its blocks are not runs of 16, 32, 64, 128 or 256 along K"
-    if len(weight.uses) > 1:
-        return "it has several users; try --matmulnbits"
-    if (user := weight.uses[0].op) and user.scope is not weight.ops[0].scope:
-        return "its user is in a subgraph; try --matmulnbits"
-    return ""
 
 
 class Rewriter:
@@ -91,7 +77,9 @@ class Rewriter:
         """Keeps to the operators that the model has. Returns why the result will be slow, or ""."""
         tensor, obstacle = plan.tensor, _obstacle(weight, plan)
         has_blocks = self._opset >= 21 and weight.ops[0].op == "DequantizeLinear"
-        form = dequantize.choose_form(tensor, has_blocks, None if obstacle else LONGEST_BLOCK)
+        form = dequantize.choose_form(
+            tensor, has_blocks, None if obstacle else fusion.LONGEST_BLOCK
+        )
         buffers = [tensor.buffer("codes")]
         if form.shape:
             parts = [tensor.buffer("scale")] + (
@@ -110,7 +98,10 @@ class Rewriter:
             assert use.op and use.side is not None
             use.op.set_integer(FLAGS[use.side], 0)
         obstacle = scopes.reunite(self._graph, weight.ops) or obstacle
-        obstacle = obstacle or _why_unfused(weight, form) or self._simplify_gemm(weight, tensor)
+        obstacle = obstacle or fusion.why_not(weight, form)
+        if not obstacle and (product := weight.uses[0].op):
+            type = _value_type(weight, tensor)
+            obstacle = fusion.clear_the_way(self._graph, product, tensor.shape[1], type)
         multiplies = any(use.side is not None for use in weight.uses)
         return f"ONNX Runtime will not fuse it: {obstacle}" if obstacle and multiplies else ""
 
@@ -123,18 +114,6 @@ class Rewriter:
                 node.rewire(index, self._store(weight, index, Buffer(old.type, (), old.data)))
         node.set_integer("axis", form.axis)
         node.set_integer("block_size", form.block_size)
-
-    def _simplify_gemm(self, weight: Weight[Node], tensor: Tensor) -> str:
-        node = weight.uses[0].op
-        assert node
-        x = _origin(node, 0).producer
-        # With quantized activations too, the runtime has a kernel for the whole Gemm.
-        if gemm.is_plain(node, tensor.shape[1]) or x and x.op in DEQUANTIZE:
-            return ""
-        if not gemm.can_spell_out(node, _value_type(weight, tensor)):
-            return f"the Gemm {node.name} has an alpha or a beta"
-        gemm.spell_out(self._graph, node, helper.make_node("MatMul", [node.proto.input[1]], []))
-        return ""
 
     def to_matmulnbits(self, weight: Weight[Node], plan: Plan[Node], precision: str) -> None:
         """Raises Declined before it changes anything."""
