@@ -255,6 +255,21 @@ def test_weights_of_an_outer_graph(settings):
         assert is_int16(session.run(None, {"A": a, "flag": np.array(flag)})[0], layer.exact(a))
 
 
+def test_constants_that_other_nodes_read_too():
+    layer = Layer(zeros="packed")
+    twin = layer.node("second")
+    twin.name = "twin"
+    layer.nodes = [
+        layer.node("first"),
+        twin,
+        helper.make_node("Gather", ["scales", "index"], ["column"], axis=1),
+        helper.make_node("Sum", ["first", "second", "column"], ["Y"]),
+    ]
+    layer.variables["index"], a = np.array(1), layer.input(4)
+    expected = 2 * layer.exact(a) + layer.constants["scales"][:, 1]
+    assert is_int16(layer.run(a, precision="int16"), expected)
+
+
 def test_a_weight_that_changes_between_runs(route):
     layer = Layer(n=600, k=1024)
     codes = layer.variables["B"] = layer.constants.pop("B")

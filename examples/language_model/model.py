@@ -11,6 +11,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 LONGEST = 512  # tokens in the cache
+PROVIDERS = ("NibfoldExecutionProvider", "CPUExecutionProvider")
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,13 @@ class Setup:
 
 
 def add_provider(options: ort.SessionOptions, plugin: Path) -> None:
-    def devices() -> list[object]:
-        return [d for d in ort.get_ep_devices() if d.ep_name == "NibfoldExecutionProvider"]
+    def devices(name: str) -> list[object]:
+        return [device for device in ort.get_ep_devices() if device.ep_name == name]
 
-    if not devices():
+    if not devices(PROVIDERS[0]):
         ort.register_execution_provider_library("nibfold", str(plugin))
-    options.add_provider_for_devices(devices(), {})
+    for name in PROVIDERS:
+        options.add_provider_for_devices(devices(name), {})
 
 
 class Decoder:

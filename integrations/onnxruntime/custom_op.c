@@ -104,7 +104,7 @@ static OrtStatus *ORT_API_CALL create(const OrtCustomOp *op, const OrtApi *api,
                                       const OrtKernelInfo *info, void **out) {
     (void)op;
     kernel *made = NULL;
-    OrtStatus *status = create_kernel(api, info, &made);
+    OrtStatus *status = create_kernel(api, info, AS_CUSTOM_OP, &made);
     *out = made;
     return status;
 }

@@ -27,20 +27,16 @@ static OrtStatus *read_constant(kernel *self, const OrtKernelInfo *info, size_t 
     return constant ? read_operand(self, value, out) : NULL;
 }
 
-static OrtStatus *choose_precision(kernel *self, const OrtKernelInfo *info) {
-    OrtKeyValuePairs *settings = NULL;
-    ORT_TRY(self->api->KernelInfo_GetConfigEntries(info, &settings));
+static OrtStatus *choose_precision(kernel *self, const OrtKernelInfo *info,
+                                   const OrtKeyValuePairs *settings) {
     const char *chosen = self->api->GetKeyValue(settings, "nibfold.precision");
     if (!chosen) chosen = attribute(self, info, "accuracy_level", 0) == 4 ? "int8" : "f32";
     const char *name = NULL;
     while ((name = nbf_precision_name(self->precision)) && strcmp(chosen, name) != 0)
         self->precision++;
-    OrtStatus *status = name
-                            ? NULL
-                            : refuse(self, ORT_INVALID_ARGUMENT,
-                                     "nibfold.precision is \"%s\", not f32, int16 or int8", chosen);
-    self->api->ReleaseKeyValuePairs(settings);
-    return status;
+    if (name) return NULL;
+    return refuse(self, ORT_INVALID_ARGUMENT, "nibfold.precision is \"%s\", not f32, int16 or int8",
+                  chosen);
 }
 
 static OrtStatus *read_attributes(kernel *self, const OrtKernelInfo *info) {
@@ -56,12 +52,19 @@ static OrtStatus *read_attributes(kernel *self, const OrtKernelInfo *info) {
                       self->bits, self->block);
     if (attribute(self, info, "weight_prepacked", 0))
         return refuse(self, ORT_NOT_IMPLEMENTED, "its weight is prepacked for another provider");
-    return choose_precision(self, info);
+    return NULL;
 }
 
-static OrtStatus *load(kernel *self, const OrtKernelInfo *info) {
+static bool offers_constants(const kernel *self, const OrtKeyValuePairs *settings) {
+    const char *disabled = self->api->GetKeyValue(settings, "session.disable_prepacking");
+    return !disabled || strcmp(disabled, "1") != 0;
+}
+
+static OrtStatus *load(kernel *self, const OrtKernelInfo *info, const OrtKeyValuePairs *settings,
+                       route way) {
     operand input;
     ORT_TRY(read_attributes(self, info));
+    ORT_TRY(choose_precision(self, info, settings));
     ORT_TRY(read_constant(self, info, INPUT_BIAS, &input));
     ORT_TRY(check_bias(self, &input));
     nbf_buffer parts[INPUT_BIAS] = {0};
@@ -71,14 +74,18 @@ static OrtStatus *load(kernel *self, const OrtKernelInfo *info) {
         ORT_TRY(as_part(self, i, &input, &parts[i]));
         constant = constant && (input.element || !self->has_input[i]);
     }
-    return constant ? pack(self, parts, &self->weights) : NULL;
+    /* The runtime makes every kernel before it offers or frees any constant. */
+    const bool later = way == AS_PROVIDER && offers_constants(self, settings);
+    return constant && !later ? pack(self, parts, &self->weights) : NULL;
 }
 
-OrtStatus *create_kernel(const OrtApi *api, const OrtKernelInfo *info, kernel **out) {
+OrtStatus *create_kernel(const OrtApi *api, const OrtKernelInfo *info, route way, kernel **out) {
+    OrtKeyValuePairs *settings = NULL;
+    ORT_TRY(api->KernelInfo_GetConfigEntries(info, &settings));
     kernel *self = calloc(1, sizeof *self);
-    if (!self) return no_memory(api);
-    self->api = api;
-    OrtStatus *status = load(self, info);
+    if (self) self->api = api;
+    OrtStatus *status = self ? load(self, info, settings, way) : no_memory(api);
+    api->ReleaseKeyValuePairs(settings);
     if (status) destroy_kernel(self);
     *out = status ? NULL : self;
     return status;

@@ -20,6 +20,8 @@ enum { INPUT_A, INPUT_B, INPUT_SCALES, INPUT_ZERO_POINTS, INPUT_G_IDX, INPUT_BIA
 
 enum { MOST_AXES = 64 };
 
+typedef enum route { AS_CUSTOM_OP, AS_PROVIDER } route;
+
 #define ORT_TRY(call) \
     do { \
         OrtStatus *ort_tried = (call); \
@@ -87,7 +89,7 @@ int threads_to_call(const census *threads);
 OrtStatus *as_part(const kernel *self, size_t index, const operand *input, nbf_buffer *part);
 OrtStatus *pack(const kernel *self, const nbf_buffer parts[INPUT_BIAS], nbf_weights **out);
 
-/* Takes a part that was not known to be constant when the kernel was made. */
+/* Copies a constant that the runtime offers, and packs once it has them all. */
 OrtStatus *hold_part(kernel *self, size_t index, const OrtValue *value);
 
 /* Sets `*own` too if they serve this run alone, and the caller must destroy them. */
@@ -95,7 +97,7 @@ OrtStatus *weights_for_run(pool *threads, const nbf_weights **weights, nbf_weigh
 void release_weights(kernel *self);
 
 /* load.c and run.c */
-OrtStatus *create_kernel(const OrtApi *api, const OrtKernelInfo *info, kernel **out);
+OrtStatus *create_kernel(const OrtApi *api, const OrtKernelInfo *info, route way, kernel **out);
 OrtStatus *ORT_API_CALL run_kernel(void *opaque, OrtKernelContext *context);
 void ORT_API_CALL destroy_kernel(void *opaque);
 

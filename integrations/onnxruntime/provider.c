@@ -37,7 +37,7 @@ static OrtStatus *ORT_API_CALL create_node(void *maker, const OrtKernelInfo *inf
                           .Compute = run_node,
                           .Release = release_node,
                           .PrePackWeight = take_constant}};
-    ORT_TRY(create_kernel(api, info, &made.kernel));
+    ORT_TRY(create_kernel(api, info, AS_PROVIDER, &made.kernel));
     *out = malloc(sizeof made);
     if (*out) memcpy(*out, &made, sizeof made);
     if (!*out) destroy_kernel(made.kernel);

@@ -1,8 +1,9 @@
-/* A node's weights. Constants are packed once, at load.
+/* A node's weights. Constants are packed once, at load: by a provider's kernel, as the runtime
+ * offers them, so that it can free each node's before the next is packed.
  *
- * Before 1.32 the runtime does not tell a kernel in a subgraph that an outer graph's initializer is
- * a constant. A provider's kernel is offered it later, part by part. A custom op sees it only in a
- * run, like a weight that is computed: it keeps what it first packs, and compares hashes. */
+ * Before 1.32 the runtime does not tell a custom op in a subgraph that an outer graph's initializer
+ * is a constant. The op sees it only in a run, like a weight that is computed: it keeps what it
+ * first packs, and compares hashes. */
 #include "integrations/onnxruntime/plugin.h"
 
 #define XXH_INLINE_ALL
