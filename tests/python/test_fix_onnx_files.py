@@ -2,6 +2,7 @@
 
 import json
 import random
+import subprocess
 import sys
 
 import nibfold
@@ -88,6 +89,33 @@ def test_data_beyond_two_gigabytes(tmp_path):
     assert_same_results(path, tmp_path / "b.onnx")
 
 
+def test_a_cache_of_links(tmp_path, monkeypatch):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir(), snapshot.mkdir()
+    layer(snapshot / "a.onnx", **EXTERNAL, location="data")
+    for index, path in enumerate(list(snapshot.iterdir())):
+        path.symlink_to(path.rename(blobs / str(index)))
+    monkeypatch.chdir(snapshot)
+    assert "same results" in str(nibfold.fix("a.onnx", "../b.onnx"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_a_comparison_never_holds_all_weights_dense(tmp_path):
+    b, width, count = Builder(), 1024, 80
+    y = b.input("rows", width)
+    for index in range(count):
+        weight = b.weight((width, width), name=f"w{index}")
+        y = b.op("Softsign", b.op("MatMul", y, b.op("Transpose", weight)))
+    b.save(tmp_path / "a.onnx", y, **EXTERNAL)
+    script = """import onnx, pathlib, sys
+from nibfold._fix.onnx import compare
+path = pathlib.Path(sys.argv[1])
+compare._reference(path, onnx.load(path, load_external_data=False).graph)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])"""
+    arguments = [sys.executable, "-c", script, tmp_path / "a.onnx"]
+    assert int(subprocess.check_output(arguments)) * 1024 < 4 * count * width * width
+
+
 def edit(change):
     def damage(path):
         model = onnx.load(path, load_external_data=False)
@@ -159,7 +187,7 @@ def test_a_fault_of_the_runtime_is_caught(tmp_path, monkeypatch):
     path, run = layer(tmp_path / "a.onnx"), compare._run
 
     def faulty(session, feeds):
-        factor = 1 if session._model_path == str(path) else 1.01
+        factor = 1.01 if str(session._model_path).endswith("b.onnx") else 1
         return [{k: v * factor for k, v in outputs.items()} for outputs in run(session, feeds)]
 
     monkeypatch.setattr(compare, "_run", faulty)

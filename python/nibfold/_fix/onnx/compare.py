@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidGraph
 
 from ..._errors import Declined, Invalid
+from .storage import resolve_links
 
 Feed = dict[str, NDArray[Any]]
 Results = list[dict[str, Any]]
@@ -45,15 +46,27 @@ def _is_past(axis: str) -> bool:
     return axis.startswith("past") and "+" not in axis
 
 
-def _session(path: Path, in_f32: bool, optimize: bool = True) -> Any:  # noqa: ANN401
-    options = onnxruntime.SessionOptions()
+def _session(model: Path | bytes, in_f32: bool, options: Any = None) -> Any:  # noqa: ANN401
+    options = options or onnxruntime.SessionOptions()
     options.log_severity_level = 4
     if in_f32:
         options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     onnxruntime.set_seed(1)
-    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _unoptimized(path: Path) -> Any:  # noqa: ANN401
+    """In its own order the runtime dequantizes every weight first, which takes 8 times the
+    size of an int4 model. In this one it dequantizes only when nothing else can run."""
+    model = onnx.ModelProto.FromString(path.read_bytes())
+    model.graph.node.sort(key=lambda node: node.op_type == "DequantizeLinear")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.enable_mem_pattern = False
+    folder = resolve_links(model, path.parent)
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    return _session(model.SerializeToString(), True, options)
 
 
 def _run(session: Any, feeds: list[Feed]) -> Results:  # noqa: ANN401
@@ -62,8 +75,8 @@ def _run(session: Any, feeds: list[Feed]) -> Results:  # noqa: ANN401
 
 
 def _reference(path: Path, graph: onnx.GraphProto) -> tuple[list[Feed], Results]:
-    """Unoptimized, with both values of any flag, so that both branches of an If run."""
-    session = _session(path, True, optimize=False)
+    """With both values of any flag, so that both branches of an If run."""
+    session = _unoptimized(path)
 
     def attempt(length: int) -> tuple[list[Feed], Results]:
         feeds = [_feed(graph, length, truth) for truth in (False, True)]

@@ -1,6 +1,7 @@
 """The bytes of a model's tensors, inside it or in files beside it."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -54,6 +55,16 @@ def _entries(tensor: TensorProto) -> dict[str, str]:
 
 def locations(model: onnx.ModelProto) -> set[str]:
     return {_entries(t).get("location", "") for t in all_tensors(model) if is_external(t)}
+
+
+def resolve_links(model: onnx.ModelProto, folder: Path) -> str:
+    """Makes each location a path without links, from the folder that is returned."""
+    files = {name: (folder / name).resolve() for name in locations(model)}
+    common = os.path.commonpath([file.parent for file in files.values()] or [folder.resolve()])
+    for entry in (e for t in all_tensors(model) if is_external(t) for e in t.external_data):
+        if entry.key == "location":
+            entry.value = files[entry.value].relative_to(common).as_posix()
+    return common
 
 
 def _point(tensor: TensorProto, location: str, offset: int, length: int) -> None:
