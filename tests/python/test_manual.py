@@ -1,0 +1,35 @@
+"""The manual's Python samples, run in order."""
+
+import re
+from pathlib import Path
+
+import pytest
+from coreml_models import K, M, mb, needs_weight_files, program, weight
+from onnx_models import Builder, op_types
+
+
+def run_samples(page, **names):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    for sample in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(sample, names)
+    return names
+
+
+def test_python():
+    names = run_samples("python.md")
+    exact = names["x"] @ names["t"].dequantize() + names["bias"]
+    assert names["y"] == pytest.approx(exact, abs=0.5)
+
+
+@needs_weight_files
+def test_converters(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    b = Builder()
+    b.save("model.onnx", b.layer())
+
+    def body(x):
+        return mb.add(x=mb.matmul(x=x, y=weight("blockwise")), y=1.0)
+
+    names = run_samples("converters.md", program=program(body, (M, K)))
+    assert op_types("fixed.onnx") == ["DequantizeLinear", "MatMul"]
+    assert names["model"].get_spec().HasField("mlProgram")
