@@ -43,9 +43,10 @@ def _from_dlpack(source: Any, name: str) -> Array:  # noqa: ANN401
         stand_in = TYPE_OF_DTYPE[dtype]
         source = source.view(torch.int16 if stand_in == "bf16" else torch.uint8)
     try:
-        values = np.from_dlpack(source)
+        # What comes by DLPack before its version 1.0, as from an older PyTorch, is read-only.
+        values = source.numpy() if library == "torch" else np.from_dlpack(source)
     except (BufferError, RuntimeError, TypeError, ValueError) as cause:
-        raise Invalid(f"{name} cannot be read on the CPU through DLPack: {cause}") from cause
+        raise Invalid(f"{name} cannot be read on the CPU: {cause}") from cause
     return Array(stand_in or TYPE_OF_DTYPE.get(values.dtype.name), values)
 
 
