@@ -33,15 +33,20 @@ static void ORT_API_CALL release_node(OrtKernelImpl *self) {
 static OrtStatus *ORT_API_CALL create_node(void *maker, const OrtKernelInfo *info,
                                            OrtKernelImpl **out) {
     const OrtApi *api = ((const factory *)maker)->api;
-    node made = {.base = {.ort_version_supported = NEEDED_API,
-                          .Compute = run_node,
-                          .Release = release_node,
-                          .PrePackWeight = take_constant}};
-    ORT_TRY(create_kernel(api, info, AS_PROVIDER, &made.kernel));
-    *out = malloc(sizeof made);
-    if (*out) memcpy(*out, &made, sizeof made);
-    if (!*out) destroy_kernel(made.kernel);
-    return *out ? NULL : no_memory(api);
+    kernel *made = NULL;
+    ORT_TRY(create_kernel(api, info, AS_PROVIDER, &made));
+    node *self = malloc(sizeof *self);
+    if (!self) {
+        destroy_kernel(made);
+        return no_memory(api);
+    }
+    *self = (node){.base = {.ort_version_supported = NEEDED_API,
+                            .Compute = run_node,
+                            .Release = release_node,
+                            .PrePackWeight = take_constant},
+                   .kernel = made};
+    *out = &self->base;
+    return NULL;
 }
 
 static OrtStatus *define_kernel(const OrtEpApi *ep, OrtKernelDefBuilder *builder,

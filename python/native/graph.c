@@ -26,9 +26,10 @@ typedef struct call {
     nbf_error error;
 } call;
 
+static const call NEW_CALL = {.error = NBF_INIT(nbf_error)};
+
 #define PARSE(c, args, format, ...) \
-    ((c) = (call){.error = NBF_INIT(nbf_error)}, \
-     PyArg_ParseTuple(args, "O&s" format, to_graph, &(c).graph, &(c).name, __VA_ARGS__))
+    PyArg_ParseTuple(args, "O&s" format, to_graph, &(c).graph, &(c).name, __VA_ARGS__)
 
 static PyObject *finish(const call *c, nbf_status status) {
     return status == NBF_OK ? PyLong_FromUnsignedLongLong(c->out) : raise_error(&c->error);
@@ -46,7 +47,7 @@ static PyObject *create(PyObject *module, PyObject *args) {
 
 static PyObject *input(PyObject *module, PyObject *args) {
     (void)module;
-    call c;
+    call c = NEW_CALL;
     lengths shape;
     if (!PARSE(c, args, "O&", to_lengths, &shape)) return NULL;
     return finish(&c,
@@ -55,7 +56,7 @@ static PyObject *input(PyObject *module, PyObject *args) {
 
 static PyObject *constant(PyObject *module, PyObject *args) {
     (void)module;
-    call c;
+    call c = NEW_CALL;
     nbf_tensor t;
     if (!PARSE(c, args, "O&", to_tensor, &t)) return NULL;
     return finish(&c, nbf_graph_constant(c.graph, c.name, &t, &c.out, &c.error));
@@ -63,7 +64,7 @@ static PyObject *constant(PyObject *module, PyObject *args) {
 
 static PyObject *shape_op(PyObject *module, PyObject *args) {
     (void)module;
-    call c;
+    call c = NEW_CALL;
     nbf_value x = 0;
     nbf_shape_op op;
     if (!PARSE(c, args, "O&O&", to_value, &x, to_shape_op, &op)) return NULL;
@@ -72,7 +73,7 @@ static PyObject *shape_op(PyObject *module, PyObject *args) {
 
 static PyObject *cast(PyObject *module, PyObject *args) {
     (void)module;
-    call c;
+    call c = NEW_CALL;
     nbf_value x = 0;
     int type = 0;
     if (!PARSE(c, args, "O&i", to_value, &x, &type)) return NULL;
@@ -81,7 +82,7 @@ static PyObject *cast(PyObject *module, PyObject *args) {
 
 static PyObject *slice(PyObject *module, PyObject *args) {
     (void)module;
-    call c;
+    call c = NEW_CALL;
     nbf_value x = 0;
     int axis = 0;
     long long first = 0, count = 0;
@@ -91,7 +92,7 @@ static PyObject *slice(PyObject *module, PyObject *args) {
 
 static PyObject *concat(PyObject *module, PyObject *args) {
     (void)module;
-    call c;
+    call c = NEW_CALL;
     nbf_buffer values;
     int axis = 0;
     if (!PARSE(c, args, "O&i", to_memory, &values, &axis)) return NULL;
@@ -101,7 +102,7 @@ static PyObject *concat(PyObject *module, PyObject *args) {
 
 static PyObject *matmul(PyObject *module, PyObject *args) {
     (void)module;
-    call c;
+    call c = NEW_CALL;
     nbf_value x = 0, y = 0;
     int turn_x = 0, turn_y = 0;
     if (!PARSE(c, args, "O&O&pp", to_value, &x, to_value, &y, &turn_x, &turn_y)) return NULL;
@@ -110,7 +111,7 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
 
 static PyObject *linear(PyObject *module, PyObject *args) {
     (void)module;
-    call c;
+    call c = NEW_CALL;
     nbf_value x = 0, weight = 0, bias = 0;
     if (!PARSE(c, args, "O&O&O&", to_value, &x, to_value, &weight, to_value, &bias)) return NULL;
     return finish(&c, nbf_graph_linear(c.graph, c.name, x, weight, bias, &c.out, &c.error));
@@ -118,7 +119,7 @@ static PyObject *linear(PyObject *module, PyObject *args) {
 
 static PyObject *add(PyObject *module, PyObject *args) {
     (void)module;
-    call c;
+    call c = NEW_CALL;
     nbf_value x = 0, y = 0;
     int subtract = 0;
     if (!PARSE(c, args, "O&O&p", to_value, &x, to_value, &y, &subtract)) return NULL;
@@ -128,7 +129,7 @@ static PyObject *add(PyObject *module, PyObject *args) {
 
 static PyObject *opaque(PyObject *module, PyObject *args) {
     (void)module;
-    call c;
+    call c = NEW_CALL;
     const char *label = NULL;
     nbf_buffer operands;
     lengths shape;
