@@ -73,7 +73,6 @@ const char *nbf_node_label(const node *n) {
     static const char *const labels[] = {[NBF_NODE_INPUT] = "input",
                                          [NBF_NODE_CONSTANT] = "constant",
                                          [NBF_NODE_DEQUANTIZE] = "dequantize",
-                                         [NBF_NODE_SHAPE_OP] = "shape op",
                                          [NBF_NODE_MATMUL] = "matmul",
                                          [NBF_NODE_LINEAR] = "linear",
                                          [NBF_NODE_ADD] = "add",
@@ -82,7 +81,7 @@ const char *nbf_node_label(const node *n) {
                                          [NBF_NODE_SLICE] = "slice",
                                          [NBF_NODE_CONCAT] = "concat",
                                          [NBF_NODE_CAST] = "cast"};
-    if (n->kind == NBF_NODE_SHAPE_OP && n->op.kind) return nbf_shape_op_name(n->op.kind);
+    if (n->kind == NBF_NODE_SHAPE_OP) return nbf_shape_op_name(n->op.kind);
     return n->label ? n->label : labels[n->kind];
 }
 

@@ -23,7 +23,7 @@ struct node {
     size_t uses;
     nbf_value users;
     node *uncast; /* the first node that is no cast, from this one back, as the uses were counted */
-    node *link;   /* scratch for a pass */
+    node *link;   /* the next dying node, while uses are taken back */
     /* A constant's negation, if this pass has met it. Either may come back to life. */
     node *opposite;
 

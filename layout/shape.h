@@ -46,10 +46,6 @@ NBF_INLINE int64_t nbf_length_from_end(const nbf_dims *d, int back) {
     return back <= d->rank ? d->shape[d->rank - back] : 1;
 }
 
-NBF_INLINE bool nbf_dims_equal(const nbf_dims *a, const nbf_dims *b) {
-    return a->rank == b->rank && !memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape);
-}
-
 /* Checks a caller's op against the shape `in`. `plain` receives the same op in NumPy's dialect,
  * with no negative or inferred argument and with SQUEEZE_ALL spelled out as a SQUEEZE. */
 nbf_status nbf_resolve_shape_op(const nbf_shape_op *op, const nbf_dims *in, nbf_shape_op *plain,

@@ -66,6 +66,13 @@ NBF_INLINE int64_t nbf_grid_count(const nbf_grid *grid, const nbf_tensor *t) {
     return count;
 }
 
+/* The elements in the codes or in a grid; 0 if it is absent. */
+NBF_INLINE int64_t nbf_part_count(const nbf_tensor *t, nbf_part part) {
+    if (part == NBF_CODES) return nbf_tensor_count(t) / nbf_vector_length(t);
+    const nbf_grid *grid = nbf_grid_of(t, part);
+    return grid->type ? nbf_grid_count(grid, t) * nbf_entry_length(t, part) : 0;
+}
+
 NBF_INLINE int64_t nbf_order_at(const void *order, int64_t position) {
     return (int32_t)nbf_get_bits(order, position, 32);
 }

@@ -198,6 +198,20 @@ static void experts_of_every_kind(UNUSED_STATE) {
     }
 }
 
+static void a_skipped_choice_may_have_any_weight(UNUSED_STATE) {
+    call c = call_on(1, 1, NBF_PRECISION_INT8);
+    float weights[] = {-INFINITY, 0.5f, NAN};
+    c.routing = random_routing(1, 2, 3);
+    c.routing.ids = (int32_t[]){-1, 1, -1};
+    c.routing.weights = weights;
+    c.routing.skips = true;
+    add_experts(&c, INT4, 16, true);
+    run_in_way(&c, 0);
+    weights[0] = weights[2] = 0;
+    assert_routed(&c, &c.layers[0]);
+    end_case();
+}
+
 static void layers_that_share_one_order_may_differ_in_the_next(UNUSED_STATE) {
     call c = call_on(2, 2, NBF_PRECISION_INT8);
     c.routing = random_routing(2, 2, 2);
@@ -323,10 +337,13 @@ static void the_workspace_never_shrinks(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(layers_of_mixed_types),      TEST(layers_that_take_x_alike_share_it),
-        TEST(experts_of_every_kind),      TEST(layers_that_share_one_order_may_differ_in_the_next),
-        TEST(strides_and_types),          TEST(mistakes_leave_y_untouched),
-        TEST(the_workspace_never_shrinks)};
+    const struct CMUnitTest tests[] = {TEST(layers_of_mixed_types),
+                                       TEST(layers_that_take_x_alike_share_it),
+                                       TEST(experts_of_every_kind),
+                                       TEST(a_skipped_choice_may_have_any_weight),
+                                       TEST(layers_that_share_one_order_may_differ_in_the_next),
+                                       TEST(strides_and_types),
+                                       TEST(mistakes_leave_y_untouched),
+                                       TEST(the_workspace_never_shrinks)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

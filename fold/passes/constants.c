@@ -10,8 +10,7 @@
 static nbf_status negate_part(nbf_tensor *t, nbf_part part, nbf_error *error) {
     nbf_grid dense = {.type = t->type, .data = t->data};
     nbf_grid *grid = part == NBF_CODES ? &dense : nbf_edit_grid(t, part);
-    const int64_t count = part == NBF_CODES ? nbf_tensor_count(t)
-                                            : nbf_grid_count(grid, t) * nbf_entry_length(t, part);
+    const int64_t count = nbf_part_count(t, part);
     const nbf_type result = nbf_is_float(grid->type) ? grid->type : NBF_F32;
     void *out = NULL;
     NBF_TRY(nbf_tensor_allocate(t, nbf_stream_bytes(result, count), &out, error));

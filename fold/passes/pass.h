@@ -94,7 +94,7 @@ typedef struct bias_use {
     bool negate_product, negate_constant;
 } bias_use;
 
-/* Finds the next live add or sub from `use->sum` on (or the first, if that is NULL) with an operand
+/* Finds the next live add or sub after `use->sum` (or the first, if that is NULL) with an operand
  * of `kind` and a constant. False at the end. */
 bool nbf_next_bias_use(const nbf_graph *g, nbf_node_kind kind, bias_use *use);
 

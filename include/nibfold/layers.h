@@ -35,7 +35,8 @@ typedef struct nbf_routing {
     const void *weights;
     int64_t ids_stride, weights_stride; /* from token to token; default `choices` */
     bool x_per_choice; /* x is [m * choices, K], as after a first layer, and not [m, K] */
-    /* An id of -1 chooses nothing and gives zeros, as for an expert that another process holds. */
+    /* An id of -1 chooses nothing, as for an expert that another process holds: its row is zeros,
+     * and its weight is not read. */
     bool skips;
 } nbf_routing;
 

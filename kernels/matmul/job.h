@@ -20,7 +20,7 @@ enum {
     /* No two tasks write to one line of this many bytes: a cache line on Apple's CPUs, and the
      * pair of them that others fetch together. */
     NBF_WORKSPACE_LINE = 128,
-    /* Tasks write a band in strips of this many rows, which fill whole lines in every layout. */
+    /* x is prepared in strips of this many rows, which fill whole lines in every layout. */
     NBF_STRIP = 8
 };
 
@@ -113,6 +113,20 @@ NBF_INLINE int nbf_band_width(int64_t rows) {
 
 NBF_INLINE int64_t nbf_band_room(int64_t rows) {
     return nbf_round_up(rows, rows > NBF_STRIP ? NBF_STRIP : 2);
+}
+
+/* The bytes from the start of a band of that width to the record that holds x[row, k]. */
+NBF_INLINE int64_t nbf_offset_in_band(const nbf_form *form, int width, int64_t row, int64_t k) {
+    const int64_t pairs = nbf_pairs_of(width, form->terms);
+    switch (form->layout) {
+    case NBF_X_PAIRS:
+        return (k / nbf_chunk_of(form->group) * pairs + row * form->terms / 2) *
+               (int64_t)sizeof(nbf_pair);
+    case NBF_X_SUPER:
+        return (k / NBF_SUPER_BLOCK * pairs + row / 2) * (int64_t)sizeof(nbf_super_pair);
+    case NBF_X_STEPS: return (k * width + row * NBF_FLOAT_STEP) * (int64_t)sizeof(float);
+    default: return row * form->row_bytes + k * (int64_t)sizeof(float);
+    }
 }
 
 /* A token's own band. */

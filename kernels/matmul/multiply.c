@@ -41,20 +41,6 @@ NBF_INLINE void store(outlet *o, const float *sums, int64_t feature, int64_t cou
     }
 }
 
-/* The bytes from the start of a band of that width to an even row, at a multiple of 256 of K. */
-static int64_t offset_in_band(const nbf_form *form, int width, int64_t row, int64_t k) {
-    const int64_t pairs = nbf_pairs_of(width, form->terms);
-    switch (form->layout) {
-    case NBF_X_PAIRS:
-        return (k / nbf_chunk_of(form->group) * pairs + row * form->terms / 2) *
-               (int64_t)sizeof(nbf_pair);
-    case NBF_X_SUPER:
-        return (k / NBF_SUPER_BLOCK * pairs + row / 2) * (int64_t)sizeof(nbf_super_pair);
-    case NBF_X_STEPS: return (k * width + row * NBF_FLOAT_STEP) * (int64_t)sizeof(float);
-    default: return row * form->row_bytes + k * (int64_t)sizeof(float);
-    }
-}
-
 /* The panels of a patch, of which tile i takes numbers i and i + tiles. */
 typedef struct panel_run {
     int64_t first, stop, tiles;
@@ -110,7 +96,7 @@ NBF_NOINLINE static void run_stretches(outlet *o, const nbf_kernel *kernel, nbf_
         for (int64_t k = 0; k < w->k; k += length) {
             const nbf_weights stretch = nbf_stretch_of(w, k, nbf_min(length, w->k - k));
             t->weights = &stretch;
-            t->x = x + offset_in_band(form, t->x_rows, 0, k);
+            t->x = x + nbf_offset_in_band(form, t->x_rows, 0, k);
             for (int64_t i = 0; i < nbf_min(SHARING_TILES, run->tiles - tile); i++) {
                 aim_tile(t, run, tile + i, sums[i]);
                 if (k == 0) open_tile(o, t);
@@ -156,7 +142,8 @@ static void multiply(outlet *o, const nbf_job_layer *layer, const nbf_patch *p) 
     const nbf_weights *w = nbf_expert_of(layer, p->band.expert, &o->first);
     const nbf_kernel *kernel = nbf_method_for(job, w, p->band.rows).kernel;
     const int width = nbf_band_width(p->band.rows);
-    const void *x = nbf_band_start(job, form, &p->band) + offset_in_band(form, width, p->top, 0);
+    const void *x =
+        nbf_band_start(job, form, &p->band) + nbf_offset_in_band(form, width, p->top, 0);
     o->begin += o->first;
     o->end += o->first;
     o->order = nbf_n_order(w);
@@ -219,6 +206,8 @@ void nbf_sum_patch(const nbf_job *job, const nbf_patch *p) {
         r.count = nbf_min(NBF_PIECE, p->end - r.first);
         memset(sums, 0, sizeof sums);
         for (int64_t choice = 0; choice < routing->choices; choice++) {
+            const int64_t id = nbf_order_at(routing->ids, token * routing->ids_stride + choice);
+            if (id < 0) continue; /* whatever its weight, which may be a mask's infinity */
             const float weight =
                 nbf_get(NBF_F32, routing->weights, token * routing->weights_stride + choice);
             const float *results =

@@ -39,21 +39,27 @@ static const float *read_activations(const nbf_job *job, const void *order, int6
     return values;
 }
 
+static void *start_of(const place *at) {
+    return (uint8_t *)at->band +
+           nbf_offset_in_band(at->form, nbf_band_width(at->rows), at->row, at->first);
+}
+
 /* Where a piece's records lie, in a layout of codes. */
 typedef struct records {
-    int64_t start, count, stride;
+    void *start;
+    int64_t count, stride;
     int slot;
 } records;
 
 /* A last row that has no partner clears the slot beside it. */
 static records open_records(const place *at, const int64_t length, const size_t bytes) {
     const int terms = at->form->terms, pairs = nbf_pairs_of(nbf_band_width(at->rows), terms);
-    const records r = {.start = at->first / length * pairs + at->row * terms / 2,
+    const records r = {.start = start_of(at),
                        .count = nbf_ceil_div(at->count, length),
                        .stride = pairs,
                        .slot = at->row * terms % 2};
     for (int64_t i = 0; terms == 1 && r.slot == 0 && at->row == at->rows - 1 && i < r.count; i++)
-        memset((uint8_t *)at->band + (size_t)(r.start + i * pairs) * bytes, 0, bytes);
+        memset((uint8_t *)r.start + (size_t)(i * pairs) * bytes, 0, bytes);
     return r;
 }
 
@@ -64,7 +70,7 @@ static void store_codes(const nbf_job *job, const place *at, const float *values
                                                .group = at->form->group,
                                                .terms = at->form->terms,
                                                .slot = r.slot,
-                                               .out = (nbf_pair *)at->band + r.start,
+                                               .out = r.start,
                                                .out_stride = (int)r.stride});
 }
 
@@ -72,19 +78,17 @@ static void store_super_blocks(const nbf_job *job, const place *at, const float 
     const records r = open_records(at, NBF_SUPER_BLOCK, sizeof(nbf_super_pair));
     for (int64_t i = 0; i < r.count; i++)
         job->converters->quantize_super(values + i * NBF_SUPER_BLOCK,
-                                        (nbf_super_pair *)at->band + r.start + i * r.stride,
-                                        r.slot);
+                                        (nbf_super_pair *)r.start + i * r.stride, r.slot);
 }
 
 /* With `fields`, each run of 16 words' worth is transposed on the way. */
 static void store_floats(const place *at, const float *values, int64_t fields) {
     const int64_t length = at->form->row_bytes / 4, count = nbf_min(NBF_PIECE, length - at->first);
-    float *band = at->band, *out = band + at->row * length + at->first;
+    float *out = start_of(at);
     if (at->form->layout == NBF_X_STEPS) {
         const int64_t width = nbf_band_width(at->rows);
         for (int64_t i = 0; i < count; i += NBF_FLOAT_STEP)
-            memcpy(band + (at->first + i) * width + (int64_t)at->row * NBF_FLOAT_STEP, values + i,
-                   NBF_FLOAT_STEP * sizeof *values);
+            memcpy(out + i * width, values + i, NBF_FLOAT_STEP * sizeof *values);
     } else if (fields) {
         for (int64_t run = 0; run < count; run += NBF_PANEL * fields)
             for (int64_t field = 0; field < fields; field++)
@@ -109,7 +113,7 @@ static void copy_codes(const place *at, const nbf_pair *token) {
     const int chunk = nbf_chunk_of(at->form->group);
     const records r = open_records(at, chunk, sizeof *token);
     const nbf_pair *from = token + at->first / chunk;
-    nbf_pair *to = (nbf_pair *)at->band + r.start;
+    nbf_pair *to = r.start;
     for (int64_t i = 0; i < r.count; i++, from++, to += r.stride) {
         if (at->form->terms == 2)
             *to = *from;
@@ -121,7 +125,7 @@ static void copy_codes(const place *at, const nbf_pair *token) {
 static void copy_super_blocks(const place *at, const nbf_super_pair *token) {
     const records r = open_records(at, NBF_SUPER_BLOCK, sizeof *token);
     for (int64_t i = 0; i < r.count; i++)
-        nbf_copy_super_slot((nbf_super_pair *)at->band + r.start + i * r.stride, r.slot,
+        nbf_copy_super_slot((nbf_super_pair *)r.start + i * r.stride, r.slot,
                             token + at->first / NBF_SUPER_BLOCK + i);
 }
 

@@ -4,7 +4,7 @@
 #include "kernels/weights/pack.h"
 #include "layout/formats/gguf_blocks.h"
 
-/* No block has more bytes than values, nor more than this many bytes of entries in a grid. */
+/* No block has more values or bytes than the first, or more bytes in a grid than the second. */
 enum { MOST_VALUES = NBF_SUPER_BLOCK, MOST_ENTRY_BYTES = MOST_VALUES / NBF_MIN_BLOCK };
 
 /* One of the stream's blocks, taken apart. */

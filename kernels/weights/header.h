@@ -11,8 +11,7 @@ void nbf_write_header(const nbf_weights *w, uint8_t *packed);
 /* Checks packed bytes and describes them in `w`. */
 nbf_status nbf_read_header(const uint8_t *packed, size_t bytes, nbf_weights *w, nbf_error *error);
 
-/* Makes the checksum of a version 2 header right for its other bytes, of which there are `bytes`.
- */
+/* Makes the checksum right in a version 2 header that is `bytes` long. */
 void nbf_seal_header(uint8_t *packed, size_t bytes);
 
 #endif

@@ -22,8 +22,8 @@ void nbf_interleave_entries(void *plane, int64_t place, const void *entries, int
 void nbf_pack_gguf_panel(const nbf_weights *w, int64_t panel, const uint8_t *blocks,
                          int64_t stride);
 
-/* These pack into the caller's memory, and the last into memory that the handle owns. A plane whose
- * part has no data is left to the caller. */
+/* The size, packing into the caller's memory, and packing into memory that the handle owns. A plane
+ * whose part has no data is left to the caller. */
 nbf_status nbf_pack_size(const nbf_weights *source, size_t *bytes, nbf_error *error);
 nbf_status nbf_pack_into(const nbf_weights *source, void *packed, size_t bytes, nbf_error *error);
 nbf_status nbf_pack_anew(const nbf_weights *source, nbf_weights **out, nbf_error *error);

@@ -103,27 +103,27 @@ NBF_INLINE void pack_mirrored(const nbf_weights *w, const nbf_tensor *t, uint8_t
 }
 
 /* Whatever cannot be interleaved in place (edges, mirrored dense weights and rows that start in the
- * middle of a byte) is first gathered into a padded [N, K] patch. */
-enum { PATCH_ROWS = 128, PATCH_BYTES = 128 };
+ * middle of a byte) is first gathered into a padded [N, K] sheet. */
+enum { SHEET_ROWS = 128, SHEET_BYTES = 128 };
 
-static void pack_patch(const nbf_weights *source, const nbf_weights *w, uint8_t *codes, int64_t n,
+static void pack_sheet(const nbf_weights *source, const nbf_weights *w, uint8_t *codes, int64_t n,
                        int64_t rows, int64_t k) {
     const nbf_tensor *t = &source->tensor;
     const int bits = nbf_bits(t->type);
     assert(bits > 0);
-    const int64_t stride = PATCH_BYTES * 8 / bits, length = nbf_min(stride, w->k - k);
-    _Alignas(64) uint8_t patch[PATCH_ROWS][PATCH_BYTES];
+    const int64_t stride = SHEET_BYTES * 8 / bits, length = nbf_min(stride, w->k - k);
+    _Alignas(64) uint8_t sheet[SHEET_ROWS][SHEET_BYTES];
     if (length < stride || rows % NBF_PANEL)
-        memset(patch, flip_of(t), (size_t)nbf_round_up(rows, NBF_PANEL) * PATCH_BYTES);
+        memset(sheet, flip_of(t), (size_t)nbf_round_up(rows, NBF_PANEL) * SHEET_BYTES);
     if (source->k_axis == 0)
-        nbf_transpose_window(patch, (nbf_window){0, stride}, t->data,
+        nbf_transpose_window(sheet, (nbf_window){0, stride}, t->data,
                              (nbf_window){k * w->n + n, w->n}, length, rows, bits);
     for (int64_t row = 0; source->k_axis == 1 && row < rows; row++)
-        nbf_copy_elements(patch[row], 0, t->data, (n + row) * w->k + k, length, bits);
+        nbf_copy_elements(sheet[row], 0, t->data, (n + row) * w->k + k, length, bits);
     for (int64_t row = 0; row < rows; row += NBF_PANEL)
         interleave(codes + (n + row) / NBF_PANEL * w->panel_bytes[NBF_CODES] +
                        k * NBF_PANEL * bits / 8,
-                   patch[row], PATCH_BYTES, nbf_round_up(length, NBF_CHUNK) * bits / 8, t);
+                   sheet[row], SHEET_BYTES, nbf_round_up(length, NBF_CHUNK) * bits / 8, t);
 }
 
 /* Eight vectors of codes, a byte each, become `bits` vectors of fields. */
@@ -201,10 +201,10 @@ static void pack_fields(const nbf_weights *source, const nbf_weights *w, uint8_t
                 continue;
             }
             uint8_t turned[NBF_PANEL * FIELD_RUN] = {0};
-            const nbf_window patch = {0, FIELD_RUN};
-            nbf_transpose_window(turned, patch, t->data, (nbf_window){k * w->n + n, w->n}, length,
+            const nbf_window sheet = {0, FIELD_RUN};
+            nbf_transpose_window(turned, sheet, t->data, (nbf_window){k * w->n + n, w->n}, length,
                                  rows, bits);
-            pack_field_run(out, turned, patch, rows, length, t);
+            pack_field_run(out, turned, sheet, rows, length, t);
         }
     }
 }
@@ -213,16 +213,16 @@ static void pack_words(const nbf_weights *source, const nbf_weights *w, uint8_t 
     const nbf_tensor *t = &source->tensor;
     const int bits = nbf_bits(t->type);
     assert(bits > 0);
-    const int64_t step = PATCH_BYTES * 8 / bits, stride = w->k * bits / 8;
+    const int64_t step = SHEET_BYTES * 8 / bits, stride = w->k * bits / 8;
     if (source->k_axis == 0) {
         const bool in_place = !nbf_lies_as_floats(t) && w->n * bits % 8 == 0;
-        const int64_t features = in_place ? w->n / PATCH_ROWS * PATCH_ROWS : 0,
+        const int64_t features = in_place ? w->n / SHEET_ROWS * SHEET_ROWS : 0,
                       length = w->k / step * step;
         if (bits == 4) pack_mirrored(w, t, codes, features, length, 4);
         if (bits == 8) pack_mirrored(w, t, codes, features, length, 8);
         for (int64_t k = 0; k < w->k; k += step)
-            for (int64_t n = k < length ? features : 0; n < w->n; n += PATCH_ROWS)
-                pack_patch(source, w, codes, n, nbf_min(PATCH_ROWS, w->n - n), k);
+            for (int64_t n = k < length ? features : 0; n < w->n; n += SHEET_ROWS)
+                pack_sheet(source, w, codes, n, nbf_min(SHEET_ROWS, w->n - n), k);
         return;
     }
     for (int64_t n = 0; n < w->n; n += NBF_PANEL) {
@@ -230,7 +230,7 @@ static void pack_words(const nbf_weights *source, const nbf_weights *w, uint8_t 
         int64_t k = rows == NBF_PANEL && w->k * bits % 8 == 0 ? w->k / NBF_CHUNK * NBF_CHUNK : 0;
         interleave(codes + n / NBF_PANEL * w->panel_bytes[NBF_CODES],
                    (const uint8_t *)t->data + n * stride, stride, k * bits / 8, t);
-        for (; k < w->k; k += step) pack_patch(source, w, codes, n, rows, k);
+        for (; k < w->k; k += step) pack_sheet(source, w, codes, n, rows, k);
     }
 }
 

@@ -13,16 +13,16 @@ enum { CODE_RUN = NBF_SUPER_BLOCK, GRID_RUN = 2048, ROWS_AHEAD = NBF_PANEL };
 enum { MOST_ENTRY_BYTES = NBF_PANEL * GRID_RUN / NBF_MIN_BLOCK };
 
 /* One panel of the source, and where it goes. */
-typedef struct strip {
+typedef struct source_panel {
     const nbf_gguf_type *type;
     const nbf_weights *weights;
     const uint8_t *blocks;
     int64_t stride, panel, rows;
     uint8_t *planes[NBF_OFFSETS + 1];
-} strip;
+} source_panel;
 
 /* Stores the entries of 16 rows for `length` values of K, from `first` on. */
-static void pack_entries(const strip *s, nbf_part part, const uint8_t *rows, int64_t first,
+static void pack_entries(const source_panel *s, nbf_part part, const uint8_t *rows, int64_t first,
                          int64_t length) {
     const nbf_weights *w = s->weights;
     const nbf_grid *grid = nbf_grid_of(&w->tensor, part);
@@ -36,7 +36,7 @@ static void pack_entries(const strip *s, nbf_part part, const uint8_t *rows, int
         memcpy(out + i * w->woven_bytes, together + (size_t)i * bytes, bytes);
 }
 
-static void pack_run(const strip *s, int64_t first, int64_t length) {
+static void pack_run(const source_panel *s, int64_t first, int64_t length) {
     const nbf_gguf_type *g = s->type;
     const nbf_tensor *t = &s->weights->tensor;
     uint8_t entries[NBF_TABLE][MOST_ENTRY_BYTES];
@@ -67,7 +67,7 @@ static void pack_run(const strip *s, int64_t first, int64_t length) {
 }
 
 /* As much of it as column `b` of this one's blocks takes. */
-NBF_INLINE void prefetch_next_strip(const strip *s, int64_t b, const int64_t block_bytes) {
+NBF_INLINE void prefetch_next_panel(const source_panel *s, int64_t b, const int64_t block_bytes) {
     NBF_UNROLL
     for (int64_t line = 0; line < NBF_PANEL * block_bytes; line += NBF_LINE)
         nbf_prefetch(s->blocks, ROWS_AHEAD * s->stride + b * NBF_PANEL * block_bytes + line);
@@ -75,12 +75,13 @@ NBF_INLINE void prefetch_next_strip(const strip *s, int64_t b, const int64_t blo
 
 /* The oldest blocks are a scale, perhaps an offset, and 16 bytes of which byte j has codes j and
  * j + 16. Those nibbles are the fields already, so words of them only change partners. */
-NBF_INLINE void pack_simple_blocks(const strip s, const size_t scale_bytes, const bool offsets) {
+NBF_INLINE void pack_simple_blocks(const source_panel s, const size_t scale_bytes,
+                                   const bool offsets) {
     const int64_t nibbles = (int64_t)scale_bytes * (offsets ? 2 : 1), bytes = nibbles + 16;
     for (int64_t b = 0; b < s.stride / bytes; b++) {
         const uint8_t *from = s.blocks + b * bytes;
         uint8_t *lines = s.planes[NBF_CODES] + b * 4 * NBF_LINE;
-        prefetch_next_strip(&s, b, bytes);
+        prefetch_next_panel(&s, b, bytes);
         NBF_UNROLL
         for (int64_t row = 0; row < NBF_PANEL; row += 4) {
             u8x16 words[4];
@@ -103,11 +104,11 @@ NBF_INLINE void pack_simple_blocks(const strip s, const size_t scale_bytes, cons
 }
 
 /* Q8_0's blocks are a scale and 32 bytes, of which word i belongs in line i. */
-static void pack_byte_blocks(const strip s) {
+static void pack_byte_blocks(const source_panel s) {
     enum { BYTES = 2 + NBF_CHUNK };
     for (int64_t b = 0; b < s.stride / BYTES; b++) {
         uint8_t *lines = s.planes[NBF_CODES] + b * 8 * NBF_LINE;
-        prefetch_next_strip(&s, b, BYTES);
+        prefetch_next_panel(&s, b, BYTES);
         NBF_UNROLL
         for (int64_t row = 0; row < NBF_PANEL; row += 4) {
             const uint8_t *from = s.blocks + row * s.stride + b * BYTES;
@@ -121,7 +122,7 @@ static void pack_byte_blocks(const strip s) {
     }
 }
 
-static void pack_strip(const strip *s) {
+static void pack_panel(const source_panel *s) {
     const nbf_gguf_type *g = s->type;
     const bool chunks = s->rows == NBF_PANEL && g->values == NBF_CHUNK;
     const bool simple = chunks && nbf_bits(g->type) == 4;
@@ -141,16 +142,16 @@ static void pack_strip(const strip *s) {
 void nbf_pack_gguf_panel(const nbf_weights *w, int64_t panel, const uint8_t *blocks,
                          int64_t stride) {
     const nbf_gguf_type *g = nbf_find_gguf_type(w->ggml_type);
-    strip s = {.type = g,
-               .weights = w,
-               .blocks = blocks,
-               .stride = stride,
-               .panel = panel,
-               .rows = nbf_min(NBF_PANEL, w->n - panel * NBF_PANEL)};
+    source_panel s = {.type = g,
+                      .weights = w,
+                      .blocks = blocks,
+                      .stride = stride,
+                      .panel = panel,
+                      .rows = nbf_min(NBF_PANEL, w->n - panel * NBF_PANEL)};
     for (nbf_part part = NBF_CODES; part <= NBF_OFFSETS; part++)
         s.planes[part] = (uint8_t *)nbf_panel_start(w, part, panel);
     if (g->decode)
-        pack_strip(&s);
+        pack_panel(&s);
     else
         nbf_transpose_window(s.planes[NBF_CODES], (nbf_window){0, NBF_PANEL}, blocks,
                              (nbf_window){0, w->k}, s.rows, w->k, nbf_bits(g->type));

@@ -31,11 +31,6 @@ NBF_INLINE void split(uint8_t *restrict codes, const uint8_t *restrict bytes, co
     }
 }
 
-/* From codes that count up from the lowest value to two's complement. */
-NBF_INLINE void make_signed(uint8_t *codes, int count, const int bits) {
-    for (int i = 0; i < count; i++) codes[i] ^= 1 << (bits - 1);
-}
-
 /* Four bytes in which bit e is the fifth of code e, and 16 of nibbles. */
 NBF_INLINE void split_fives(uint8_t *codes, const uint8_t *bytes, const uint8_t flip) {
     const u8x16 own_bit = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
@@ -55,7 +50,7 @@ DECODER(decode_iq4_nl) {
 
 DECODER(decode_q4_0) {
     decode_iq4_nl(block, codes, parts, index);
-    make_signed(codes, 32, 4);
+    nbf_flip_top_bits(codes, 32, 4);
 }
 
 /* d, m, nibbles. */
@@ -173,7 +168,7 @@ DECODER(decode_q3_k) {
     split_pairs(codes, block + 32);
     split(third_bits, block, 32, 1);
     join(codes, third_bits, 256, 2);
-    make_signed(codes, 256, 3);
+    nbf_flip_top_bits(codes, 256, 3);
 }
 
 /* d, dmin, and eight 6-bit multipliers of each in three words. The first two words hold the first
@@ -217,7 +212,7 @@ DECODER(decode_q6_k) {
     split(codes + 128, block + 64, 64, 4);
     split_pairs(top_bits, block + 128);
     join(codes, top_bits, 256, 4);
-    make_signed(codes, 256, 6);
+    nbf_flip_top_bits(codes, 256, 6);
 }
 
 /* d, the scales' top bits and then their nibbles, both in order, eight runs of 16 bytes of nibbles.

@@ -21,6 +21,11 @@ typedef struct nbf_gguf_type {
     const int8_t *table;
 } nbf_gguf_type;
 
+/* Between two's complement and codes that count up from the lowest value, either way. */
+NBF_INLINE void nbf_flip_top_bits(uint8_t *codes, int count, const int bits) {
+    for (int i = 0; i < count; i++) codes[i] ^= (uint8_t)(1 << (bits - 1));
+}
+
 /* NULL if the number is unknown. */
 const nbf_gguf_type *nbf_find_gguf_type(int ggml_type);
 

@@ -21,11 +21,6 @@ static void gather_runs(uint8_t *bytes, const uint8_t *codes, int runs, int coun
         gather(bytes + run * count, codes + run * count * 8 / bits, count, bits, shift);
 }
 
-/* Makes two's complement count up from the lowest value. */
-static void make_unsigned(uint8_t *codes, int count, int bits) {
-    for (int i = 0; i < count; i++) codes[i] ^= (uint8_t)(1 << (bits - 1));
-}
-
 static void put_minimum(uint8_t *dmin, void *const *parts) {
     memcpy(dmin, parts[NBF_SUPER_OFFSETS], 2);
     dmin[1] ^= 0x80;
@@ -42,7 +37,7 @@ ENCODER(encode_iq4_nl) {
 }
 
 ENCODER(encode_q4_0) {
-    make_unsigned(codes, 32, 4);
+    nbf_flip_top_bits(codes, 32, 4);
     encode_iq4_nl(block, codes, parts);
 }
 
@@ -53,7 +48,7 @@ ENCODER(encode_q4_1) {
 }
 
 ENCODER(encode_q5_0) {
-    make_unsigned(codes, 32, 5);
+    nbf_flip_top_bits(codes, 32, 5);
     memcpy(block, parts[NBF_SCALES], 2);
     gather_fives(block + 2, codes);
 }
@@ -122,8 +117,8 @@ ENCODER(encode_q2_k) {
 }
 
 ENCODER(encode_q3_k) {
-    make_unsigned(codes, 256, 3);
-    make_unsigned(parts[NBF_SCALES], 16, 6);
+    nbf_flip_top_bits(codes, 256, 3);
+    nbf_flip_top_bits(parts[NBF_SCALES], 16, 6);
     gather(block, codes, 32, 1, 2);
     gather_runs(block + 32, codes, 2, 32, 2, 0);
     gather(block + 96, parts[NBF_SCALES], 8, 4, 0);
@@ -154,7 +149,7 @@ ENCODER(encode_q5_k) {
 }
 
 ENCODER(encode_q6_k) {
-    make_unsigned(codes, 256, 6);
+    nbf_flip_top_bits(codes, 256, 6);
     gather_runs(block, codes, 2, 64, 4, 0);
     gather_runs(block + 128, codes, 2, 32, 2, 4);
     memcpy(block + 192, parts[NBF_SCALES], 16);
@@ -162,7 +157,7 @@ ENCODER(encode_q6_k) {
 }
 
 ENCODER(encode_iq4_xs) {
-    make_unsigned(parts[NBF_SCALES], 8, 6);
+    nbf_flip_top_bits(parts[NBF_SCALES], 8, 6);
     memcpy(block, parts[NBF_SUPER_SCALES], 2);
     gather_runs(block + 2, parts[NBF_SCALES], 2, 1, 2, 4);
     gather_runs(block + 4, parts[NBF_SCALES], 4, 1, 4, 0);

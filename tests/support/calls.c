@@ -22,7 +22,7 @@ nbf_matmul_plan plan_call(call *c) {
     return plan;
 }
 
-size_t tasks_in(const nbf_matmul_plan *plan, nbf_stage stage) {
+static size_t tasks_in(const nbf_matmul_plan *plan, nbf_stage stage) {
     return (size_t[]){[NBF_STAGE_PREPARE] = plan->prepare_tasks,
                       [NBF_STAGE_GROUP] = plan->group_tasks,
                       [NBF_STAGE_MULTIPLY] = plan->multiply_tasks,

@@ -20,8 +20,6 @@ nbf_parallel_for_fn shuffled_pool;
 /* Gives the call a workspace from guarded_nans. */
 nbf_matmul_plan plan_call(call *c);
 
-size_t tasks_in(const nbf_matmul_plan *plan, nbf_stage stage);
-
 /* Each stage's tasks in a random order. */
 void run_as_tasks(const call *c);
 

@@ -30,7 +30,7 @@ size_t byte_count(nbf_type type, int64_t count) {
     return (size_t)(count * nbf_type_bits(type) + 7) / 8;
 }
 
-uint32_t get_raw(nbf_type type, const void *stream, int64_t index) {
+static uint32_t get_raw(nbf_type type, const void *stream, int64_t index) {
     const int bits = nbf_type_bits(type);
     const int64_t first = index * bits;
     uint64_t window = 0;

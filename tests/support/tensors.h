@@ -19,8 +19,7 @@ int64_t block_count(const nbf_tensor *t, const nbf_grid *grid);
 int64_t entry_count(const nbf_tensor *t, const nbf_grid *grid); /* `grid` lies within `t` */
 size_t byte_count(nbf_type type, int64_t count);
 
-/* The bits of an element. */
-uint32_t get_raw(nbf_type type, const void *stream, int64_t index);
+/* Sets the bits of an element. */
 void set_raw(nbf_type type, void *stream, int64_t index, uint32_t raw);
 
 float get_element(nbf_type type, const void *stream, int64_t index);
