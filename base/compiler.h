@@ -17,7 +17,13 @@
 #define NBF_INLINE static inline __attribute__((always_inline, unused))
 #define NBF_MAYBE_UNUSED __attribute__((unused))
 #define NBF_NOINLINE __attribute__((noinline))
+
+/* To MinGW's GCC, plain `printf` means an old Microsoft one that lacks %zu. */
+#ifdef __clang__
 #define NBF_PRINTF(string, first) __attribute__((format(printf, string, first)))
+#else
+#define NBF_PRINTF(string, first) __attribute__((format(gnu_printf, string, first)))
+#endif
 
 /* For loops over arrays of vectors, which otherwise stay on the stack. */
 #ifdef __clang__

@@ -49,6 +49,17 @@ static unsigned detect(void) {
            (getauxval(AT_HWCAP2) & i8mm ? NBF_CPU_I8MM : 0u);
 }
 
+#elif defined(__aarch64__) && defined(_WIN32)
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+
+/* Older headers lack these numbers, and older systems deny them. */
+static unsigned detect(void) {
+    const DWORD dotprod = 43, i8mm = 66;
+    return NBF_CPU_NEON | (IsProcessorFeaturePresent(dotprod) ? NBF_CPU_DOTPROD : 0u) |
+           (IsProcessorFeaturePresent(i8mm) ? NBF_CPU_I8MM : 0u);
+}
+
 #elif defined(__aarch64__)
 static unsigned detect(void) { return NBF_CPU_NEON; }
 

@@ -39,7 +39,7 @@ void run_busy(const options *o) {
     show_progress = false;
     workload w = list_shape(o, stdout);
     make_up_weights(&w, o->weights.count ? (nbf_type)o->weights.values[0] : NBF_I4);
-    const size_t cores = (size_t)nbf_max(1, sysconf(_SC_NPROCESSORS_ONLN));
+    const size_t cores = (size_t)nbf_usable_cores();
     pid_t *spinners = allocate(2 * cores, sizeof *spinners);
     for (size_t count = 0; count < 2 * cores;) {
         for (size_t i = 0; i < cores; i++) spinners[count++] = start_spinner();

@@ -199,7 +199,7 @@ static void run_tokens(const options *o) {
 
 int main(int argc, char **argv) {
     program = "nibfold-bench";
-    hold_closed_streams();
+    start_program(&argc, &argv);
     const options o = parse_options(argc, argv);
     static void (*const modes[])(const options *) = {[MODE_TOKENS] = run_tokens,
                                                      [MODE_SWEEP] = run_sweep,

@@ -1,9 +1,9 @@
 #include "bench/experiments.h"
 
-#include "base/memory.h"
 #include "bench/forward.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { ROUNDS = 11 };
 
@@ -184,7 +184,7 @@ static double timed_copy(const void *context) {
     if (!out) die(1, "out of memory");
     copy(out, c->tensor.data, c->bytes);
     const double taken = seconds_now() - start;
-    free(out);
+    nbf_free(out);
     return taken;
 }
 

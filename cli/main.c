@@ -1,9 +1,9 @@
 /* nibfold: inspect, pack, verify and dequantize model files. */
+#include "base/program.h"
 #include "cli/rules.h"
 
 #include <errno.h>
 #include <getopt.h>
-#include <signal.h>
 #include <stdlib.h>
 
 static const char usage[] =
@@ -91,7 +91,7 @@ static const struct command *find_command(const char *name, const bool *given) {
 }
 
 int main(int argc, char **argv) {
-    hold_closed_streams();
+    start_program(&argc, &argv);
     static request r = {.block = 32};
     nbf_model_options options = NBF_INIT(nbf_model_options);
     r.rules = allocate((size_t)argc, sizeof *r.rules);
@@ -106,7 +106,7 @@ int main(int argc, char **argv) {
     if (argc - optind != 2) die(EXIT_USAGE, "%s takes one MODEL", command->name);
 
     /* A command that writes a file finishes it, even if nobody reads its messages. */
-    if (r.output) signal(SIGPIPE, SIG_IGN);
+    if (r.output) nbf_ignore_write_signals();
     nbf_model *model = NULL;
     check(nbf_model_open(argv[optind + 1], &options, &model, &failure));
     r.model = model;

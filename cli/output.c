@@ -1,7 +1,7 @@
 #include "cli/output.h"
 
-#include <signal.h>
-#include <stdlib.h>
+#include "base/program.h"
+
 #include <strings.h>
 
 static void check_name(const request *r) {
@@ -49,10 +49,9 @@ static void stop_if_asked(void) {
 
 nbf_writer *begin_output(const request *r, writer_maker *make) {
     if (atexit(discard) != 0) die(EXIT_FAILURE, "out of memory");
-    const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    const int signals[] = NBF_ENDING_SIGNALS;
     for (size_t i = 0; i < COUNT(signals); i++)
         if (signal(signals[i], note_signal) == SIG_IGN) signal(signals[i], SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
     check(make(r->output, &writer, &failure));
     return writer;
 }

@@ -138,6 +138,7 @@ int pack(const request *r) {
     copy_attachments(r, writer);
     const int status = finish_output(r, s.copied[NBF_KEEP_UNREAD].tensors);
     print_summary(r, &s);
+    if (r->bits && !s.quantized[r->bits].tensors) complain("warning: --bits applied to no layer");
     const bool lacks_a_part = nbf_model_warning(r->model, 0);
     return lacks_a_part ? EXIT_INCOMPLETE : status;
 }

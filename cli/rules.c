@@ -1,6 +1,6 @@
 #include "cli/rules.h"
 
-#include <fnmatch.h>
+#include "cli/pattern.h"
 
 enum { LAYER_BITS = 4, OUTPUT_BITS = 8 };
 
@@ -12,10 +12,6 @@ name_rule parse_set(char *text) {
     return (name_rule){.pattern = text, .bits = parse_choice("set", equals + 1, choices)};
 }
 
-static bool names(const name_rule *rule, const nbf_model_entry *e) {
-    return fnmatch(rule->pattern, e->name, 0) == 0;
-}
-
 static bool may_quantize(const nbf_model_entry *e) {
     return !e->keep && !e->packed && !is_quantized(e);
 }
@@ -23,7 +19,7 @@ static bool may_quantize(const nbf_model_entry *e) {
 nbf_model_entry declared_entry(const request *r, size_t index) {
     nbf_model_entry e = entry_of(r, index);
     for (size_t i = 0; i < r->rule_count && e.keep == NBF_KEEP_UNKNOWN; i++) {
-        if (!r->rules[i].declares_linear || !names(&r->rules[i], &e)) continue;
+        if (!r->rules[i].declares_linear || !matches(r->rules[i].pattern, e.name)) continue;
         e.keep = NBF_KEEP_NONE;
         e.role = NBF_ROLE_LINEAR;
     }
@@ -33,7 +29,8 @@ nbf_model_entry declared_entry(const request *r, size_t index) {
 int bits_for(const request *r, const nbf_model_entry *e) {
     if (!may_quantize(e)) return 0;
     for (size_t i = r->rule_count; i-- > 0;)
-        if (!r->rules[i].declares_linear && names(&r->rules[i], e)) return r->rules[i].bits;
+        if (!r->rules[i].declares_linear && matches(r->rules[i].pattern, e->name))
+            return r->rules[i].bits;
     return r->bits ? r->bits : e->output_layer ? OUTPUT_BITS : LAYER_BITS;
 }
 
@@ -42,7 +39,7 @@ static void check_rule(const request *r, const name_rule *rule) {
     nbf_model_entry refusing = {0};
     for (size_t i = 0; i < nbf_model_count(r->model); i++) {
         const nbf_model_entry e = declared_entry(r, i);
-        if (!names(rule, &e)) continue;
+        if (!matches(rule->pattern, e.name)) continue;
         if (may_quantize(&e) || (!rule->declares_linear && !rule->bits)) return;
         refusing = e;
     }

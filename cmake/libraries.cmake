@@ -6,6 +6,18 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+if(WIN32 AND NOT MINGW)
+    message(FATAL_ERROR "On Windows, nibfold needs MinGW-w64's GCC or Clang, as from MSYS2")
+endif()
+
+if(WIN32 AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    set(NIBFOLD_WINDOWS_FLAGS -Wno-float-conversion) # MinGW's own isnan and isfinite set it off
+    # GCC does not align the Windows stack for AVX vectors, yet moves them there as if it did.
+    if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(AMD|x86_)64$")
+        list(APPEND NIBFOLD_WINDOWS_FLAGS -Wa,-muse-unaligned-vector-move)
+    endif()
+endif()
+
 function(nibfold_configure target)
     set_target_properties(${target} PROPERTIES
         C_STANDARD 11 C_EXTENSIONS OFF CXX_STANDARD 17 C_VISIBILITY_PRESET hidden
@@ -16,7 +28,7 @@ function(nibfold_configure target)
     target_compile_options(${target} PRIVATE
         -fno-fast-math -ffp-contract=off -fno-math-errno
         -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla $<$<BOOL:${NIBFOLD_WERROR}>:-Werror>
-        $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes -Wmissing-prototypes>)
+        $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes -Wmissing-prototypes> ${NIBFOLD_WINDOWS_FLAGS})
 endfunction()
 
 # Makes <name>_objects from the sources, and from those <name>_static and <name>_shared.
@@ -47,6 +59,25 @@ function(nibfold_library name)
     else()
         add_library(nibfold::${name} ALIAS ${name}_static)
     endif()
+endfunction()
+
+# A DLL's exports are listed from its headers. Marked in the objects, which the static library
+# shares, they would be exported from every program that links it.
+function(nibfold_export name)
+    if(NOT WIN32)
+        return()
+    endif()
+    set(exports EXPORTS)
+    foreach(header ${ARGN})
+        file(READ ${header} text)
+        string(REGEX MATCHALL "\nNBF_API [^(]*" declarations "${text}")
+        list(TRANSFORM declarations REPLACE ".*[ *]" "")
+        list(APPEND exports ${declarations})
+    endforeach()
+    list(JOIN exports "\n" exports)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+    file(CONFIGURE OUTPUT ${name}.def CONTENT "${exports}\n")
+    target_sources(${name}_shared PRIVATE ${PROJECT_BINARY_DIR}/${name}.def)
 endfunction()
 
 # `installed` is the name that nibfold-config.cmake gives the dependency.

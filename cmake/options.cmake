@@ -70,7 +70,7 @@ if(NIBFOLD_IO)
 endif()
 nibfold_decide(IO "${io_FOUND}" "Jansson or xxHash" "nothing that reads files is built")
 
-if(NIBFOLD_BENCH AND WITH_IO)
+if(NIBFOLD_BENCH AND WITH_IO AND NOT WIN32)
     include(CheckLanguage)
     check_language(CXX)
     if(CMAKE_CXX_COMPILER)
@@ -78,7 +78,8 @@ if(NIBFOLD_BENCH AND WITH_IO)
         find_package(benchmark QUIET)
     endif()
 endif()
-nibfold_decide(BENCH "${benchmark_FOUND}" "Google Benchmark, Jansson, xxHash or a C++ compiler"
+nibfold_decide(BENCH "${benchmark_FOUND}"
+               "Google Benchmark, Jansson, xxHash, a C++ compiler or a POSIX system"
                "nibfold-bench is not built")
 
 if(NIBFOLD_TESTS)

@@ -1,10 +1,9 @@
 #include "console/console.h"
 
+#include "base/program.h"
+
 #include <errno.h>
-#include <fcntl.h>
 #include <stdarg.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 const char *program = "nibfold";
 nbf_error failure = NBF_INIT(nbf_error);
@@ -13,7 +12,7 @@ void check(nbf_status status) {
     if (status != NBF_OK) die(1, "%s", failure.message);
 }
 
-LIKE_PRINTF(1, 0) static void say(const char *format, va_list arguments) {
+NBF_PRINTF(1, 0) static void say(const char *format, va_list arguments) {
     progress("%s", "");
     fprintf(stderr, "%s: ", program);
     vfprintf(stderr, format, arguments);
@@ -35,10 +34,8 @@ void die(int code, const char *format, ...) {
     exit(code);
 }
 
-/* Writing to them goes on failing. */
-void hold_closed_streams(void) {
-    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
-        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDONLY) != stream) exit(EXIT_FAILURE);
+void start_program(int *argc, char ***argv) {
+    if (!nbf_start_program(argc, argv)) die(EXIT_FAILURE, "cannot set up arguments and streams");
 }
 
 int flush_output(void) {
@@ -61,14 +58,14 @@ void progress(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    if (isatty(STDERR_FILENO))
+    if (nbf_errors_reach_terminal())
         fprintf(stderr, "\r\033[K%s", line);
     else if (*line)
         fprintf(stderr, "... %s\n", line);
 }
 
 void progress_step(const char *what, size_t done, size_t total) {
-    if (isatty(STDERR_FILENO))
+    if (nbf_errors_reach_terminal())
         progress("%s: %zu of %zu", what, done + 1, total);
     else if (done == 0)
         progress("%s", what);

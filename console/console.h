@@ -4,12 +4,13 @@
 
 #include <nibfold/nibfold.h>
 
+#include "base/compiler.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define LIKE_PRINTF(string, first) __attribute__((format(printf, string, first)))
 
 #ifdef __cplusplus
 extern "C" {
@@ -21,12 +22,11 @@ extern const char *program;
 extern nbf_error failure;
 
 void check(nbf_status status);
-LIKE_PRINTF(1, 2) void complain(const char *format, ...);
-LIKE_PRINTF(2, 3) __attribute__((noreturn)) void die(int code, const char *format, ...);
+NBF_PRINTF(1, 2) void complain(const char *format, ...);
+NBF_PRINTF(2, 3) __attribute__((noreturn)) void die(int code, const char *format, ...);
 
-/* Call this first. A file would take the number of a closed standard stream, and then receive
- * whatever is printed. */
-void hold_closed_streams(void);
+/* Call this first. Arguments and output are then UTF-8, and no file can take a stream's place. */
+void start_program(int *argc, char ***argv);
 
 /* The errno of any failure to write to standard output so far, or 0. */
 int flush_output(void);
@@ -37,7 +37,7 @@ void *allocate(size_t count, size_t size);
 extern bool show_progress;
 
 /* A line on stderr. On a terminal the next one replaces it, and an empty one clears it. */
-LIKE_PRINTF(1, 2) void progress(const char *format, ...);
+NBF_PRINTF(1, 2) void progress(const char *format, ...);
 void progress_step(const char *what, size_t done, size_t total);
 
 int64_t parse_number(const char *flag, const char *text, int64_t least);

@@ -60,7 +60,7 @@ nbf_status nbf_model_verify(const nbf_model *model, nbf_error *error) {
         if (!*s->checksum)
             return NBF_FAIL(error, NBF_UNSUPPORTED, "%s: the file has no checksums", s->file->path);
         const bool whole = has_checksum(s->data, s->bytes + s->padding, s->checksum);
-        if (s->bytes >= EVICTED_FROM) nbf_file_evict(s->file, s->data, s->bytes);
+        if (s->bytes >= EVICTED_FROM) nbf_system_evict(s->data, s->bytes);
         if (whole) continue;
         const size_t used = strlen(names);
         snprintf(names + used, sizeof names - used, "%s%s", damaged ? ", " : "", s->name);

@@ -1,28 +1,23 @@
 #include "io/file.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-static nbf_status map_descriptor(int descriptor, nbf_file *file, nbf_error *error) {
-    struct stat facts;
-    if (descriptor < 0 && errno == ENOENT)
-        return NBF_FAIL(error, NBF_IO, "%s%s", strerror(ENOENT),
-                        nbf_path_exists(file->path) ? ": the link leads nowhere" : "");
-    if (descriptor < 0 || fstat(descriptor, &facts) != 0)
-        return NBF_FAIL(error, NBF_IO, "%s", strerror(errno));
-    if (!S_ISREG(facts.st_mode)) return NBF_FAIL(error, NBF_IO, "not a regular file");
-    if (facts.st_size == 0) return NBF_FAIL(error, NBF_INVALID, "the file is empty");
-    const void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (data == MAP_FAILED) return NBF_FAIL(error, NBF_IO, "cannot map it: %s", strerror(errno));
-    file->data = data;
-    file->bytes = (size_t)facts.st_size;
-    file->device = (uint64_t)facts.st_dev;
-    file->inode = facts.st_ino;
+static nbf_status open_and_map(nbf_file *file, nbf_handle *handle, nbf_error *error) {
+    nbf_path_facts facts;
+    if (!nbf_system_open(file->path, handle, &facts)) {
+        const nbf_status status = nbf_system_error(NULL, error);
+        if (nbf_facts_of(file->path).kind != NBF_NOTHING || !nbf_path_exists(file->path))
+            return status;
+        return NBF_FAIL(error, status, "%s: the link leads nowhere",
+                        nbf_error_wanted(error) ? error->message : "");
+    }
+    if (facts.kind != NBF_REGULAR_FILE) return NBF_FAIL(error, NBF_IO, "not a regular file");
+    if (facts.bytes == 0) return NBF_FAIL(error, NBF_INVALID, "the file is empty");
+    if (!nbf_system_map(*handle, facts.bytes, &file->data))
+        return nbf_system_error("cannot map it", error);
+    file->bytes = facts.bytes;
+    file->volume = facts.volume;
+    file->number = facts.number;
     return NBF_OK;
 }
 
@@ -45,10 +40,9 @@ nbf_status nbf_file_map(const char *path, nbf_file **list, nbf_error *error) {
     nbf_file *file = calloc(1, sizeof *file + length);
     if (!file) return nbf_no_memory(sizeof *file + length, error);
     memcpy(file->path, path, length);
-    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    nbf_status status = map_descriptor(descriptor, file, error);
-    if (descriptor >= 0) close(descriptor);
+    nbf_handle handle = NBF_NO_HANDLE;
+    nbf_status status = open_and_map(file, &handle, error);
+    nbf_system_close(handle);
     if (status == NBF_OK) status = refuse_stand_ins(file, error);
     if (status != NBF_OK) {
         nbf_add_context(error, status, "%s", path);
@@ -63,56 +57,41 @@ nbf_status nbf_file_map(const char *path, nbf_file **list, nbf_error *error) {
 void nbf_file_unmap_all(nbf_file *list) {
     for (nbf_file *next; list; list = next) {
         next = list->next;
-        if (list->data) munmap((void *)list->data, list->bytes);
+        if (list->data) nbf_system_unmap(list->data, list->bytes);
         free(list);
     }
 }
 
 bool nbf_file_is_among(const char *path, const nbf_file *list) {
-    struct stat facts;
-    if (stat(path, &facts) != 0) return false;
-    while (list && (list->device != (uint64_t)facts.st_dev || list->inode != facts.st_ino))
+    const nbf_path_facts facts = nbf_facts_of(path);
+    if (facts.kind != NBF_REGULAR_FILE) return false;
+    while (list && (list->volume != facts.volume || list->number != facts.number))
         list = list->next;
     return list != NULL;
 }
 
-void nbf_file_evict(const nbf_file *file, const uint8_t *data, size_t bytes) {
-    const size_t into_page = (size_t)(data - file->data) % (size_t)sysconf(_SC_PAGESIZE);
-    madvise((void *)(data - into_page), into_page + bytes, MADV_DONTNEED);
-}
+bool nbf_can_list(const char *start) { return nbf_system_can_list(*start ? start : "."); }
 
-bool nbf_path_exists(const char *path) {
-    struct stat facts;
-    return lstat(path, &facts) == 0;
-}
+typedef struct folder_visit {
+    const char *start;
+    nbf_visitor *visit;
+    void *context;
+} folder_visit;
 
-bool nbf_is_folder(const char *path) {
-    struct stat facts;
-    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
-}
-
-bool nbf_can_list(const char *start) { return access(*start ? start : ".", R_OK) == 0; }
-
-nbf_status nbf_visit_folder(const char *start, nbf_visitor *visit, void *context,
-                            nbf_error *error) {
-    const char *folder = *start ? start : ".";
-    DIR *listing = opendir(folder);
-    if (!listing) return nbf_system_error(folder, error);
-    nbf_status status = NBF_OK;
-    for (const struct dirent *entry; status == NBF_OK && (entry = readdir(listing));) {
-        if (entry->d_name[0] == '.') continue;
-        char *path = nbf_text("%s%s", start, entry->d_name);
-        status = path ? visit(path, context, error) : nbf_no_memory(strlen(start), error);
-        free(path);
-    }
-    closedir(listing);
+static nbf_status visit_by_path(const char *name, void *context, nbf_error *error) {
+    const folder_visit *v = context;
+    if (name[0] == '.') return NBF_OK;
+    char *path = nbf_text("%s%s", v->start, name);
+    if (!path) return nbf_no_memory(strlen(v->start), error);
+    const nbf_status status = v->visit(path, v->context, error);
+    free(path);
     return status;
 }
 
-nbf_status nbf_system_error(const char *path, nbf_error *error) {
-    const int cause = errno;
-    return NBF_FAIL(error, cause == ENOMEM ? NBF_NO_MEMORY : NBF_IO, "%s: %s", path,
-                    strerror(cause));
+nbf_status nbf_visit_folder(const char *start, nbf_visitor *visit, void *context,
+                            nbf_error *error) {
+    folder_visit v = {start, visit, context};
+    return nbf_system_list(*start ? start : ".", visit_by_path, &v, error);
 }
 
 char *nbf_text(const char *format, ...) {

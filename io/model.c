@@ -121,5 +121,5 @@ nbf_status nbf_model_raw(const nbf_model *model, size_t index, size_t part, nbf_
 
 void nbf_model_evict(const nbf_model *model) {
     for (const nbf_file *file = model ? model->files : NULL; file; file = file->next)
-        nbf_file_evict(file, file->data, file->bytes);
+        nbf_system_evict(file->data, file->bytes);
 }

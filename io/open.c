@@ -61,7 +61,7 @@ static nbf_status consider(const char *path, void *context, nbf_error *error) {
 }
 
 static nbf_status choose(const char *folder, choice *c, nbf_error *error) {
-    char *start = nbf_text("%s%s", folder, nbf_ends_with(folder, "/") ? "" : "/");
+    char *start = nbf_text("%s%s", folder, *nbf_base_name(folder) ? "/" : "");
     if (!start) return nbf_no_memory(strlen(folder), error);
     const nbf_status status = nbf_visit_folder(start, consider, c, error);
     free(start);
@@ -78,7 +78,7 @@ static nbf_status choose(const char *folder, choice *c, nbf_error *error) {
 
 nbf_status nbf_open_files(nbf_model *model, const char *path, nbf_error *error) {
     choice c = {0};
-    nbf_status status = nbf_is_folder(path) ? choose(path, &c, error) : NBF_OK;
+    nbf_status status = nbf_facts_of(path).kind == NBF_FOLDER ? choose(path, &c, error) : NBF_OK;
     if (c.best) path = c.best;
     if (status == NBF_OK) status = nbf_open_shards(model, path, error);
     if (status == NBF_OK) status = nbf_attach_neighbours(model, path, error);

@@ -8,7 +8,7 @@ typedef struct nbf_replacement {
     char *path;      /* as the caller gave it, for messages */
     char *target;    /* where that leads */
     char *temporary; /* NULL once there is no such file */
-    int descriptor;
+    nbf_handle file;
 } nbf_replacement;
 
 /* Whatever this returns, pass `r` to nbf_replacement_close. */

@@ -10,10 +10,15 @@ static nbf_status add_file(nbf_model *m, char *path, const nbf_shard *shard, nbf
     return status == NBF_OK ? nbf_read_file(m, m->files, shard, error) : status;
 }
 
+static bool stays_inside(const char *name) {
+    return *name && *name != '/' && !nbf_starts_with(name, "../") && !strstr(name, "/../") &&
+           !strpbrk(name, nbf_other_separators);
+}
+
 static nbf_status add_listed(nbf_model *m, const char *index, const char *tensor,
                              const nbf_shard *shard, json_t *opened, nbf_error *error) {
     const char *name = shard->name;
-    if (!name || !*name || name[0] == '/' || strstr(name, "../"))
+    if (!name || !stays_inside(name))
         return NBF_FAIL(error, NBF_INVALID, "its shard is not a file in the index's folder");
     if (!json_object_get(opened, name)) {
         NBF_TRY(add_file(m, nbf_path_beside(index, name), shard, error));

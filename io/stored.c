@@ -23,10 +23,10 @@ nbf_status nbf_stored_add(nbf_stored_list *list, const nbf_stored *tensor, const
         list->items = items;
         list->room = room;
     }
-    char *copy = strndup(name, length);
+    char *copy = calloc(length + 1, 1);
     if (!copy) return nbf_no_memory(length + 1, error);
     list->items[list->count] = *tensor;
-    list->items[list->count++].name = copy;
+    list->items[list->count++].name = memcpy(copy, name, length);
     return NBF_OK;
 }
 

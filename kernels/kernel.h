@@ -86,6 +86,9 @@ NBF_INLINE void nbf_copy_super_slot(nbf_super_pair *restrict to, int slot,
 
 NBF_INLINE int nbf_chunk_of(int group) { return group < NBF_CHUNK ? group : NBF_CHUNK; }
 
+/* How many elements of a type the direct kernels decode from one lane. */
+NBF_INLINE int nbf_fields_of(nbf_type type) { return nbf_bits(type) == 4 ? 8 : 4; }
+
 NBF_INLINE int nbf_pairs_of(int rows, int terms) { return (rows * terms + 1) / 2; }
 
 /* A piece of one row of x, to be quantized. */

@@ -24,6 +24,8 @@ const nbf_kernels *nbf_find_kernels(nbf_isa isa, unsigned features) {
 
 bool nbf_isa_available(nbf_isa isa) { return nbf_find_kernels(isa, nbf_cpu_features()) != NULL; }
 
+nbf_isa nbf_isa_best(void) { return nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features())->isa; }
+
 const char *nbf_isa_name(nbf_isa isa) {
     static const char *const names[] = {
         [NBF_ISA_BEST] = "best",

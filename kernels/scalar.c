@@ -1,10 +1,10 @@
 /* The definition of every kernel, in plain C. */
 #include "kernels/kernel.h"
 
-#include <math.h>
+#include "base/floats.h"
 
 static int to_code(float value) {
-    return (int)fmaxf(-NBF_CODE_LIMIT, fminf(NBF_CODE_LIMIT, nearbyintf(value)));
+    return (int)fmaxf(-NBF_CODE_LIMIT, fminf(NBF_CODE_LIMIT, (float)nbf_nearest(value)));
 }
 
 /* A group with a NaN or an infinity gets a NaN scale, which reaches every sum of its row. */
@@ -97,8 +97,8 @@ static float integer_sum(const nbf_tile *t, int row, int64_t n, float sum) {
         if ((k + chunk) % t->group && k + chunk < w->k) continue;
         const float scale = nbf_entry_at(w, NBF_SUPER_SCALES, n, k, 1) * w->int_table.unit *
                             nbf_entry_at(w, NBF_SCALES, n, k, 1);
-        sum = fmaf((float)dot * scale, x->scale[slot], sum);
-        if (midpoint || w->tensor.offset_kind) sum = fmaf(shift_of(w, n, k), x->sum[slot], sum);
+        sum = nbf_fma((float)dot * scale, x->scale[slot], sum);
+        if (midpoint || w->tensor.offset_kind) sum = nbf_fma(shift_of(w, n, k), x->sum[slot], sum);
         dot = 0;
     }
     return sum;
@@ -123,8 +123,8 @@ static float super_sum(const nbf_tile *t, int row, int64_t n, float sum) {
         }
         float value = (float)scaled * nbf_entry_at(w, NBF_SUPER_SCALES, n, first, 1);
         if (w->tensor.offset_kind)
-            value = fmaf((float)added, nbf_entry_at(w, NBF_SUPER_OFFSETS, n, first, 1), value);
-        sum = fmaf(value, x->scale[row % 2], sum);
+            value = nbf_fma((float)added, nbf_entry_at(w, NBF_SUPER_OFFSETS, n, first, 1), value);
+        sum = nbf_fma(value, x->scale[row % 2], sum);
     }
     return sum;
 }

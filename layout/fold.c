@@ -1,6 +1,5 @@
 /* Folds a chain of shape ops: reduce it to a few moves, check that every grid can follow them,
  * and only then move the buffers. */
-#include "base/memory.h"
 #include "layout/formats/coreml.h"
 #include "layout/pattern.h"
 
@@ -114,7 +113,7 @@ static nbf_status travel(nbf_tensor *t, nbf_part part, const route *r, nbf_error
         nbf_transpose_entries(to, *data, &r->moves[i], nbf_bits(type), nbf_entry_length(t, part));
         *data = to;
     }
-    free(spare);
+    nbf_free(spare);
     return NBF_OK;
 }
 

@@ -1,8 +1,9 @@
 /* Round-to-nearest quantization: find each block's range, choose its parameters, then encode. */
 #include "layout/tensor.h"
 
+#include "base/floats.h"
+
 #include <float.h>
-#include <math.h>
 #include <stdlib.h>
 
 typedef struct range {
@@ -103,7 +104,7 @@ static parameters choose_asymmetric(range r, const nbf_tensor *t) {
     if (t->offset_kind == NBF_OFFSET_SUBTRACTED) {
         const double low = fmin(r.low, 0), high = fmax(r.high, 0);
         const float scale = round_outward((high - low) / steps, t->scale.type);
-        return (parameters){scale, (float)(lowest + (scale > 0 ? nearbyint(-low / scale) : 0))};
+        return (parameters){scale, (float)(lowest + (scale > 0 ? nbf_nearest(-low / scale) : 0))};
     }
     /* The offset is rounded first, and the scale then covers the range from where it landed. */
     const double step = ((double)r.high - r.low) / steps;

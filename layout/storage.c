@@ -1,7 +1,7 @@
 /* The buffers that tensors own. */
 #include "layout/tensor.h"
 
-#include "base/memory.h"
+#include <stdlib.h>
 
 /* `storage` is a list of these. Tensors that share a buffer have a link each. The link that it was
  * allocated with counts them, and lasts as long as any of them. */
@@ -16,7 +16,7 @@ nbf_status nbf_tensor_allocate(nbf_tensor *tensor, size_t bytes, void **buffer, 
     uint8_t *memory = nbf_allocate(bytes);
     if (!link || !memory) {
         free(link);
-        free(memory);
+        nbf_free(memory);
         return nbf_no_memory(bytes, error);
     }
     memory[bytes - 1] = 0;
@@ -43,7 +43,7 @@ static void free_storage(owned *link) {
         owned *first = link->first;
         if (link != first) free(link);
         if (--first->owners) continue;
-        free(first->buffer);
+        nbf_free(first->buffer);
         free(first);
     }
 }

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# nibfold-bench as a user runs it. Nothing here depends on speed. Usage: bench.sh PROGRAM
+# nibfold-bench as a user runs it. Nothing here depends on speed. Usage: bench.sh PROGRAMS
 set -euo pipefail
 golden=$(cd "$(dirname "$0")/golden" && pwd)
 source "$(dirname "$0")/support/expect.sh"
-bench=("$1" --benchmark_min_time=0.001)
+bench=(run nibfold-bench --benchmark_min_time=0.001)
 
 expect 0 'attention is not included' "${bench[@]}" --shape smollm2-135m --layers 1 --weights int4
 expect 0 'int8/int16/m:3/t:1 .* q8-int16-scalar' "${bench[@]}" --shape 40x100 --layers 2 \

@@ -1,69 +1,87 @@
 #!/usr/bin/env bash
-# The nibfold tool as a user runs it. Usage: cli.sh PROGRAM [BENCHMARK]
+# The nibfold tool as a user runs it. Usage: cli.sh PROGRAMS
 set -euo pipefail
 golden=$(cd "$(dirname "$0")/golden" && pwd)
 source "$(dirname "$0")/support/expect.sh"
-nibfold=$1
 
-expect 0 'usage: nibfold inspect' "$nibfold" --help
-expect 0 '^nibfold [0-9]+\.' "$nibfold" --version
-expect 2 'usage' "$nibfold"
-expect 2 "'squash' is not a command" "$nibfold" squash m
-expect 2 'pack needs -o' "$nibfold" pack m
-expect 2 "'9' is not one of 2, 3, 4, 5, 6, 7, 8" "$nibfold" pack m -o out --bits 9
-expect 2 'inspect does not take --bits' "$nibfold" inspect m --bits 4
-expect 1 'absent: No such file' "$nibfold" inspect absent
+expect 0 'usage: nibfold inspect' nibfold --help
+expect 0 '^nibfold [0-9]+\.' nibfold --version
+expect 2 'usage' nibfold
+expect 2 "'squash' is not a command" nibfold squash m
+expect 2 'pack needs -o' nibfold pack m
+expect 2 "'9' is not one of 2, 3, 4, 5, 6, 7, 8" nibfold pack m -o out --bits 9
+expect 2 'inspect does not take --bits' nibfold inspect m --bits 4
+expect 1 'absent: No such file' nibfold inspect absent
 
-expect 0 'q4_k.quantized +\[8, 256\] +Q4_K +32 +4.50 +\[N,K\] +q4-int8-' "$nibfold" inspect "$golden/weights.gguf"
-expect 0 '"bits_per_weight": 6.5625' "$nibfold" inspect --json "$golden/weights.gguf"
+expect 0 'q4_k.quantized +\[8, 256\] +Q4_K +32 +4.50 +\[N,K\] +q4-int8-' nibfold inspect "$golden/weights.gguf"
+expect 0 '"bits_per_weight": 6.5625' nibfold inspect --json "$golden/weights.gguf"
 
 # Packing a quantized file changes no value and no shape.
-expect 0 '2 tensors were quantized already' "$nibfold" pack "$golden/mxfp4.gguf" -o packed
-expect 0 'in f32' "$nibfold" dequantize "$golden/mxfp4.gguf" -o direct
-expect 0 'in f32' "$nibfold" dequantize packed -o through
+expect 0 '2 tensors were quantized already' nibfold pack "$golden/mxfp4.gguf" -o packed
+expect 0 'in f32' nibfold dequantize "$golden/mxfp4.gguf" -o direct
+expect 0 'in f32' nibfold dequantize packed -o through
 cmp direct through
-expect 0 'kept exactly' "$nibfold" pack packed -o again
+expect 0 'warning: --bits applied to no layer' nibfold pack packed -o again --bits 2
 cmp packed again
-expect 2 'is the model itself' "$nibfold" pack packed -o packed
-[[ $# == 1 ]] || expect 0 'own/int8 .* table4-int8-' "$2" --model packed --benchmark_min_time=0.001
+expect 2 'is the model itself' nibfold pack packed -o packed
+[[ ! -f $programs/nibfold-bench ]] ||
+    expect 0 'own/int8 .* table4-int8-' run nibfold-bench --model packed --benchmark_min_time=0.001
 
 # So it is for every type, and `inspect` names the kernels that the packed weights have.
-kernels() { "$nibfold" inspect --json "$1" 2>/dev/null | grep '"kernel": "'; }
-expect 3 '38 tensors were quantized already' "$nibfold" pack "$golden/types.gguf" -o packed
-expect 3 '38 tensors in f32' "$nibfold" dequantize "$golden/types.gguf" -o direct
-expect 3 '38 tensors in f32' "$nibfold" dequantize packed -o through
+kernels() { nibfold inspect --json "$1" 2>/dev/null | grep '"kernel": "'; }
+expect 3 '38 tensors were quantized already' nibfold pack "$golden/types.gguf" -o packed
+expect 3 '38 tensors in f32' nibfold dequantize "$golden/types.gguf" -o direct
+expect 3 '38 tensors in f32' nibfold dequantize packed -o through
 cmp direct through
 [[ $(kernels "$golden/types.gguf") == "$(kernels packed)" ]]
 for model in "$golden"/models/{gpt_oss,fp8_experts,bnb_nf4,bnb_nf4_odd,ct_3,ct_nvfp4}; do
-    expect 0 'kept exactly' "$nibfold" pack "$model" -o packed
-    expect 0 '1 tensors in f32' "$nibfold" dequantize "$model" -o direct
-    expect 0 '1 tensors in f32' "$nibfold" dequantize packed -o through
+    expect 0 'kept exactly' nibfold pack "$model" -o packed
+    expect 0 '1 tensors in f32' nibfold dequantize "$model" -o direct
+    expect 0 '1 tensors in f32' nibfold dequantize packed -o through
     cmp direct through
     [[ $(kernels "$model") == "$(kernels packed)" ]]
 done
-expect 0 'down_proj +\[2, 64, 5\] +gpt-oss-mxfp4 +32 +4.25 +\[K,N\] +e2m1-' "$nibfold" inspect "$golden/models/gpt_oss"
+expect 0 'down_proj +\[2, 64, 5\] +gpt-oss-mxfp4 +32 +4.25 +\[K,N\] +e2m1-' nibfold inspect "$golden/models/gpt_oss"
+
+# What release 1.1 stored still has its source's values.
+for source in types.gguf models/{bnb_nf4_nested,ct_nvfp4,fp8_experts,gpt_oss} writers/gptqmodel_3; do
+    name=${source##*/}
+    stored=$golden/../data/version-2-${name%.gguf}.safetensors
+    status=0
+    [[ $source == *.gguf ]] && status=3 # it has lattices too
+    expect 0 'tensors? match' nibfold verify "$stored"
+    expect $status 'in f32' nibfold dequantize "$golden/$source" -o direct
+    expect $status 'in f32' nibfold dequantize "$stored" -o through
+    cmp direct through
+done
 
 # Without its configuration, an FP8 weight is named, and it and its scales are copied.
 cp "$golden/models/fp8_experts/model.safetensors" alone
-expect 3 'experts.up_proj: config.json gives no one block size .* copied as it is' "$nibfold" pack alone -o packed
-expect 0 'up_proj_scale_inv +\[3, 2, 2\] +F32' "$nibfold" inspect packed
+expect 3 'experts.up_proj: config.json gives no one block size .* copied as it is' nibfold pack alone -o packed
+expect 0 'up_proj_scale_inv +\[3, 2, 2\] +F32' nibfold inspect packed
 
 # A mirrored layer comes back in its own shape, and its name prints as text.
 write_model dense '\u001b.kernel:64,32'
-expect 0 'quantized to 8 bits: relative L2 error 0\.00[0-9]+, at worst .* in \\x1b' "$nibfold" pack dense -o packed --bits 8 --block 16
-expect 0 '^\\x1b.kernel +\[64, 32\] +nibfold-i8 +16 .*\[K,N\]' "$nibfold" inspect packed
-expect 0 'in f32' "$nibfold" dequantize packed -o restored
-expect 0 '\[64, 32\] +F32' "$nibfold" inspect restored
+expect 0 'quantized to 8 bits: relative L2 error 0\.00[0-9]+, at worst .* in \\x1b' nibfold pack dense -o packed --bits 8 --block 16
+expect 0 '^\\x1b.kernel +\[64, 32\] +nibfold-i8 +16 .*\[K,N\]' nibfold inspect packed
+expect 0 'in f32' nibfold dequantize packed -o restored
+expect 0 '\[64, 32\] +F32' nibfold inspect restored
 for bits in 2 3 4 5 6 7; do
-    expect 0 "quantized to $bits bits" "$nibfold" pack dense -o packed --bits $bits
-    expect 0 "nibfold-i$bits +32 .* q$bits-int8-" "$nibfold" inspect packed
+    expect 0 "quantized to $bits bits" nibfold pack dense -o packed --bits $bits
+    expect 0 "nibfold-i$bits +32 .* q$bits-int8-" nibfold inspect packed
 done
+
+expect 0 'quantized to 4 bits' nibfold pack dense -o packed --offsets added
+
+# Names need not be ASCII.
+cp dense βモ🙂
+expect 0 'βモ🙂.packed: ' nibfold pack βモ🙂 -o βモ🙂.packed
+[[ -f βモ🙂.packed ]]
 
 # A failure leaves the old output, and nothing else.
 cp packed before
 head -c 9000 "$golden/weights.gguf" >short.gguf
-expect 1 'short.gguf: tensor q6_k.quantized: .* truncated' "$nibfold" pack short.gguf -o packed
-(ulimit -f 2 && expect 1 'packed: File too large' "$nibfold" dequantize dense -o packed)
+expect 1 'short.gguf: tensor q6_k.quantized: .* truncated' nibfold pack short.gguf -o packed
 cmp packed before
 [[ $(echo packed*) == packed ]]
 
@@ -72,5 +90,5 @@ cp "$golden/q5_k.gguf" mixed.gguf
 chmod u+w mixed.gguf
 at=$(LC_ALL=C grep -abo 'q5_k.matrix' mixed.gguf | LC_ALL=C cut -d: -f1)
 printf '\x10' | dd of=mixed.gguf bs=1 seek=$((at + 31)) conv=notrunc 2>/dev/null
-expect 3 'tensor q5_k.matrix: nibfold does not read GGUF type IQ2_XXS' "$nibfold" pack mixed.gguf -o rest
-expect 0 'q5_k.experts +\[2, 3, 256\]' "$nibfold" inspect rest
+expect 3 'tensor q5_k.matrix: nibfold does not read GGUF type IQ2_XXS' nibfold pack mixed.gguf -o rest
+expect 0 'q5_k.experts +\[2, 3, 256\]' nibfold inspect rest

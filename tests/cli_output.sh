@@ -1,18 +1,17 @@
 #!/usr/bin/env bash
-# The tool's output is whole or absent, and harms no other file. Usage: cli_output.sh PROGRAM
+# The tool's output is whole or absent, and harms no other file. Usage: cli_output.sh PROGRAMS
 set -euo pipefail
 source_model=$(cd "$(dirname "$0")" && pwd)/golden/whole/llama
 source "$(dirname "$0")/support/expect.sh"
-nibfold=$1
 cp -R "$source_model" llama
 chmod -R u+w llama
 
 ln -s llama/config.json link
 for output in llama/{config.json,model.safetensors.index.json,tokenizer.json} llama/model-00002* link; do
-    expect 2 'is the model itself, or one of its files' "$nibfold" pack llama -o "$output"
-    expect 2 'is the model itself, or one of its files' "$nibfold" dequantize llama/model-00001* -o "$output"
+    expect 2 'is the model itself, or one of its files' nibfold pack llama -o "$output"
+    expect 2 'is the model itself, or one of its files' nibfold dequantize llama/model-00001* -o "$output"
 done
-expect 2 'writes safetensors, not GGUF' "$nibfold" pack llama -o x.GGUF
+expect 2 'writes safetensors, not GGUF' nibfold pack llama -o x.GGUF
 diff -r llama "$source_model"
 
 # A pipe that has lost its reader, as descriptor 4.
@@ -21,22 +20,24 @@ mkfifo pipe
 exec 3<>pipe 4>pipe 3<&-
 
 for command in pack dequantize; do
-    expect 0 'right: ' "$nibfold" $command llama -o right
-    "$nibfold" $command llama -o out >&- 2>&-
+    expect 0 'right: ' nibfold $command llama -o right
+    nibfold $command llama -o out >&- 2>&-
     cmp out right
     rm out
-    "$nibfold" $command llama -o out <&- 2>&- >/dev/null
+    nibfold $command llama -o out <&- 2>&- >/dev/null
     cmp out right
     rm out
-    "$nibfold" $command llama -o out >&4 2>&4
+    nibfold $command llama -o out >&4 2>&4
     cmp out right
     rm out
 done
+(ulimit -f 2 && expect 1 'right: File too large' nibfold pack llama -o right)
+expect 0 'F32' nibfold inspect right
 [[ $(echo *) == 'link llama pipe right' ]]
 
 ln -sf gone llama/tokenizer.json
-expect 3 'warning: llama/tokenizer.json: No such file' "$nibfold" pack llama -o out
-expect 0 'warning: llama/tokenizer.json: No such file' "$nibfold" dequantize llama -o out
+expect 3 'warning: llama/tokenizer.json: No such file' nibfold pack llama -o out
+expect 0 'warning: llama/tokenizer.json: No such file' nibfold dequantize llama -o out
 
 with_closed_output() { "$@" >&-; }
-expect 1 'standard output' with_closed_output "$nibfold" inspect llama
+expect 1 'standard output' with_closed_output nibfold inspect llama

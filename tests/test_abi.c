@@ -8,7 +8,6 @@ typedef struct fact {
 } fact;
 
 #define AT(type, field, offset) {#type "." #field, offsetof(type, field), offset}
-#define SIZE(type, bytes) {#type, sizeof(type), bytes}
 #define IS(name, value) {#name, name, value}
 
 // clang-format off
@@ -134,25 +133,45 @@ static const fact fixed[] = {
     IS(NBF_STAGE_GROUP, 2), IS(NBF_STAGE_SUM, 3), IS(NBF_MAX_LAYERS, 16),
 };
 
-static const fact growing[] = {
-    SIZE(nbf_error, 1024), SIZE(nbf_buffer, 24), SIZE(nbf_foreign, 144),
-    SIZE(nbf_executor_options, 48), SIZE(nbf_opaque, 120), SIZE(nbf_finding, 32),
-    SIZE(nbf_node, 208), SIZE(nbf_model_options, 16), SIZE(nbf_model_entry, 168),
-    SIZE(nbf_matmul_args, 136), SIZE(nbf_matmul_plan, 120), SIZE(nbf_grid, 88),
-    SIZE(nbf_tensor, 576), SIZE(nbf_quantize_options, 88), SIZE(nbf_shape_op, 88),
-    SIZE(nbf_weights_options, 16), SIZE(nbf_weights_info, 96), SIZE(nbf_raw, 120),
-    SIZE(nbf_layer, 48), SIZE(nbf_routing, 64),
+/* Each struct's size in releases 1.0 and 1.1, or 0 before it existed. */
+#define SIZES(type, ...) {#type, sizeof(type), {__VA_ARGS__}}
+static const struct {
+    const char *name;
+    size_t now, released[2];
+} sizes[] = {
+    SIZES(nbf_error, 1024, 1024),         SIZES(nbf_buffer, 24, 24),
+    SIZES(nbf_grid, 88, 88),              SIZES(nbf_tensor, 296, 576),
+    SIZES(nbf_quantize_options, 88, 88),  SIZES(nbf_shape_op, 88, 88),
+    SIZES(nbf_foreign, 144, 176),         SIZES(nbf_weights_options, 16, 16),
+    SIZES(nbf_weights_info, 80, 96),      SIZES(nbf_matmul_args, 128, 136),
+    SIZES(nbf_matmul_plan, 104, 120),     SIZES(nbf_layer, 0, 48),
+    SIZES(nbf_routing, 0, 64),            SIZES(nbf_opaque, 120, 120),
+    SIZES(nbf_finding, 32, 32),           SIZES(nbf_node, 208, 232),
+    SIZES(nbf_executor_options, 48, 48),  SIZES(nbf_model_options, 16, 16),
+    SIZES(nbf_model_entry, 168, 192),     SIZES(nbf_raw, 0, 120),
+    SIZES(nbf_metadata, 0, 48),
 };
 // clang-format on
 
 static void the_released_layout_holds(UNUSED_STATE) {
     for (const fact *f = fixed; f < fixed + NBF_COUNT(fixed); f++)
         CHECK(f->now == f->released, "%s is %zu, not %zu", f->name, f->now, f->released);
-    for (const fact *f = growing; f < growing + NBF_COUNT(growing); f++)
-        CHECK(f->now >= f->released, "%s shrank to %zu", f->name, f->now);
+}
+
+/* A struct that grows needs a new minor version, and that a column of its own. */
+static void structs_grow_only_with_a_release(UNUSED_STATE) {
+    assert_int_equal(NBF_COUNT(sizes->released), NBF_VERSION_MINOR + 1);
+    for (size_t i = 0; i < NBF_COUNT(sizes); i++) {
+        in_case("%s", sizes[i].name);
+        const size_t *released = sizes[i].released;
+        for (int minor = 0; minor < NBF_VERSION_MINOR; minor++)
+            CHECK(released[minor] <= released[minor + 1], "it shrank after 1.%d", minor);
+        CHECK(sizes[i].now == released[NBF_VERSION_MINOR], "it has %zu bytes", sizes[i].now);
+    }
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(the_released_layout_holds)};
+    const struct CMUnitTest tests[] = {TEST(the_released_layout_holds),
+                                       TEST(structs_grow_only_with_a_release)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

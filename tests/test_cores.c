@@ -1,5 +1,5 @@
 /* How many threads run: on busy cores, under limits, and after a fork. Nothing here is timed. */
-#include "base/process.h"
+#include "base/cgroup.h"
 #include "kernels/matmul/team.h"
 #include "tests/support/calls.h"
 #include "tests/support/files.h"
@@ -8,8 +8,6 @@
 #include <limits.h>
 #include <pthread.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { MS = 1000000, JOB = MS / 10, JOBS = 100000 };
@@ -53,30 +51,6 @@ static void a_team_keeps_the_size_that_jobs_need(UNUSED_STATE) {
     assert_int_equal(nbf_team_size(&team, 21, 64, 2 * MS + NBF_TEAM_HOLD), 21);
 }
 
-static void quotas_of_both_versions(UNUSED_STATE) {
-    const char *const folders[] = {"m", "m/a", "m/a/b", "m/cpu", "m/cpu/c", "m/cpuset"};
-    for (size_t i = 0; i < NBF_COUNT(folders); i++) assert_int_equal(mkdir(folders[i], 0700), 0);
-    assert_int_equal(nbf_cgroup_quota("absent", "m"), INT_MAX);
-    write_text("groups", "0::/a/b\n");
-    write_text("m/a/b/cpu.max", "max 100000\n");
-    assert_int_equal(nbf_cgroup_quota("groups", "m"), INT_MAX);
-    write_text("m/a/cpu.max", "650000 100000\n");
-    assert_int_equal(nbf_cgroup_quota("groups", "m"), 6);
-    write_text("m/a/b/cpu.max", "5000 10000\n");
-    assert_int_equal(nbf_cgroup_quota("groups", "m"), 1);
-
-    write_text("groups", "junk\n5:cpuset:/c\n3:cpuacct,cpu:/docker/gone\n0::/\n");
-    write_text("m/cpu/c/cpu.cfs_quota_us", "200000\n");
-    write_text("m/cpu/c/cpu.cfs_period_us", "100000\n");
-    write_text("m/cpu/cpu.cfs_quota_us", "-1\n");
-    write_text("m/cpu/cpu.cfs_period_us", "100000\n");
-    assert_int_equal(nbf_cgroup_quota("groups", "m"), INT_MAX);
-    write_text("m/cpu/cpu.cfs_quota_us", "300000\n");
-    assert_int_equal(nbf_cgroup_quota("groups", "m"), 3);
-    write_text("groups", "3:cpu:/c");
-    assert_int_equal(nbf_cgroup_quota("groups", "m"), 2);
-}
-
 /* It has work for about 20 threads. */
 static call a_product(int threads) {
     enum { N = 2048, K = 2048 };
@@ -97,6 +71,16 @@ static int planned_threads(const call *c) {
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
     return nbf_matmul_layers_query(ARGUMENTS_OF(c), &plan, NULL) == NBF_OK ? plan.threads : -1;
 }
+
+static void a_pool_gets_the_usable_cores(UNUSED_STATE) {
+    call c = a_product(0);
+    c.args.parallel_for = shuffled_pool;
+    assert_in_range(planned_threads(&c), nbf_min(nbf_usable_cores(), 2), nbf_usable_cores());
+    assert_true(nbf_usable_cores() >= 1);
+}
+
+#ifndef _WIN32
+#include <sys/wait.h>
 
 /* The number that `run` gives in a child, which an alarm ends if it hangs. */
 static int in_child(int (*run)(const call *c), const call *c) {
@@ -127,8 +111,35 @@ static void a_child_does_not_wait_for_its_parents_team(UNUSED_STATE) {
     assert_int_equal(multiply_and_count(&c), members);
     assert_int_equal(in_child(multiply_and_count, &c), 1);
 }
+#endif
 
 #ifdef __linux__
+#include <sys/syscall.h>
+
+static void quotas_of_both_versions(UNUSED_STATE) {
+    const char *const folders[] = {"m", "m/a", "m/a/b", "m/cpu", "m/cpu/c", "m/cpuset"};
+    for (size_t i = 0; i < NBF_COUNT(folders); i++) assert_int_equal(mkdir(folders[i], 0700), 0);
+    assert_int_equal(nbf_cgroup_quota("absent", "m"), INT_MAX);
+    write_text("groups", "0::/a/b\n");
+    write_text("m/a/b/cpu.max", "max 100000\n");
+    assert_int_equal(nbf_cgroup_quota("groups", "m"), INT_MAX);
+    write_text("m/a/cpu.max", "650000 100000\n");
+    assert_int_equal(nbf_cgroup_quota("groups", "m"), 6);
+    write_text("m/a/b/cpu.max", "5000 10000\n");
+    assert_int_equal(nbf_cgroup_quota("groups", "m"), 1);
+
+    write_text("groups", "junk\n5:cpuset:/c\n3:cpuacct,cpu:/docker/gone\n0::/\n");
+    write_text("m/cpu/c/cpu.cfs_quota_us", "200000\n");
+    write_text("m/cpu/c/cpu.cfs_period_us", "100000\n");
+    write_text("m/cpu/cpu.cfs_quota_us", "-1\n");
+    write_text("m/cpu/cpu.cfs_period_us", "100000\n");
+    assert_int_equal(nbf_cgroup_quota("groups", "m"), INT_MAX);
+    write_text("m/cpu/cpu.cfs_quota_us", "300000\n");
+    assert_int_equal(nbf_cgroup_quota("groups", "m"), 3);
+    write_text("groups", "3:cpu:/c");
+    assert_int_equal(nbf_cgroup_quota("groups", "m"), 2);
+}
+
 static int threads_in_process(void) {
     DIR *tasks = opendir("/proc/self/task");
     int count = 0;
@@ -165,13 +176,12 @@ static void the_default_follows_affinity(UNUSED_STATE) {
     while (!all[word]) word++;
     one[word] = all[word] & (0 - all[word]);
     assert_int_equal(syscall(SYS_sched_setaffinity, 0, sizeof one, one), 0);
-    const int pooled = planned_threads(&c);
+    const int pooled = planned_threads(&c), usable = nbf_usable_cores();
     c.args.parallel_for = NULL;
     const int own = planned_threads(&c);
     assert_int_equal(syscall(SYS_sched_setaffinity, 0, sizeof all, all), 0);
+    assert_int_equal(usable, 1);
     assert_true(pooled == 1 && (own == 1 || getenv("OMP_NUM_THREADS") || getenv("OMP_PROC_BIND")));
-    c.args.parallel_for = shuffled_pool;
-    assert_true(planned_threads(&c) >= nbf_min(2, nbf_usable_cores()));
 }
 #endif
 
@@ -180,9 +190,12 @@ int main(void) {
         TEST(a_team_shrinks_on_busy_cores),
         TEST(a_hitch_is_forgiven),
         TEST(a_team_keeps_the_size_that_jobs_need),
-        FILE_TEST(quotas_of_both_versions),
+        TEST(a_pool_gets_the_usable_cores),
+#ifndef _WIN32
         TEST(a_child_does_not_wait_for_its_parents_team),
+#endif
 #ifdef __linux__
+        FILE_TEST(quotas_of_both_versions),
         TEST(only_threads_with_work_are_started),
         TEST(the_default_follows_affinity),
 #endif

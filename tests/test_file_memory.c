@@ -2,7 +2,6 @@
 #include "tests/support/allocations.h"
 #include "tests/support/checkpoints.h"
 
-#include <glob.h>
 #include <jansson.h>
 
 static nbf_status copy_entry(const nbf_model *model, size_t index, nbf_writer *writer) {
@@ -76,9 +75,7 @@ static void check_every_failure(const char *path) {
             continue;
         }
         REFUSED(status, NBF_NO_MEMORY, "memory");
-        glob_t found = {0};
-        CHECK(glob("out*", 0, NULL, &found) == GLOB_NOMATCH, "a file is left");
-        globfree(&found);
+        CHECK(count_files("out") == 0, "a file is left");
     }
 }
 

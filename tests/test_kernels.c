@@ -127,7 +127,8 @@ static void a_row_does_not_depend_on_its_batch(UNUSED_STATE) {
 static void the_best_kernels_are_chosen(UNUSED_STATE) {
     const char *expected = getenv("NIBFOLD_EXPECT_ISA");
     const nbf_kernels *best = nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features());
-    if (expected) assert_string_equal(nbf_isa_name(best->isa), expected);
+    assert_int_equal(nbf_isa_best(), best->isa);
+    if (expected) assert_string_equal(nbf_isa_name(nbf_isa_best()), expected);
     const nbf_tensor t = random_weight(NBF_I4, 16, 32, 32);
     nbf_weights *w = pack(&t, NBF_NK);
     nbf_matmul_args args = args_for(NULL, 4, NBF_PRECISION_INT8);

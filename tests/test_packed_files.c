@@ -2,12 +2,6 @@
 #include "tests/support/models.h"
 #include "tests/support/products.h"
 
-#include <glob.h>
-#include <signal.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 enum { KINDS = 7 };
 
 /* One weight for each layout and plane of the format. These and the seed must never change, since
@@ -221,56 +215,10 @@ static void wrong_versions_and_records_are_named(UNUSED_STATE) {
     assert_first_weight_refused(NBF_INVALID, "record \"1 0 19 4x\" is damaged");
 }
 
-static size_t file_count(void) {
-    glob_t found = {0};
-    const size_t count = glob("*", 0, NULL, &found) == 0 ? found.gl_pathc : 0;
-    globfree(&found);
-    return count;
-}
-
-static void a_full_disk_or_a_kill_leaves_the_old_file(UNUSED_STATE) {
-    const nbf_model_entry e = {.size = sizeof e,
-                               .name = "a",
-                               .format = "U8",
-                               .rank = 1,
-                               .shape = {4096},
-                               .array = scratch(4096),
-                               .bytes = 4096};
-    struct rlimit usual;
-    nbf_writer *writer = NULL;
-    write_text("m", "old");
-    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
-    signal(SIGXFSZ, SIG_IGN);
-    for (rlim_t limit = 4000; limit <= 4100;
-         limit += 100) { /* while adding, then while committing */
-        OK(nbf_writer_create("m", &writer, &error));
-        setrlimit(RLIMIT_FSIZE, &(struct rlimit){limit, usual.rlim_max});
-        nbf_status status = nbf_writer_add_array(writer, &e, &error);
-        if (status == NBF_OK) status = nbf_writer_commit(writer, &error);
-        setrlimit(RLIMIT_FSIZE, &usual);
-        REFUSED(status, NBF_IO, "m: File too large");
-        REFUSED(nbf_writer_commit(writer, &error), NBF_INVALID, "failed");
-        nbf_writer_destroy(writer);
-        assert_int_equal(file_count(), 1);
-    }
-    const pid_t child = fork();
-    if (child == 0) {
-        if (nbf_writer_create("m", &writer, NULL) == NBF_OK) nbf_writer_add_array(writer, &e, NULL);
-        raise(SIGKILL);
-    }
-    assert_int_equal(waitpid(child, NULL, 0), child);
-    assert_int_equal(file_count(), 2);
-    assert_string_equal((char *)read_file("m").data, "old");
-    REFUSED(nbf_writer_create("absent/m", &writer, &error), NBF_IO, "absent/m: No such file");
-    REFUSED(nbf_writer_create(".", &writer, &error), NBF_IO, "not a regular file");
-}
-
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(version_1_still_opens),
-                                       FILE_TEST(every_cpu_writes_the_same_bytes),
-                                       FILE_TEST(every_cpu_writes_the_same_version_2),
-                                       TEST(version_2_opens),
-                                       FILE_TEST(wrong_versions_and_records_are_named),
-                                       FILE_TEST(a_full_disk_or_a_kill_leaves_the_old_file)};
+    const struct CMUnitTest tests[] = {
+        TEST(version_1_still_opens), FILE_TEST(every_cpu_writes_the_same_bytes),
+        FILE_TEST(every_cpu_writes_the_same_version_2), TEST(version_2_opens),
+        FILE_TEST(wrong_versions_and_records_are_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

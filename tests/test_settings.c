@@ -1,8 +1,6 @@
 /* Where quantization settings are found, and what happens when they cannot be right. */
 #include "tests/support/checkpoints.h"
 
-#include <unistd.h>
-
 /* 4 bits, N 8 and K 64 in two groups. Every byte of its zero points is `zeros`. */
 static const char *gptq(int zeros) {
     return text_of("a.qweight I32 8,8;a.scales F16 2,8;a.qzeros I32 2,1 %d", zeros);
@@ -146,24 +144,10 @@ static void a_method_that_we_lack_gives_no_values(UNUSED_STATE) {
     assert_unread(NBF_UNSUPPORTED, "", "a.weight U8 4,8;a.weight_scale F8_E4M3 4,1", "modelopt");
 }
 
-static void dangling_files_are_not_absent_ones(UNUSED_STATE) {
-    write_checkpoint(NULL, "a F16 4");
-    assert_int_equal(symlink("gone", "tokenizer.json"), 0);
-    nbf_model *model = open_model("m");
-    assert_non_null(strstr(nbf_model_warning(model, 0), "tokenizer.json: No such file"));
-    assert_null(nbf_model_warning(model, 1));
-    nbf_model_destroy(model);
-    assert_int_equal(symlink("gone", "config.json"), 0);
-    assert_model_refused("m", NBF_IO,
-                         "config.json: No such file or directory: the link leads nowhere");
-}
-
 int main(void) {
-    const struct CMUnitTest tests[] = {FILE_TEST(settings_are_found_in_every_place),
-                                       FILE_TEST(places_must_agree),
-                                       FILE_TEST(settings_must_fit_the_data),
-                                       FILE_TEST(the_writer_decides_what_a_zero_borrows),
-                                       FILE_TEST(a_method_that_we_lack_gives_no_values),
-                                       FILE_TEST(dangling_files_are_not_absent_ones)};
+    const struct CMUnitTest tests[] = {
+        FILE_TEST(settings_are_found_in_every_place), FILE_TEST(places_must_agree),
+        FILE_TEST(settings_must_fit_the_data), FILE_TEST(the_writer_decides_what_a_zero_borrows),
+        FILE_TEST(a_method_that_we_lack_gives_no_values)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

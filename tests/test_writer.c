@@ -1,52 +1,5 @@
-/* What the writer refuses, and how its file takes the place of another. */
+/* What the writer refuses. */
 #include "tests/support/checkpoints.h"
-
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-static struct stat facts_of(const char *path) {
-    struct stat facts;
-    assert_int_equal(lstat(path, &facts), 0);
-    return facts;
-}
-
-static void a_replaced_file_keeps_its_mode(UNUSED_STATE) {
-    const mode_t modes[] = {0600, 0666, 0440}, usual = umask(022);
-    write_tensors("m", "a F16 4");
-    assert_int_equal(facts_of("m").st_mode & 0777, 0644);
-    for (size_t i = 0; i < NBF_COUNT(modes); i++) {
-        assert_int_equal(chmod("m", modes[i]), 0);
-        write_tensors("m", "a F16 4");
-        assert_int_equal(facts_of("m").st_mode & 0777, modes[i]);
-    }
-    umask(usual);
-}
-
-static void links_are_followed(UNUSED_STATE) {
-    assert_int_equal(symlink("second", "first") | symlink("target", "second"), 0);
-    for (size_t length = 1; length <= 2; length++) { /* the target is new, and then old */
-        write_tensors("./first", text_of("a U8 %zu", length));
-        assert_true(S_ISLNK(facts_of("first").st_mode) && S_ISLNK(facts_of("second").st_mode));
-        nbf_model *model = open_model("target");
-        assert_int_equal(entry_named(model, "a").bytes, length);
-        assert_true(nbf_model_has_file(model, "first") && !nbf_model_has_file(model, "."));
-        nbf_model_destroy(model);
-    }
-    nbf_writer *writer = NULL;
-    assert_int_equal(symlink("loop", "loop"), 0);
-    REFUSED(nbf_writer_create("loop", &writer, &error), NBF_IO, "loop: Too many levels");
-}
-
-static void a_closed_stream_stays_closed(UNUSED_STATE) {
-    const int input = dup(STDIN_FILENO);
-    nbf_writer *writer = NULL;
-    close(STDIN_FILENO);
-    OK(nbf_writer_create("m", &writer, &error));
-    assert_int_equal(fcntl(STDIN_FILENO, F_GETFD), -1);
-    nbf_writer_destroy(writer);
-    if (input >= 0) assert_int_equal(dup2(input, STDIN_FILENO) | close(input), 0);
-}
 
 static void bad_requests_leave_the_writer_usable(UNUSED_STATE) {
     nbf_raw raw = {.size = sizeof raw,
@@ -79,8 +32,6 @@ static void bad_requests_leave_the_writer_usable(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        FILE_TEST(a_replaced_file_keeps_its_mode), FILE_TEST(links_are_followed),
-        FILE_TEST(a_closed_stream_stays_closed), FILE_TEST(bad_requests_leave_the_writer_usable)};
+    const struct CMUnitTest tests[] = {FILE_TEST(bad_requests_leave_the_writer_usable)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,7 +14,8 @@ function(add_contender name)
     target_compile_options(contender_${name} PRIVATE -O3 -Wall -Wextra)
 endfunction()
 
-add_contender(nibfold multipliers.c ${root}/bench/read_limit.c ${root}/bench/util.c ${root}/console/console.c)
+add_contender(nibfold multipliers.c ${root}/base/memory.c ${root}/bench/read_limit.c
+              ${root}/bench/util.c ${root}/console/console.c)
 target_link_libraries(contender_nibfold ${CMAKE_DL_LIBS} OpenMP::OpenMP_C m)
 
 find_path(ggml_include ggml-cpu.h PATHS ${GGML_PREFIX}/include NO_DEFAULT_PATH NO_CACHE)

@@ -5,9 +5,8 @@
 #include "bench/read_limit.h"
 #include "bench/util.h"
 
-#include "base/memory.h"
-
 #include <dlfcn.h>
+#include <stdlib.h>
 
 typedef struct functions {
     __typeof__(nbf_version) *version;
@@ -85,7 +84,7 @@ contender *contender_create(int count, const char *library, const char *variant)
 
 void contender_destroy(contender *c) {
     contender_unload(c);
-    free(c->args.workspace);
+    nbf_free(c->args.workspace);
     free(c->spans);
     free(c->layers);
     free(c);
@@ -124,7 +123,7 @@ const char *contender_load(contender *c, int index, const gguf_weight *weight) {
 void contender_unload(contender *c) {
     for (layer *l = c->layers; l < c->layers + c->count; l++) {
         c->nbf.destroy(l->weights);
-        free(l->y);
+        nbf_free(l->y);
         *l = (layer){0};
     }
 }
@@ -172,7 +171,7 @@ static int call(const contender *c, int first, int64_t pass, nbf_matmul_plan *pl
 }
 
 void contender_plan(contender *c, const batches *input, int precision, int threads) {
-    free(c->args.workspace);
+    nbf_free(c->args.workspace);
     c->input = *input;
     c->args = (nbf_matmul_args){.size = sizeof c->args,
                                 .m = input->m,
@@ -182,7 +181,7 @@ void contender_plan(contender *c, const batches *input, int precision, int threa
                                 .threads = threads,
                                 .flags = c->nbf.pack_gguf ? NBF_MATMUL_SUPER_BLOCKS : 0};
     for (layer *l = c->layers; l < c->layers + c->count; l++) {
-        free(l->y);
+        nbf_free(l->y);
         l->y = nbf_allocate((size_t)(input->m * input->choices * l->shape.n) * sizeof *l->y);
     }
     for (int i = 0; i < c->count;) {

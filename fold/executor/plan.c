@@ -1,7 +1,7 @@
 /* Makes an executor: its steps, weights and buffers. */
 #include "fold/executor/executor.h"
 
-#include "base/memory.h"
+#include <stdlib.h>
 
 typedef struct planner {
     nbf_executor *e;
@@ -214,7 +214,7 @@ void nbf_executor_destroy(nbf_executor *e) {
     for (size_t i = 0; i < e->weights.count; i++)
         nbf_weights_destroy(((nbf_weights **)e->weights.items)[i]);
     free(e->weights.items);
-    for (size_t i = 0; i < e->buffers.count; i++) free(((void **)e->buffers.items)[i]);
+    for (size_t i = 0; i < e->buffers.count; i++) nbf_free(((void **)e->buffers.items)[i]);
     free(e->buffers.items);
     free(e->inputs.items);
     free(e->steps.items);

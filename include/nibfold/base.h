@@ -7,12 +7,12 @@
 #include <stdint.h>
 
 #define NBF_VERSION_MAJOR 1
-#define NBF_VERSION_MINOR 0
+#define NBF_VERSION_MINOR 1
 #define NBF_VERSION_PATCH 0
 
 /* A build that embeds nibfold in its own shared library may define this as nothing. */
 #ifndef NBF_API
-#ifdef __GNUC__
+#if defined(__GNUC__) && !defined(_WIN32)
 #define NBF_API __attribute__((visibility("default")))
 #else
 #define NBF_API
@@ -55,10 +55,20 @@ typedef struct nbf_error {
     char message[1012]; /* one line of printable text */
 } nbf_error;
 
-/* The version of the library that is running, such as "1.0.0". */
+/* The version of the library that is running, such as "1.1.0". */
 NBF_API const char *nbf_version(void);
 
 NBF_API const char *nbf_status_name(nbf_status status);
+
+/* Memory such as the library's own, for packed weights and workspaces: aligned to NBF_ALIGNMENT
+ * and, if it is large and the system has them, in huge pages, which stream faster. It is not
+ * zeroed, and is NULL if there is none. */
+NBF_API void *nbf_allocate(size_t bytes);
+NBF_API void nbf_free(void *memory); /* NULL is allowed */
+
+/* How many cores are worth keeping busy from this thread: those of its affinity, without Apple's
+ * efficiency cores, and no more than its cgroup's quota pays for. At least 1. */
+NBF_API int nbf_usable_cores(void);
 
 #ifdef __cplusplus
 }

@@ -18,7 +18,7 @@ extern "C" {
  * The errors are those of Gaussian activations. An outlier sets the scale of its whole block and
  * so raises them: with outliers of 1000 times the rest, up to 0.4 in int8 and 3e-3 in int16. */
 typedef enum nbf_precision {
-    NBF_PRECISION_F32 = 0,   /* x as it is: relative error about 1e-6 */
+    NBF_PRECISION_F32 = 0,   /* x as it is: relative error under 1e-6 */
     NBF_PRECISION_INT16 = 1, /* 16 bits and a scale per block: under 1e-4 */
     NBF_PRECISION_INT8 = 2   /* 8 bits and a scale per block: about 5e-3 */
 } nbf_precision;
@@ -45,6 +45,9 @@ NBF_API const char *nbf_isa_name(nbf_isa isa);
 
 /* Whether this build has kernels for `isa` and this CPU can run them. */
 NBF_API bool nbf_isa_available(nbf_isa isa);
+
+/* What NBF_ISA_BEST stands for here. */
+NBF_API nbf_isa nbf_isa_best(void);
 
 /* A thread pool. It must have the effect of `for (i = 0; i < count; i++) task(job, i);`, with the
  * calls in any order and on any threads, and return when all have ended. */
@@ -76,8 +79,7 @@ typedef struct nbf_matmul_args {
     nbf_isa isa;
 
     /* The most threads to use: small products use fewer, and so does OpenMP while the cores are
-     * busy. The default is the cores that this thread may use, by its affinity and its cgroup's
-     * quota and without Apple's efficiency cores, and at most 64. Without a pool, OMP_NUM_THREADS
+     * busy. The default is nbf_usable_cores(), and at most 64. Without a pool, OMP_NUM_THREADS
      * overrides that; without OpenMP too, all work runs on the calling thread. */
     int threads;
     nbf_parallel_for_fn *parallel_for; /* replaces OpenMP */

@@ -3,7 +3,7 @@
  * Conventions for all headers:
  * - Tensors are dense in memory, row-major and little-endian. Strides count elements.
  * - Values of under 8 bits form one stream, low bits first, and may cross bytes. Rows are not
- * padded.
+ *   padded.
  * - No buffer needs any alignment.
  * - A struct with a `size` field must be zeroed and have that field set before use, whether the
  *   library reads it or fills it: see NBF_INIT. A field left at zero takes its default.

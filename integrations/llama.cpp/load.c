@@ -7,21 +7,10 @@
 #include <unistd.h>
 
 enum {
-    HUGE_PAGE = 2 << 20,
-    MOST_PIECE = HUGE_PAGE, /* so that threads seldom wait for one to clear a page */
+    MOST_PIECE = 2 << 20, /* a huge page, so that threads seldom wait for another to clear one */
     LEAST_SHARE = 128 << 10,
     MOST_THREADS = 8 /* llama.cpp gives its own count only after loading */
 };
-
-void *allocate_for_streaming(size_t bytes) {
-    void *memory = NULL;
-    if (posix_memalign(&memory, bytes < HUGE_PAGE ? NBF_ALIGNMENT : HUGE_PAGE, bytes) != 0)
-        return NULL;
-#ifdef MADV_HUGEPAGE
-    if (bytes >= HUGE_PAGE) madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
-    return memory;
-}
 
 #ifdef __linux__
 /* To drop a page that only this process has would wipe it. Bit 61 of its entry in the kernel's map
@@ -77,8 +66,7 @@ static void *pack_pieces(void *context) {
 void load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, const void *data,
                  size_t bytes) {
     const size_t group = NBF_ROW_GROUP * row_bytes;
-    const size_t cores =
-        bytes < 2 * LEAST_SHARE ? 1 : (size_t)MAX(1, sysconf(_SC_NPROCESSORS_ONLN));
+    const size_t cores = bytes < 2 * LEAST_SHARE ? 1 : (size_t)nbf_usable_cores();
     const size_t threads = MAX(1, MIN(MIN(cores, MOST_THREADS), bytes / LEAST_SHARE));
     const size_t piece = (MIN(bytes / threads, MOST_PIECE) / group + 1) * group;
     load l = {weights, data, offset, offset + bytes, piece, offset / piece * piece};

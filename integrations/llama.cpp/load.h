@@ -4,9 +4,6 @@
 
 #include "integrations/llama.cpp/backend.h"
 
-/* Memory for free(), in huge pages if it can be; or NULL. */
-void *allocate_for_streaming(size_t bytes);
-
 /* nbf_weights_write_gguf on several threads, for bytes that are in range. Pages of `data` that are
  * a file's leave the process's resident memory as they are packed, and come back if they are read.
  */

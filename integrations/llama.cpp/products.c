@@ -1,6 +1,5 @@
 #include "integrations/llama.cpp/products.h"
 
-#include "integrations/llama.cpp/load.h"
 #include "integrations/llama.cpp/weights.h"
 
 #include <stdarg.h>
@@ -71,8 +70,8 @@ static nbf_status multiply(const nbf_layer *layers, size_t count, const nbf_rout
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
     TRY(nbf_matmul_layers_query(layers, count, routing, args, &plan, error));
     if (plan.workspace_bytes > args->workspace_bytes) {
-        free(args->workspace);
-        args->workspace = allocate_for_streaming(plan.workspace_bytes);
+        nbf_free(args->workspace);
+        args->workspace = nbf_allocate(plan.workspace_bytes);
         args->workspace_bytes = args->workspace ? plan.workspace_bytes : 0;
         if (!args->workspace)
             return fail(error, NBF_NO_MEMORY, "out of memory for %zu bytes of activations",

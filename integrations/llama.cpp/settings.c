@@ -38,8 +38,8 @@ bool read_settings(void) {
         GGML_LOG_ERROR(NAME ": NIBFOLD_ISA is %s, which this CPU or build lacks\n", isa_name(isa));
         return false;
     }
-    if (isa != NBF_ISA_BEST || nbf_isa_available(NBF_ISA_AVX2) || nbf_isa_available(NBF_ISA_NEON))
-        return true;
+    const nbf_isa best = nbf_isa_best();
+    if (isa != NBF_ISA_BEST || (best != NBF_ISA_SCALAR && best != NBF_ISA_PORTABLE)) return true;
     GGML_LOG_ERROR(NAME ": this CPU has neither AVX2 nor NEON, so ggml is left to do the work\n");
     return false;
 }

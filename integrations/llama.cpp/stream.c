@@ -121,7 +121,7 @@ static const char *get_name(ggml_backend_t backend) {
 static void free_stream(ggml_backend_t backend) {
     stream *s = backend->context;
     close_host(&s->host);
-    free(s->args.workspace);
+    nbf_free(s->args.workspace);
     free(s->nodes);
     free(s->steps);
     free(s);

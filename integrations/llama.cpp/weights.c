@@ -118,7 +118,7 @@ static void *get_base(ggml_backend_buffer_t buffer) { return ((store *)buffer->c
 
 static void free_buffer(ggml_backend_buffer_t buffer) {
     reset(buffer);
-    free(get_base(buffer));
+    nbf_free(get_base(buffer));
     free(buffer->context);
 }
 
@@ -132,7 +132,7 @@ static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_
                                                            .clear = clear,
                                                            .reset = reset};
     store *s = calloc(1, sizeof *s);
-    if (s) s->memory = allocate_for_streaming(size);
+    if (s) s->memory = nbf_allocate(size);
     if (s && s->memory) return ggml_backend_buffer_init(type, functions, s, size);
     GGML_LOG_ERROR(NAME ": out of memory for %zu bytes of weights\n", size);
     free(s);

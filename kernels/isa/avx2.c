@@ -104,11 +104,6 @@ NBF_INLINE floats gather(const uint8_t *table, ints indices) {
 
 NBF_INLINE floats splat_activation(const float *x, int k) { return splat(x[k]); }
 
-NBF_INLINE void zip_floats(floats *out, floats a, floats b) {
-    out[0] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 0, 8, 1, 9, 2, 10, 3, 11);
-    out[1] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 4, 12, 5, 13, 6, 14, 7, 15);
-}
-
 NBF_INLINE floats permute(floats v, ints index) {
     return _mm256_permutevar8x32_ps(v, (__m256i)index);
 }

@@ -47,6 +47,11 @@ NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums) {
     return total + (ints)_mm256_madd_epi16((__m256i)pair, (__m256i)splat_word(sums));
 }
 
+NBF_INLINE void zip_floats(floats *out, floats a, floats b) {
+    out[0] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 0, 8, 1, 9, 2, 10, 3, 11);
+    out[1] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 4, 12, 5, 13, 6, 14, 7, 15);
+}
+
 NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask) {
     return join_in_words(low, high, shift, mask);
 }

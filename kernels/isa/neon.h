@@ -134,11 +134,6 @@ NBF_INLINE floats splat_activation(const float *x, int k) {
     return splat(load_floats(x + k / 4 * 4)[k % 4]);
 }
 
-NBF_INLINE void zip_floats(floats *out, floats a, floats b) {
-    out[0] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 0, 4, 1, 5);
-    out[1] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 2, 6, 3, 7);
-}
-
 NBF_INLINE floats permute(floats v, ints index) {
     const words byte_index = (words)index * 0x04040404 + 0x03020100;
     return (floats)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)byte_index);

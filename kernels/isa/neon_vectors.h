@@ -10,6 +10,7 @@
 #endif
 
 #define LANES 4
+#include "base/floats.h"
 #include "kernels/loops/vectors.h"
 
 NBF_INLINE words into_high_halves(uint16x4_t v) { return (words)vmovl_u16(v) << 16; }
@@ -17,7 +18,7 @@ NBF_INLINE words into_high_halves(uint16x4_t v) { return (words)vmovl_u16(v) << 
 #ifdef NBF_THROUGH_SIMDE
 /* SIMDe's own FMA rounds twice on some targets. */
 static NBF_NOINLINE floats fmaf_lanes(floats a, floats b, floats c) {
-    for (int i = 0; i < LANES; i++) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+    for (int i = 0; i < LANES; i++) c[i] = nbf_fma(a[i], b[i], c[i]);
     return c;
 }
 
@@ -54,6 +55,11 @@ NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask) {
     }
 }
 #endif
+
+NBF_INLINE void zip_floats(floats *out, floats a, floats b) {
+    out[0] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 0, 4, 1, 5);
+    out[1] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 2, 6, 3, 7);
+}
 
 NBF_INLINE floats widen_halves(const uint8_t *from, nbf_type type) {
     const uint16x4_t v = vreinterpret_u16_u8(vld1_u8(from));

@@ -6,10 +6,6 @@
 #include "kernels/loops/integer.h"
 #include "kernels/loops/slabs.h"
 
-NBF_INLINE bytes lifted_table(const nbf_weights *w, int lift) {
-    return (bytes)load_ints(w->int_table.values) + (uint8_t)lift;
-}
-
 static void compact_rows(const nbf_tile *t) {
     const nbf_weights *w = t->weights;
     const bool table = w->class == NBF_CLASS_INT_TABLE;

@@ -8,17 +8,15 @@
 
 #include "kernels/loops/decode.h"
 
-/* Interleaves the lanes of a and b into two vectors. */
-NBF_INLINE void zip_floats(floats *out, floats a, floats b);
-
 /* Lane i is v[index[i]]. */
 NBF_INLINE floats permute(floats v, ints index);
 
 enum { MOST_FIELDS = 8, DIRECT_AHEAD = 4096, MIRRORED_AHEAD = 4096, DIRECT_PIECE = 2048 };
 
-/* A span is the elements that one step decodes: this many vectors. */
-NBF_INLINE int fields_of(nbf_type type) { return nbf_bits(type) == 4 ? 8 : 4; }
-NBF_INLINE int span_bytes(nbf_type type) { return fields_of(type) * LANES * nbf_bits(type) / 8; }
+/* A span is the elements that one step decodes: a vector for each field. */
+NBF_INLINE int span_bytes(nbf_type type) {
+    return nbf_fields_of(type) * LANES * nbf_bits(type) / 8;
+}
 
 typedef struct span_view {
     const uint8_t *start;
@@ -79,7 +77,7 @@ static void start_row_grid(row_grid *g, const nbf_grid *grid, const nbf_tensor *
     g->row_entries = grid->type ? nbf_grid_length(grid, t, 1) : 1;
     g->shift = g->row_entries == 1 ? 62 : __builtin_ctzll((uint64_t)grid->block[1]);
     for (int lane = 0; lane < LANES; lane++)
-        g->spread[lane] = (int32_t)((int64_t)lane * fields_of(t->type) >> g->shift);
+        g->spread[lane] = (int32_t)((int64_t)lane * nbf_fields_of(t->type) >> g->shift);
 }
 
 NBF_INLINE void load_row_grid(row_grid *g, int64_t n, int64_t k, int64_t length) {
@@ -94,7 +92,7 @@ NBF_INLINE floats entries_at(const row_grid *g, int64_t in_piece) {
 
 NBF_INLINE floats add_span(floats sum, const uint8_t *start, const float *x, int64_t at,
                            const row_grid *scales, const row_grid *offsets, const float_form form) {
-    const int fields = fields_of(form.type);
+    const int fields = nbf_fields_of(form.type);
     const span_view span = open_span(start, form.type);
     const bool dense = nbf_is_float(form.type);
     const floats scale = dense ? sum : entries_at(scales, at),
@@ -113,7 +111,7 @@ NBF_INLINE floats add_span(floats sum, const uint8_t *start, const float *x, int
 
 NBF_INLINE float dot_piece(const uint8_t *codes, const float *x, int64_t length,
                            const row_grid *scales, const row_grid *offsets, const float_form form) {
-    const int span = fields_of(form.type) * LANES;
+    const int span = nbf_fields_of(form.type) * LANES;
     floats sum = {0};
     const int64_t whole = length / span * span;
     if (whole < length) {
@@ -199,7 +197,7 @@ static int64_t load_columns(float *out, const nbf_grid *grid, const nbf_direct_t
             out[--end] = value;
     }
     memset(out + t->features, 0, (size_t)(t->stride - t->features) * sizeof *out);
-    reorder(out, t->stride, fields_of(tensor->type), true);
+    reorder(out, t->stride, nbf_fields_of(tensor->type), true);
     return grid->type ? (k / grid->block[0] + 1) * grid->block[0] : t->weights->k;
 }
 
@@ -241,7 +239,7 @@ static fetcher next_entries(const nbf_grid *grid, const nbf_direct_tile *t, int6
 
 NBF_INLINE void add_run(float *sums, run r, const float *x, const float *scales,
                         const float *offsets, fetcher *ahead, bool fetch, const float_form form) {
-    const int fields = fields_of(form.type);
+    const int fields = nbf_fields_of(form.type);
     floats part[MOST_FIELDS] = {0};
     for (int64_t i = 0; i < r.count; i++, r.codes += r.stride) {
         const floats value = splat(x[i]);
@@ -266,7 +264,7 @@ NBF_INLINE void mirrored_loop(const void *tile, const float_form form) {
     const nbf_direct_tile t = *(const nbf_direct_tile *)tile;
     const nbf_tensor *tensor = &t.weights->tensor;
     const int64_t depth = t.weights->k, bits = nbf_bits(form.type),
-                  span = fields_of(form.type) * LANES;
+                  span = nbf_fields_of(form.type) * LANES;
     const int64_t stride = t.weights->n * bits / 8;
     const int64_t width = nbf_round_up(t.features, span) * bits / 8;
     const int64_t rows_ahead = MIRRORED_RUN + MIRRORED_AHEAD / width;
@@ -300,7 +298,8 @@ NBF_INLINE void mirrored_loop(const void *tile, const float_form form) {
                         offsets + at, &codes, row == 0, form);
         }
     }
-    if (!nbf_is_float(form.type)) reorder(t.sums, t.rows * t.stride, fields_of(form.type), false);
+    if (!nbf_is_float(form.type))
+        reorder(t.sums, t.rows * t.stride, nbf_fields_of(form.type), false);
 }
 
 NBF_INLINE float_form form_of(const nbf_tensor *t) {

@@ -69,6 +69,10 @@ NBF_INLINE void load_chunk(chunk_codes *w, const uint8_t *const *codes, unsigned
         load_fields(w->quad[v], codes, vector + v, first, bits, quads, sparse);
 }
 
+NBF_INLINE bytes lifted_table(const nbf_weights *w, int lift) {
+    return (bytes)load_ints(w->int_table.values) + (uint8_t)lift;
+}
+
 NBF_INLINE void look_up_chunk(chunk_codes *w, bytes table, const int quads) {
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {

@@ -8,7 +8,7 @@
  * speed. */
 enum { CODES_AHEAD = 3584, CODES_NEAR = 512, PARAMETERS_AHEAD = 768 };
 
-/* A stretch of K of a tile's wide weights, and the activations that go with it. */
+/* A range of K of a tile's wide weights, and the activations that go with it. */
 typedef struct panels {
     const uint8_t *codes[NBF_TILE_PANELS], *scales[NBF_TILE_PANELS], *offsets[NBF_TILE_PANELS];
     nbf_type type, scale_type, offset_type;

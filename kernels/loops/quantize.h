@@ -2,7 +2,7 @@
 #ifndef NBF_LOOPS_QUANTIZE_H
 #define NBF_LOOPS_QUANTIZE_H
 
-#include "kernels/loops/direct.h" /* for zip_floats */
+#include "kernels/loops/vectors.h"
 
 #include <math.h>
 

@@ -185,7 +185,7 @@ NBF_INLINE void next_super_block(super_planes *planes, const nbf_super_form f) {
 NBF_INLINE void super_loop(const nbf_tile *t, const super_loop_form f) {
     const nbf_weights *w = t->weights;
     const int rows = f.one_row ? 1 : t->rows, pairs = f.one_row ? 1 : nbf_pairs_of(t->x_rows, 1);
-    const bytes table = (bytes)load_ints(w->int_table.values) + (uint8_t)field_lift(f);
+    const bytes table = lifted_table(w, field_lift(f));
     super_planes planes;
     NBF_UNROLL
     for (int i = 0; i < NBF_TILE_PANELS; i++) {

@@ -1,6 +1,6 @@
 /* The loops in this folder are written once, on vectors of LANES 32-bit lanes. An instruction set
- * defines LANES, includes this file, defines the primitives declared at its end and those that
- * each loop asks for, and then includes the loops. */
+ * defines LANES, includes the loops, and then defines the primitives that they and the end of this
+ * file declare. */
 #ifndef NBF_LOOPS_VECTORS_H
 #define NBF_LOOPS_VECTORS_H
 
@@ -36,6 +36,9 @@ NBF_INLINE ints splat_word(const void *from) {
 
 /* a * b + c, rounded once. */
 NBF_INLINE floats fused(floats a, floats b, floats c);
+
+/* Interleaves the lanes of a and b into two vectors. */
+NBF_INLINE void zip_floats(floats *out, floats a, floats b);
 
 /* LANES elements of f16 or bf16, and of i8 or u8. */
 NBF_INLINE floats widen_halves(const uint8_t *from, nbf_type type);

@@ -14,8 +14,7 @@ static nbf_status find_kernels(nbf_isa isa, const nbf_kernels **kernels, nbf_err
     *kernels = nbf_find_kernels(isa, nbf_cpu_features());
     if (*kernels) return NBF_OK;
     return NBF_FAIL(error, NBF_UNSUPPORTED, "this CPU or build lacks %s; its best is %s",
-                    nbf_isa_name(isa),
-                    nbf_isa_name(nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features())->isa));
+                    nbf_isa_name(isa), nbf_isa_name(nbf_isa_best()));
 }
 
 static int terms_of(nbf_precision precision) {
@@ -69,7 +68,7 @@ nbf_form nbf_form_for(const nbf_job *job, const nbf_weights *w, const nbf_method
         f.row_bytes = w->k / NBF_SUPER_BLOCK * (int64_t)sizeof(nbf_super_pair) / 2;
         break;
     }
-    if (f.layout == NBF_X_FIELDS) f.fields = nbf_bits(w->tensor.type) == 4 ? 8 : 4;
+    if (f.layout == NBF_X_FIELDS) f.fields = nbf_fields_of(w->tensor.type);
     f.row_bytes = nbf_round_up(f.row_bytes, NBF_WORKSPACE_LINE / 2);
     return f;
 }

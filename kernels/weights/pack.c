@@ -16,13 +16,9 @@ static bool offset_is_midpoint(const nbf_tensor *t) {
            nbf_float_bits((float)nbf_midpoint(t->type));
 }
 
-static int64_t table_length(const nbf_tensor *t) {
-    return t->table.type ? nbf_grid_count(&t->table, t) * nbf_entry_length(t, NBF_TABLE) : 0;
-}
-
 /* The padding of K is code 0 times an activation of zero, which must come to zero. */
 static bool table_is_finite(const nbf_tensor *t) {
-    for (int64_t i = table_length(t); i-- > 0;)
+    for (int64_t i = nbf_part_count(t, NBF_TABLE); i-- > 0;)
         if (!isfinite(nbf_get(t->table.type, t->table.data, i))) return false;
     return true;
 }
@@ -58,9 +54,7 @@ static void pack_tables(const nbf_weights *source, const nbf_weights *w, uint8_t
 
 /* The bits that pad the last byte stay zero. */
 static void copy_part(const nbf_tensor *t, nbf_part part, uint8_t *plane) {
-    const int64_t count = part == NBF_CODES
-                              ? nbf_tensor_count(t) / nbf_vector_length(t)
-                              : nbf_grid_count(nbf_grid_of(t, part), t) * nbf_entry_length(t, part);
+    const int64_t count = nbf_part_count(t, part);
     nbf_copy_elements(plane, 0, nbf_part_data(t, part), 0, count, nbf_bits(nbf_part_type(t, part)));
 }
 
@@ -115,7 +109,7 @@ nbf_status nbf_pack_anew(const nbf_weights *source, nbf_weights **out, nbf_error
     if (status == NBF_OK)
         (*out)->owned = packed;
     else
-        free(packed);
+        nbf_free(packed);
     return status;
 }
 

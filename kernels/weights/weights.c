@@ -103,7 +103,7 @@ nbf_status nbf_weights_expert(const nbf_weights *stack, int64_t experts, int64_t
 }
 
 void nbf_weights_destroy(nbf_weights *weights) {
-    if (weights) free(weights->owned);
+    if (weights) nbf_free(weights->owned);
     free(weights);
 }
 

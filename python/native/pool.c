@@ -7,7 +7,6 @@
 
 #include "base/process.h"
 
-#include <sched.h>
 #include <stdatomic.h>
 
 enum {
@@ -51,7 +50,7 @@ static void help(void *self) {
             if (run_a_task())
                 busy_at = nbf_nanoseconds();
             else
-                sched_yield();
+                nbf_yield();
         }
 }
 
@@ -85,7 +84,7 @@ void run_on_pool(void *unused, nbf_task_fn *task, void *job, size_t count) {
         if (atomic_exchange(&pool.helpers[i].asleep, false))
             PyThread_release_lock(pool.helpers[i].alarm);
     while (pool.unfinished)
-        if (!run_a_task()) sched_yield();
+        if (!run_a_task()) nbf_yield();
     pool.taken = false;
 }
 

@@ -12,8 +12,10 @@ function(released_program name headers)
         add_executable(${name}_${kind} $<TARGET_OBJECTS:${name}>)
         target_link_libraries(${name}_${kind} PRIVATE
             $<$<BOOL:${WITH_IO}>:nibfold_io_${kind}> nibfold_${kind} m)
-        set_target_properties(${name}_${kind} PROPERTIES
-            RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+        if(NOT WIN32) # where a program finds its DLLs by lying beside them
+            set_target_properties(${name}_${kind} PROPERTIES
+                RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+        endif()
         add_test(NAME ${name}_${kind} COMMAND ${name}_${kind})
         set_tests_properties(${name}_${kind} PROPERTIES LABELS released)
     endforeach()

@@ -50,8 +50,7 @@ static void track_large(const void *old, void *memory, size_t bytes) {
 void *__real_malloc(size_t bytes), *__wrap_malloc(size_t bytes);
 void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
 void *__real_realloc(void *old, size_t bytes), *__wrap_realloc(void *old, size_t bytes);
-char *__real_strndup(const char *text, size_t most), *__wrap_strndup(const char *text, size_t most);
-char *__wrap_strdup(const char *text);
+char *__real_strdup(const char *text), *__wrap_strdup(const char *text);
 int __real_posix_memalign(void **out, size_t alignment, size_t bytes);
 int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes);
 void __real_free(void *memory), __wrap_free(void *memory);
@@ -63,10 +62,7 @@ void *__wrap_calloc(size_t count, size_t size) {
 void *__wrap_realloc(void *old, size_t bytes) {
     return granted(bytes) ? __real_realloc(old, bytes) : NULL;
 }
-char *__wrap_strndup(const char *text, size_t most) {
-    return granted(most) ? __real_strndup(text, most) : NULL;
-}
-char *__wrap_strdup(const char *text) { return __wrap_strndup(text, strlen(text)); }
+char *__wrap_strdup(const char *text) { return granted(strlen(text)) ? __real_strdup(text) : NULL; }
 int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes) {
     const int failure = granted(bytes) ? __real_posix_memalign(out, alignment, bytes) : ENOMEM;
     if (!failure && bytes >= 1 << 14) track_large(NULL, *out, bytes);

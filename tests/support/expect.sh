@@ -1,8 +1,18 @@
 # shellcheck shell=bash
-# For tests of programs. Moves to a new folder, which is removed at the end.
+# For tests of the programs in the folder $1. Moves to a new folder, which is removed at the end.
+programs=$1
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work" || exit
+
+# run PROGRAM ARGUMENT... runs one of them, under $EMULATOR if that is set.
+run() {
+    local program=$programs/$1
+    [[ -f $program.exe ]] && program+=.exe
+    ${EMULATOR:+"$EMULATOR"} "$program" "${@:2}"
+}
+
+nibfold() { run nibfold "$@"; }
 
 # expect STATUS PATTERN COMMAND...: the command exits with STATUS and prints a match of PATTERN.
 expect() {

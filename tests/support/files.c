@@ -26,10 +26,20 @@ contents read_file(const char *path) {
     return c;
 }
 
+size_t count_files(const char *start) {
+    DIR *listing = opendir(".");
+    CHECK(listing, "cannot list the folder");
+    size_t count = 0;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        count += entry->d_name[0] != '.' && strncmp(entry->d_name, start, strlen(start)) == 0;
+    closedir(listing);
+    return count;
+}
+
 static char folder[4096];
 
 int enter_folder(void **state) {
-    const char *parent = getenv("TMPDIR");
+    const char *parent = getenv(getenv("TMPDIR") ? "TMPDIR" : "TEMP");
     snprintf(folder, sizeof folder, "%s/nibfold-test-XXXXXX", parent && *parent ? parent : "/tmp");
     return !mkdtemp(folder) || chdir(folder) != 0 ? -1 : start_test(state);
 }

@@ -13,6 +13,9 @@ NBF_PRINTF(1, 2) char *text_of(const char *format, ...);
 
 contents read_file(const char *path);
 
+/* Those in the current folder whose names have that start. */
+size_t count_files(const char *start);
+
 /* Like TEST, but the test runs inside a new, empty folder. */
 #define FILE_TEST(function) cmocka_unit_test_setup_teardown(function, enter_folder, leave_folder)
 
