@@ -2,6 +2,7 @@
 #ifndef NBF_TESTS_POSIX_H
 #define NBF_TESTS_POSIX_H
 
+#include <direct.h>
 #include <io.h>
 #include <sys/stat.h>
 
