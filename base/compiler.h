@@ -14,7 +14,12 @@
 #error "nibfold's results are defined bit for bit: build it without -ffast-math"
 #endif
 
+/* The loops pass such functions by pointer, which GCC follows only when it optimizes. */
+#ifdef __OPTIMIZE__
 #define NBF_INLINE static inline __attribute__((always_inline, unused))
+#else
+#define NBF_INLINE static inline __attribute__((unused))
+#endif
 #define NBF_MAYBE_UNUSED __attribute__((unused))
 #define NBF_NOINLINE __attribute__((noinline))
 
