@@ -45,6 +45,9 @@ brew_install() {
 install_build_packages() {
     if [[ $(uname) == Darwin ]]; then
         brew_install cmake pkgconf libomp jansson xxhash google-benchmark cmocka simde
+    elif [[ -n ${MINGW_PACKAGE_PREFIX:-} ]]; then # MSYS2, on Windows
+        quietly pacman -S --needed --noconfirm diffutils \
+            "$MINGW_PACKAGE_PREFIX"-{cc,cmake,ninja,jansson,xxhash,cmocka,simde}
     elif command -v apt-get >/dev/null; then
         local arch
         arch=$(dpkg --print-architecture)
@@ -89,6 +92,12 @@ python_env() {
     python3 -m venv "$env"
     quietly "$env/bin/pip" install -r "$requirements" "$@" || return
     cp "$requirements" "$env/installed.txt"
+}
+
+# measure_with PYTHON SCRIPT ARGUMENT... becomes a benchmark's script, with bench/ on its path and
+# NumPy's threads out of the way.
+measure_with() {
+    OPENBLAS_NUM_THREADS=1 PYTHONPATH=$root/bench${PYTHONPATH:+:$PYTHONPATH} exec "$@"
 }
 
 # install_package ENV builds the Python package, in a folder that later builds reuse, and installs it.

@@ -229,12 +229,14 @@ static void the_host_float_mode_changes_nothing(UNUSED_STATE) {
         fesetround(FE_UPWARD);
         flush_to_zero();
         const float *y = multiply(NULL, w, args_for(x, 2, precisions[p])), *again = dequantized(&t);
+        const float *defined = multiply(runnable_kernels()[0], w, args_for(x, 2, precisions[p]));
         volatile float one = 1, small = 0x1p-40f;
         const volatile bool still_upward = one + small > 1;
         fesetenv(FE_DFL_ENV);
         (void)nbf_float_mode_enter();
         assert_true(still_upward);
         assert_same_floats(y, expected, 40);
+        if (precisions[p] != NBF_PRECISION_F32) assert_same_floats(defined, expected, 40);
         assert_same_floats(again, values, element_count(&t));
     }
     nbf_weights_destroy(w);

@@ -2,6 +2,9 @@
 
 import itertools
 import os
+import re
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,9 +33,13 @@ def info(name, dtype, shape=None):
     return helper.make_tensor_value_info(name, element, shape)
 
 
-def start(graph, plugin=True, precision=None, threads=2, imports=True, optimized="", settings=()):
+def model_of(graph, imports=True):
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)][: 1 + imports]
-    model = helper.make_model(graph, ir_version=10, opset_imports=opsets)
+    return helper.make_model(graph, ir_version=10, opset_imports=opsets)
+
+
+def start(graph, plugin=True, precision=None, threads=2, imports=True, optimized="", settings=()):
+    model = model_of(graph, imports)
     options, providers = ort.SessionOptions(), ["CPUExecutionProvider"]
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
@@ -104,13 +111,16 @@ class Layer:
             "MatMulNBits", ["A", *names], [output], "fc", domain="com.microsoft", **self.attributes
         )
 
-    def session(self, **how):
+    def graph(self):
         inputs = [info("A", self.dtype, self.shape)]
         inputs += [info(name, value.dtype, value.shape) for name, value in self.variables.items()]
         nodes = self.nodes or [self.node()]
         constants = [numpy_helper.from_array(value, name) for name, value in self.constants.items()]
         outputs = [info(nodes[-1].output[0], self.dtype)]
-        return start(helper.make_graph(nodes, "g", inputs, outputs, constants), **how)
+        return helper.make_graph(nodes, "g", inputs, outputs, constants)
+
+    def session(self, **how):
+        return start(self.graph(), **how)
 
     def input(self, *batch):
         return self.rng.normal(size=(*batch, self.attributes["K"])).astype(self.dtype)
@@ -338,3 +348,19 @@ def test_bad_settings_and_inputs_are_named():
         Layer().session(precision="int4")
     with pytest.raises(Exception, match="length 95, not K = 96"):
         Layer().run(np.zeros((2, 95), np.float32))
+
+
+def test_the_manuals_samples(route, tmp_path):
+    """In a process of their own, since a provider is registered only once."""
+    text = (Path(__file__).parents[1] / "docs/onnxruntime.md").read_text()
+    provider, custom_op, setting = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    layer = Layer()
+    a = layer.input(3)
+    onnx.save(model_of(layer.graph()), tmp_path / "model.onnx")
+    np.save(tmp_path / "a.npy", a)
+    (tmp_path / "build").symlink_to(Path(PLUGIN).parent)
+    start = provider if route == "provider" else "import onnxruntime\n" + custom_op
+    run = 'onnxruntime.InferenceSession("model.onnx", options).run(None, {"A": np.load("a.npy")})'
+    script = f'import numpy as np\n{start}{setting}np.save("y.npy", {run}[0])'
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert 2e-6 < error(np.load(tmp_path / "y.npy"), layer.exact(a)) < 1e-4  # so it was int16

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from arguments import positive
 from cases import CASES, Case
 from contenders import Contender, Ggml, Native, Nibfold, OnnxRuntime, Unavailable
 from measure import measure_loading, measure_product
@@ -76,12 +77,6 @@ def run_cases(cases: list[Case], args: argparse.Namespace) -> Iterator[Result]:
             yield from run_loading(next(group), layers, args)
         else:
             yield from run_products(list(group), layers, args)
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError
-    return int(text)
 
 
 def matching(pattern: str) -> list[str]:

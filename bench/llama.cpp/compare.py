@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 from models import LLAMA_1B, LLAMA_1B_PART, QWEN3_30B, SMOLLM2, Shape, bytes_per_token, quantized
-from runs import Llama, Run, in_turn, positive
+from arguments import positive
+from runs import Llama, Run, in_turn
 
 PROMPT = 256
 LEAST_OF_READ_LIMIT, MOST_MEMORY, MOST_LOAD_TIME = 0.8, 1.05, 1.5

@@ -74,9 +74,3 @@ def in_turn(
     order = (ours, stock) if index % 2 else (stock, ours)
     runs = {one: one.bench(model, threads, prompt, tokens, options) for one in order}
     return runs[stock], runs[ours]
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError
-    return int(text)

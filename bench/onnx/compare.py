@@ -10,6 +10,7 @@ from typing import Any
 
 import nibfold
 import numpy as np
+from arguments import positive
 import onnx
 import onnxruntime as ort
 from numpy.typing import NDArray
@@ -92,11 +93,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench --layout --onnx", description=__doc__)
     for name in ("models", "tokenizer", "text"):
         parser.add_argument(name, type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--threads", type=int, default=min(4, os.cpu_count() or 1))
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--threads", type=positive, default=min(4, os.cpu_count() or 1))
+    parser.add_argument("--rounds", type=positive, default=9)
     args = parser.parse_args()
-    if min(args.threads, args.rounds) < 1:
-        parser.error("threads and rounds start at 1")
 
     print(
         f"ONNX Runtime {ort.__version__}, {args.threads} thread(s), {args.rounds} rounds in turn."

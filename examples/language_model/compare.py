@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from arguments import positive
 import onnxruntime as ort
 from model import LONGEST, Decoder, Setup
 from numpy.typing import NDArray
@@ -103,8 +104,8 @@ def main() -> None:
     parser.add_argument("model", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("plugin", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--prompt", default="Why is the sky blue?")
-    parser.add_argument("--threads", type=int, default=min(4, os.cpu_count() or 1))
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--threads", type=positive, default=min(4, os.cpu_count() or 1))
+    parser.add_argument("--rounds", type=positive, default=15)
     parser.add_argument("--custom-op", action="store_true", help="instead of the provider")
     args = parser.parse_args()
     tokenizer = Tokenizer.from_file(str(args.model / "tokenizer.json"))
@@ -112,10 +113,8 @@ def main() -> None:
     prompt = tokenizer.encode(
         f"<|im_start|>user\n{args.prompt}<|im_end|>\n<|im_start|>assistant\n"
     ).ids
-    if min(args.threads, args.rounds) < 1 or len(prompt) > LONGEST - REPLY:
-        parser.error(
-            f"threads and rounds start at 1, and a prompt has at most {LONGEST - REPLY} tokens"
-        )
+    if len(prompt) > LONGEST - REPLY:
+        parser.error(f"a prompt has at most {LONGEST - REPLY} tokens")
 
     print(f"ONNX Runtime {ort.__version__}, {args.threads} thread(s). {args.prompt}\n")
     decoders = {setup: load(args, setup) for setup in SETUPS}

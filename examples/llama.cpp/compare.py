@@ -9,7 +9,8 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-from runs import Llama, Run, in_turn, positive
+from arguments import positive
+from runs import Llama, Run, in_turn
 
 TEXT = Path(__file__).parent.parent / "language_model" / "text.txt"
 PREFILL, DECODE, REPLY = 256, 32, 64  # tokens

@@ -119,10 +119,9 @@ static PyObject *export_matmulnbits(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&", to_tensor, &t)) return NULL;
     WITHOUT_GIL(status, nbf_export_matmulnbits(&t, &f, &error));
     if (status != NBF_OK) return raise_error(&error);
-    PyObject *result =
-        Py_BuildValue("iLy#y#y#N", f.bits, (long long)f.block, f.codes.data,
-                      (Py_ssize_t)f.codes.bytes, f.scales.data, (Py_ssize_t)f.scales.bytes,
-                      f.offsets.data, (Py_ssize_t)f.offsets.bytes, PyBool_FromLong(f.offsets.type));
+    PyObject *result = Py_BuildValue(
+        "iLy#y#y#", f.bits, (long long)f.block, f.codes.data, (Py_ssize_t)f.codes.bytes,
+        f.scales.data, (Py_ssize_t)f.scales.bytes, f.offsets.data, (Py_ssize_t)f.offsets.bytes);
     nbf_foreign_release(&f);
     return result;
 }

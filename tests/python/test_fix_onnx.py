@@ -176,6 +176,15 @@ def test_a_weight_shared_by_identical_transposes(fix, own_dequantize, matmulnbit
     assert len(onnx.load(after).graph.initializer) == 3
 
 
+def test_one_scale_with_an_axis_that_two_nodes_share(fix):
+    b = Builder()
+    (codes, _), _ = b.parts(axis=None, block=0)
+    scale = b.constant(np.float32([0.1]))
+    weights = [b.op("DequantizeLinear", codes, scale, axis=1) for _ in range(2)]
+    (entry,), _ = fix(b, *(b.op("MatMul", b.input(M, K), b.op("Transpose", w)) for w in weights))
+    assert entry.status == "folded"
+
+
 def test_scales_that_another_weight_needs_as_they_are(fix):
     b = Builder()
     (codes, *rest), attributes = b.parts(zero=True)

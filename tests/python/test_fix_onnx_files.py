@@ -89,6 +89,7 @@ def test_data_beyond_two_gigabytes(tmp_path):
     assert_same_results(path, tmp_path / "b.onnx")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="making links takes a privilege")
 def test_a_cache_of_links(tmp_path, monkeypatch):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
     blobs.mkdir(), snapshot.mkdir()
@@ -225,7 +226,7 @@ def test_the_command(run, tmp_path):
 def test_the_command_fails_with_one_line(run, tmp_path):
     path = layer(tmp_path / "a.onnx")
     for arguments, words in (
-        ([tmp_path / "absent.onnx"], "No such file"),
+        ([tmp_path / "absent.onnx"], "absent.onnx"),
         ([path, "-o", tmp_path / "absent" / "b.onnx"], "there is no folder"),
         ([path, "-o", tmp_path], "is a folder"),
         ([path, "--orientation", "nk"], "always ends as"),

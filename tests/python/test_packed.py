@@ -76,12 +76,8 @@ def test_pytorch():
 def test_an_output_over_its_input():
     square, x = nibfold.quantize(floats(64, 64)).pack(), floats(70, 64)
     expected = square(x)
-    try:
-        square(x, out=x)
-    except nibfold.Invalid as cause:
-        assert "overlap" in str(cause)
-    else:
-        assert same_bits(x, expected)
+    square(x, out=x)
+    assert same_bits(x, expected)
 
 
 @pytest.mark.parametrize(
@@ -124,6 +120,7 @@ def test_python_runs_during_a_matmul():
     pytest.fail("the GIL was held")
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_has_threads_of_its_own():
     x = floats(64, 1024)

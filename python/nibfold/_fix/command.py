@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import io
 import json
 import signal
 import sys
@@ -53,5 +54,7 @@ def main() -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(json.dumps(dataclasses.asdict(report), indent=2) if args.json else report)
     return 0

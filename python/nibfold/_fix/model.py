@@ -35,5 +35,9 @@ class Model(ABC, Generic[Op]):
         """Runs both if it can. Raises if their results differ, and otherwise returns notes."""
 
     @abstractmethod
+    def close(self) -> None:
+        """Lets go of mapped files, which Windows would neither replace nor remove."""
+
+    @abstractmethod
     def publish(self, staged: Self, out: Path) -> None:
         """Moves the staged model into place, all at once."""

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Hashable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal
 
@@ -62,6 +63,15 @@ def _check(before: Model[Op], after: Model[Op], keys: list[Hashable]) -> None:
             raise Error(f"folding would change the weight {old[key].name}: please report this")
 
 
+def _fold_all(model: Model[Op], writes: bool) -> tuple[Report, list[Hashable]]:
+    report, keys = Report(), []
+    for weight in list(filter(model.concerns, model.weights())):
+        if entry := _fold(model, weight, writes):
+            report.weights.append(entry)
+            keys += [weight.key] if entry.status == "folded" else []
+    return report, keys
+
+
 def _run(
     path: Path,
     out: Path | None,
@@ -70,19 +80,16 @@ def _run(
     orientation: Orientation | None,
     compare: bool,
 ) -> Report:
-    model = _open(path, staging, matmulnbits, orientation)
-    report, keys = Report(), []
-    for weight in list(filter(model.concerns, model.weights())):
-        if entry := _fold(model, weight, out is not None):
-            report.weights.append(entry)
-            keys += [weight.key] if entry.status == "folded" else []
-    if out is None or (not keys and out.exists() and out.samefile(path)):
-        return report
-    staged = model.save(out)
-    if keys:
-        _check(_open(path, None, None, None), staged, keys)
-        report.notes.append("Each folded weight was read back, and has the same bits.")
-        report.notes.extend(model.compare(staged) if compare else [])
+    with ExitStack() as stack:
+        model = stack.enter_context(closing(_open(path, staging, matmulnbits, orientation)))
+        report, keys = _fold_all(model, out is not None)
+        if out is None or (not keys and out.exists() and out.samefile(path)):
+            return report
+        staged = stack.enter_context(closing(model.save(out)))
+        if keys:
+            _check(stack.enter_context(closing(_open(path, None, None, None))), staged, keys)
+            report.notes.append("Each folded weight was read back, and has the same bits.")
+            report.notes.extend(model.compare(staged) if compare else [])
     model.publish(staged, out)
     return report
 

@@ -83,7 +83,7 @@ class Weight(Generic[Op]):
                 if node.kind == "transpose":
                     bits = bits.transpose(np.array(node.args, int))
                 else:
-                    bits = bits.reshape(np.array(node.shape, int))
+                    bits = bits.reshape(np.array(node.shape, np.int64))
             yield bits.swapaxes(-1, -2) if use.transposed else bits
 
 

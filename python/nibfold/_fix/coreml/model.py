@@ -86,5 +86,8 @@ class CoremlModel(Model[Op]):
     def compare(self, staged: Self) -> list[str]:
         return []
 
+    def close(self) -> None:
+        self._values.close()
+
     def publish(self, staged: Self, out: Path) -> None:
         package.move(staged._path, out)

@@ -13,7 +13,7 @@ _MANIFEST = "Manifest.json"
 def inside(folder: Path, name: str, what: str) -> Path:
     """A file that the package names."""
     relative = PurePosixPath(name)
-    if relative.is_absolute() or ".." in relative.parts:
+    if relative.is_absolute() or ".." in relative.parts or "\\" in name or ":" in name:
         raise Invalid(f"its {what} {name!r} lies outside the package")
     if not name.isprintable() or not (folder / relative).is_file():
         raise Invalid(f"its {what} {name!r} is missing")

@@ -52,7 +52,7 @@ def read_numbers(value: Message) -> NDArray[Any] | None:
     if name == "bytes" and value.type.tensorType.dataType == _UINT32:
         numbers = np.frombuffer(field.values, "<u4", len(field.values) // 4)
     elif name in ("ints", "longInts", "bools", "strings"):
-        numbers = np.array(list(field.values), int if name.endswith("nts") else None)
+        numbers = np.array(list(field.values), np.int64 if name.endswith("nts") else None)
     else:
         return None
     shape = shape_of(value.type)
@@ -90,6 +90,9 @@ class Values:
             if (version := _HEADER.unpack_from(self._maps[name].data)[1]) != _VERSION:
                 raise Unsupported(f"{path.name} has version {version}, not {_VERSION}")
         return self._maps[name]
+
+    def close(self) -> None:
+        self._maps.clear()
 
     def _record(self, blob: Message) -> tuple[int, int, int, bytes]:
         file, where = self._map(blob.fileName), f"the blob at {blob.offset} of {blob.fileName}"

@@ -23,7 +23,7 @@ def from_tensor(weight: Tensor, type: str) -> Inputs:
     if type not in ("f32", "f16") or weight.buffer("scale").type != type:
         raise Declined(f"it needs scales and activations that are both f32 or f16, not {type}")
     k, n = weight.shape
-    bits, block, codes, scales, zeros, _ = _native.export_matmulnbits(weight.transpose()._t)
+    bits, block, codes, scales, zeros = _native.export_matmulnbits(weight.transpose()._t)
     groups = -(-k // block)
     floats = np.frombuffer(scales, np.float32).astype(np.float16 if type == "f16" else np.float32)
     buffers = [

@@ -142,6 +142,9 @@ class OnnxModel(Model[Node]):
         rounds = had_int8 or self._rounds_activations()
         return compare(self._path, in_f32, staged._path, self._proto.graph, rounds)
 
+    def close(self) -> None:
+        self._storage.close()
+
     def publish(self, staged: Self, out: Path) -> None:
         """The data goes first, under a name that nothing uses, so the last move does it all."""
         stale = _own_data(out)

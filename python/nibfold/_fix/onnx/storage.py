@@ -76,7 +76,7 @@ def _point(tensor: TensorProto, location: str, offset: int, length: int) -> None
 
 class Storage:
     """Files are mapped, and new data goes straight to `spool`, so a model need not fit in memory.
-    A tensor that lies in the spool has no location until `gather`."""
+    A tensor that lies in the spool has no location until `name_spool`."""
 
     def __init__(self, model: Path, spool: Path | None) -> None:
         self.spool = spool
@@ -97,6 +97,9 @@ class Storage:
             self._maps[location] = np.empty(0, np.uint8) if empty else np.memmap(path, mode="r")
             self.files[location] = path
         return self._maps[location]
+
+    def close(self) -> None:
+        self._maps.clear()
 
     def _external(self, tensor: TensorProto) -> Bytes:
         entries = _entries(tensor)
