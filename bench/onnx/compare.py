@@ -10,9 +10,9 @@ from typing import Any
 
 import nibfold
 import numpy as np
-from arguments import positive
 import onnx
 import onnxruntime as ort
+from arguments import positive
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from tokenizers import Tokenizer

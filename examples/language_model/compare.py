@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from arguments import positive
 import onnxruntime as ort
+from arguments import positive
 from model import LONGEST, Decoder, Setup
 from numpy.typing import NDArray
 from tokenizers import Tokenizer

@@ -25,7 +25,7 @@ int to_lengths(PyObject *tuple, void *out) {
     const Py_ssize_t count = PyTuple_Size(tuple);
     if (count > NBF_MAX_RANK) {
         char message[64];
-        PyOS_snprintf(message, sizeof message, "%zd axes are more than %d", count, NBF_MAX_RANK);
+        snprintf(message, sizeof message, "%zd axes are more than %d", count, NBF_MAX_RANK);
         raise_named("Unsupported", message);
     }
     *l = (lengths){0};

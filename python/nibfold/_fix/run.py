@@ -125,7 +125,10 @@ def fix(
             raise Invalid(f"the output {out} is a {'folder' if target.is_dir() else 'file'}")
         if path.is_dir():
             check_output(path, target)
-        with tempfile.TemporaryDirectory(prefix=".nibfold-", dir=target.parent) as staging:
+        # On Windows a failure may keep a file mapped, and must not be hidden by a second one.
+        with tempfile.TemporaryDirectory(
+            prefix=".nibfold-", dir=target.parent, ignore_cleanup_errors=True
+        ) as staging:
             return _run(path, target, Path(staging), matmulnbits, orientation, compare)
     except Error as cause:
         raise type(cause)(f"{path}: {cause}") from cause

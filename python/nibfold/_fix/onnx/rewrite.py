@@ -81,18 +81,19 @@ class Rewriter:
             tensor, has_blocks, None if obstacle else fusion.LONGEST_BLOCK
         )
         buffers = [tensor.buffer("codes")]
+        parts = [tensor.buffer("scale")] + ([tensor.buffer("offset")] if tensor.offset_kind else [])
+        has_form = any(node.integer("block_size") or node.integer("axis") for node in weight.ops)
         if form.shape:
-            parts = [tensor.buffer("scale")] + (
-                [tensor.buffer("offset")] if tensor.offset_kind else []
-            )
             buffers += [dequantize.spread(tensor, part, form) for part in parts]
+        elif has_form:  # one scale, which may have had the rank of the codes
+            buffers += [Buffer(part.type, (), part.data) for part in parts]
         for index, buffer in enumerate(buffers):
             value = self._store(weight, index, buffer)
             for node in weight.ops:
                 node.rewire(index, value)
-        for node in weight.ops:
-            if form.shape or node.integer("block_size") or node.integer("axis"):
-                self._set_form(weight, node, form)
+        for node in weight.ops if form.shape or has_form else []:
+            node.set_integer("axis", form.axis)
+            node.set_integer("block_size", form.block_size)
         self._bypass(weight, plan)
         for use in plan.flipped:
             assert use.op and use.side is not None
@@ -104,16 +105,6 @@ class Rewriter:
             obstacle = fusion.clear_the_way(self._graph, product, tensor.shape[1], type)
         multiplies = any(use.side is not None for use in weight.uses)
         return f"ONNX Runtime will not fuse it: {obstacle}" if obstacle and multiplies else ""
-
-    def _set_form(self, weight: Weight[Node], node: Node, form: dequantize.Form) -> None:
-        if not form.shape:  # one scale, which may have had the rank of the codes
-            for index in (i for i in (1, 2) if node.input(i)):
-                tensor = _origin(node, index).tensor()
-                assert tensor
-                old = self._storage.read(tensor)
-                node.rewire(index, self._store(weight, index, Buffer(old.type, (), old.data)))
-        node.set_integer("axis", form.axis)
-        node.set_integer("block_size", form.block_size)
 
     def to_matmulnbits(self, weight: Weight[Node], plan: Plan[Node], precision: str) -> None:
         """Raises Declined before it changes anything."""
