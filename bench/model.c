@@ -6,12 +6,6 @@
 
 #include <stdlib.h>
 
-static nbf_model_entry entry_of(const workload *w, size_t index) {
-    nbf_model_entry entry = NBF_INIT(nbf_model_entry);
-    check(nbf_model_describe(w->model, index, &entry, &failure));
-    return entry;
-}
-
 static bool same_assumption(const nbf_model_entry *a, const nbf_model_entry *b) {
     return a->orientation == b->orientation && strcmp(a->format, b->format) == 0 &&
            strcmp(a->orientation_reason, b->orientation_reason) == 0;
@@ -22,10 +16,10 @@ static void print_assumptions(const workload *w, FILE *out) {
     bool *told = allocate(w->count, sizeof *told);
     for (size_t i = 0; i < w->count; i++) {
         if (told[i]) continue;
-        const nbf_model_entry first = entry_of(w, w->layers[i].entry);
+        const nbf_model_entry first = entry_of(w->model, w->layers[i].entry);
         size_t count = 0;
         for (size_t j = i; j < w->count; j++) {
-            const nbf_model_entry other = entry_of(w, w->layers[j].entry);
+            const nbf_model_entry other = entry_of(w->model, w->layers[j].entry);
             if (!same_assumption(&first, &other)) continue;
             told[j] = true;
             count++;
@@ -47,7 +41,7 @@ workload list_model(const options *o, FILE *out) {
     size_t skipped = 0;
     check(nbf_model_open(o->model, &o->model_options, &w.model, &failure));
     for (size_t i = 0; i < nbf_model_count(w.model); i++) {
-        const nbf_model_entry e = entry_of(&w, i);
+        const nbf_model_entry e = entry_of(w.model, i);
         const int k_axis = e.rank - 1 - (e.orientation == NBF_KN), n_axis = 2 * e.rank - 3 - k_axis;
         if (is_damaged(&e)) die(1, "%s", e.problem);
         /* A matrix of unknown use is timed too: unlike quantizing it, that does no harm. */
@@ -120,7 +114,7 @@ static nbf_weights *convert_matrix(const workload *w, layer *l, const nbf_tensor
                                    int64_t expert, nbf_type type) {
     const nbf_shape_op transpose = {
         .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
-    const nbf_orientation orientation = entry_of(w, l->entry).orientation;
+    const nbf_orientation orientation = entry_of(w->model, l->entry).orientation;
     nbf_tensor matrix = matrix_of(source, source->rank > 2 ? expert : 0);
     nbf_tensor converted = convert(w->options, &matrix, type, orientation == NBF_NK);
     nbf_weights *weights = NULL;
@@ -134,7 +128,7 @@ static nbf_weights *convert_matrix(const workload *w, layer *l, const nbf_tensor
 
 /* A stack stays one only as the model has it. */
 static void load_layer(const workload *w, layer *l, nbf_type type) {
-    const nbf_model_entry e = entry_of(w, l->entry);
+    const nbf_model_entry e = entry_of(w->model, l->entry);
     const bool own = type == NBF_TYPE_DEFAULT, apart = l->experts && (e.rank == 2 || !own);
     nbf_tensor source = NBF_INIT(nbf_tensor);
     check(nbf_model_tensor(w->model, l->entry, &source, &failure));

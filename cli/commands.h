@@ -36,12 +36,6 @@ static inline void print_warnings(const request *r) {
         complain("warning: %s", nbf_model_warning(r->model, i));
 }
 
-static inline nbf_model_entry entry_of(const request *r, size_t index) {
-    nbf_model_entry entry = NBF_INIT(nbf_model_entry);
-    check(nbf_model_describe(r->model, index, &entry, &failure));
-    return entry;
-}
-
 static inline nbf_raw raw_of(const request *r, size_t index, size_t part) {
     nbf_raw raw = NBF_INIT(nbf_raw);
     check(nbf_model_raw(r->model, index, part, &raw, &failure));

@@ -35,7 +35,7 @@ int dequantize(const request *r) {
     size_t unread = 0, converted = 0, copied = 0;
     check_conversion(r);
     for (size_t i = 0; i < count; i++) {
-        const nbf_model_entry e = entry_of(r, i);
+        const nbf_model_entry e = entry_of(r->model, i);
         if (e.keep != NBF_KEEP_UNREAD) continue;
         report_unread(&e, can_copy(r, i, &e));
         unread++;
@@ -43,7 +43,7 @@ int dequantize(const request *r) {
     if (unread == count) die(EXIT_FAILURE, "the model has no tensor that nibfold reads");
     nbf_writer *writer = begin_output(r, nbf_writer_create);
     for (size_t i = 0; i < count; i++) {
-        const nbf_model_entry e = entry_of(r, i);
+        const nbf_model_entry e = entry_of(r->model, i);
         next_entry(r, "dequantizing", i);
         if (e.problem) continue;
         write_f32(r, writer, i, e);
@@ -51,7 +51,7 @@ int dequantize(const request *r) {
         converted++;
     }
     for (size_t i = 0; i < count; i++) {
-        const nbf_model_entry e = entry_of(r, i);
+        const nbf_model_entry e = entry_of(r->model, i);
         next_entry(r, "copying the other tensors", i);
         if (!e.problem || !can_copy(r, i, &e)) continue;
         copy_entry(r, i);

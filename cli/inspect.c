@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 row row_of(const request *r, size_t index) {
-    row out = {.entry = entry_of(r, index), .kernel = ""};
+    row out = {.entry = entry_of(r->model, index), .kernel = ""};
     const nbf_model_entry *e = &out.entry;
     const bool known = e->role && e->keep != NBF_KEEP_ORIENTATION;
     out.orientation = e->orientation == NBF_KN ? "[K,N]" : known ? "[N,K]" : NULL;
@@ -23,7 +23,7 @@ static void print_table(const request *r) {
     int name_width = 4, format_width = 6;
     double elements = 0, bytes = 0;
     for (size_t i = 0; i < count; i++) {
-        const nbf_model_entry e = entry_of(r, i);
+        const nbf_model_entry e = entry_of(r->model, i);
         name_width = widened(name_width, e.name);
         format_width = widened(format_width, e.format);
         elements += (double)elements_of(&e);
@@ -52,7 +52,7 @@ int inspect(const request *r) {
     (r->json ? print_json : print_table)(r);
     int status = forget_kernels() ? EXIT_SUCCESS : EXIT_FAILURE;
     for (size_t i = 0; i < nbf_model_count(r->model); i++) {
-        const nbf_model_entry e = entry_of(r, i);
+        const nbf_model_entry e = entry_of(r->model, i);
         if (e.keep == NBF_KEEP_UNREAD) complain("%s", e.problem);
         if (is_damaged(&e)) status = EXIT_FAILURE;
     }

@@ -19,9 +19,9 @@ static bool alike(const nbf_model_entry *a, const nbf_model_entry *b) {
 }
 
 static size_t smallest_alike(const request *r, size_t index) {
-    nbf_model_entry best = entry_of(r, index);
+    nbf_model_entry best = entry_of(r->model, index);
     for (size_t i = index + 1; i < nbf_model_count(r->model); i++) {
-        const nbf_model_entry e = entry_of(r, i);
+        const nbf_model_entry e = entry_of(r->model, i);
         if (!alike(&best, &e) || e.bytes >= best.bytes) continue;
         best = e;
         index = i;
@@ -45,7 +45,7 @@ static nbf_matmul_plan plan_of(const request *r, size_t index) {
 
 const char *kernel_of(const request *r, size_t index) {
     static nbf_matmul_plan own;
-    const nbf_model_entry e = entry_of(r, index);
+    const nbf_model_entry e = entry_of(r->model, index);
     if (e.packed) {
         own = plan_of(r, index);
         return own.kernel;

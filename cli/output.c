@@ -22,7 +22,7 @@ void check_conversion(const request *r) {
     check_name(r);
     if (!nbf_model_count(r->model)) die(EXIT_FAILURE, "the model has no tensors");
     for (size_t i = 0; i < nbf_model_count(r->model); i++) {
-        const nbf_model_entry e = entry_of(r, i);
+        const nbf_model_entry e = entry_of(r->model, i);
         if (is_damaged(&e)) die(EXIT_FAILURE, "%s", e.problem);
     }
     const nbf_status status = nbf_model_verify(r->model, &failure);
@@ -82,7 +82,7 @@ int finish_output(const request *r, size_t unread) {
 }
 
 void copy_entry(const request *r, size_t index) {
-    const nbf_model_entry e = entry_of(r, index);
+    const nbf_model_entry e = entry_of(r->model, index);
     if (e.array) check(nbf_writer_add_array(writer, &e, &failure));
     for (size_t part = 0; !e.array && part < e.raw_count; part++) {
         const nbf_raw raw = raw_of(r, index, part);

@@ -17,7 +17,7 @@ static bool may_quantize(const nbf_model_entry *e) {
 }
 
 nbf_model_entry declared_entry(const request *r, size_t index) {
-    nbf_model_entry e = entry_of(r, index);
+    nbf_model_entry e = entry_of(r->model, index);
     for (size_t i = 0; i < r->rule_count && e.keep == NBF_KEEP_UNKNOWN; i++) {
         if (!r->rules[i].declares_linear || !matches(r->rules[i].pattern, e.name)) continue;
         e.keep = NBF_KEEP_NONE;

@@ -2,7 +2,13 @@
 #ifndef NBF_CONSOLE_ENTRIES_H
 #define NBF_CONSOLE_ENTRIES_H
 
-#include <nibfold/io.h>
+#include "console/console.h"
+
+static inline nbf_model_entry entry_of(const nbf_model *model, size_t index) {
+    nbf_model_entry entry = NBF_INIT(nbf_model_entry);
+    check(nbf_model_describe(model, index, &entry, &failure));
+    return entry;
+}
 
 static inline bool is_multiplied(const nbf_model_entry *e) {
     return e->role == NBF_ROLE_LINEAR || e->role == NBF_ROLE_TIED_EMBEDDING;

@@ -47,7 +47,7 @@ install_build_packages() {
         brew_install cmake pkgconf libomp jansson xxhash google-benchmark cmocka simde
     elif [[ -n ${MINGW_PACKAGE_PREFIX:-} ]]; then # MSYS2, on Windows
         quietly pacman -S --needed --noconfirm diffutils \
-            "$MINGW_PACKAGE_PREFIX"-{cc,cmake,ninja,jansson,xxhash,cmocka,simde}
+            "$MINGW_PACKAGE_PREFIX"-{cc,omp,cmake,ninja,jansson,xxhash,cmocka,simde}
     elif command -v apt-get >/dev/null; then
         local arch
         arch=$(dpkg --print-architecture)

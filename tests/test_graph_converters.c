@@ -3,10 +3,6 @@
 
 #define ANY NBF_UNKNOWN_LENGTH
 
-static nbf_value transposed(const char *name, nbf_value x) {
-    return shape_op(name, x, OP(NBF_TRANSPOSE, 1, 0));
-}
-
 static nbf_value weight(int64_t rows, int64_t columns) {
     return constant("w", dyadic_tensor(NBF_I4, SHAPE(rows, columns)));
 }

@@ -14,8 +14,6 @@ static nbf_tensor blocked(nbf_type type, dense shape, int64_t rows, int64_t colu
     return t;
 }
 
-static nbf_value turned(nbf_value x) { return shape_op(NULL, x, OP(NBF_TRANSPOSE, 1, 0)); }
-
 static void they_are_described_and_printed(UNUSED_STATE) {
     new_graph();
     const nbf_value x = input("x", SHAPE(2, 5)), s = slice("s", x, -1, 1, 3);
@@ -47,14 +45,15 @@ typedef enum qkv_form { THEN_TURNED, TURNED_ONCE, EACH_TURNED, STACKED, FORMS } 
 
 /* Gives Q, K and V as [8, 4], from a weight of [12, 8]. */
 static void split_qkv(nbf_value w, qkv_form form, nbf_value *parts) {
-    if (form == TURNED_ONCE) w = turned(w);
+    if (form == TURNED_ONCE) w = transposed(NULL, w);
     if (form == STACKED) w = shape_op(NULL, w, OP(NBF_RESHAPE, 3, 4, 8));
     for (int i = 0; i < 3; i++) {
-        if (form == THEN_TURNED) parts[i] = turned(slice(NULL, w, 0, 4 * i, 4));
+        if (form == THEN_TURNED) parts[i] = transposed(NULL, slice(NULL, w, 0, 4 * i, 4));
         if (form == TURNED_ONCE) parts[i] = slice(NULL, w, 1, 4 * i, 4);
-        if (form == EACH_TURNED) parts[i] = slice(NULL, turned(w), 1, 4 * i, 4);
+        if (form == EACH_TURNED) parts[i] = slice(NULL, transposed(NULL, w), 1, 4 * i, 4);
         if (form == STACKED)
-            parts[i] = turned(shape_op(NULL, slice(NULL, w, 0, i, 1), OP(NBF_SQUEEZE, 0)));
+            parts[i] =
+                transposed(NULL, shape_op(NULL, slice(NULL, w, 0, i, 1), OP(NBF_SQUEEZE, 0)));
     }
 }
 
@@ -91,7 +90,7 @@ static void a_weight_is_split_for_all_or_none(UNUSED_STATE) {
         if (round == 0) output(slice("k", w, 0, 5, 3));
         if (round == 1) output(slice("k", w, 0, 2, 6));
         if (round == 2) output(magnitude("k", w));
-        if (round == 3) output(slice("k", output(turned(w)), 1, 4, 4));
+        if (round == 3) output(slice("k", output(transposed(NULL, w)), 1, 4, 4));
         if (round == 4) output(w);
         if (round == 5) output(slice("k", shape_op(NULL, w, OP(NBF_RESHAPE, 64)), 0, 32, 32));
         const char *findings = optimize_exactly();

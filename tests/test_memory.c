@@ -171,8 +171,6 @@ static void assert_copies(const nbf_tensor *w, const nbf_pass *only, size_t made
           w->bytes);
 }
 
-static nbf_value turned(nbf_value x) { return shape_op(NULL, x, OP(NBF_TRANSPOSE, 1, 0)); }
-
 static void a_weight_is_negated_once(UNUSED_STATE) {
     nbf_tensor t = dyadic_tensor(NBF_F32, SHAPE(SIDE, SIDE));
     t.bytes = byte_count(t.type, element_count(&t));
@@ -201,7 +199,8 @@ static void a_weight_is_copied_only_to_be_moved(UNUSED_STATE) {
         const nbf_value b = constant("b", dyadic_tensor(NBF_F32, SHAPE(SIDE)));
         nbf_value y = input("x", SHAPE(1, SIDE));
         for (int i = 0; i < LAYERS; i++)
-            y = sub(NULL, b, matmul(NULL, y, turned(constant(NULL, t)), false, moves == 1));
+            y = sub(NULL, b,
+                    matmul(NULL, y, transposed(NULL, constant(NULL, t)), false, moves == 1));
         output(y);
         assert_copies(&t, NULL, moves * LAYERS, LAYERS + moves - 1);
         run_graph(true);
@@ -214,9 +213,9 @@ static void slices_hold_what_they_need(UNUSED_STATE) {
     for (int form = 0; form < FORMS; form++) {
         new_graph();
         const size_t held = large.held, slices = form == JUST_ONE ? 1 : 4;
-        const nbf_value w = constant("w", t), shared = turned(w);
+        const nbf_value w = constant("w", t), shared = transposed(NULL, w);
         for (size_t i = 0; i < slices; i++)
-            output(slice(NULL, form == ALL_OF_THEIR_OWN ? turned(w) : shared, 0,
+            output(slice(NULL, form == ALL_OF_THEIR_OWN ? transposed(NULL, w) : shared, 0,
                          (int64_t)i * SIDE / 4, SIDE / 4));
         if (form == ALL_OF_ONE_TRANSPOSE) assert_copies(&t, NULL, 1, 1);
         OK(nbf_graph_optimize(graph, NULL, 0, &error));
@@ -233,11 +232,12 @@ static void every_value_outlasts_a_failure(UNUSED_STATE) {
         nbf_status status = NBF_NO_MEMORY;
         for (int victim = 0; status != NBF_OK; victim++) {
             new_graph();
-            const nbf_value x = input("x", SHAPE(1, 6)), w = turned(constant("w", t));
+            const nbf_value x = input("x", SHAPE(1, 6)), w = transposed(NULL, constant("w", t));
             output(
                 add("y", matmul("p", x, w, false, false), constant("b", dyadic_compact(SHAPE(4)))));
             const nbf_value half = cast("half", constant("v", t), NBF_F16);
-            for (int i = 0; i < 2; i++) output(matmul("q", x, turned(half), false, false));
+            for (int i = 0; i < 2; i++)
+                output(matmul("q", x, transposed(NULL, half), false, false));
             const dense before = run_graph(true);
             fail_at_allocation = allocations + victim;
             status = nbf_graph_optimize(graph, passes, count, &error);

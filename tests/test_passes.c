@@ -1,9 +1,6 @@
 /* What each pass rewrites, and what it declines and why. */
 #include "tests/support/graphs.h"
 
-static nbf_value transposed(const char *name, nbf_value x) {
-    return shape_op(name, x, OP(NBF_TRANSPOSE, -1, 0));
-}
 static nbf_value weight(nbf_type type, int64_t rows, int64_t columns) {
     return constant("w", dyadic_tensor(type, SHAPE(rows, columns)));
 }

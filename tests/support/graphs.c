@@ -86,6 +86,10 @@ nbf_value constant(const char *name, nbf_tensor t) { BUILD(nbf_graph_constant, &
 nbf_value shape_op(const char *name, nbf_value x, nbf_shape_op op) {
     BUILD(nbf_graph_shape_op, x, &op);
 }
+nbf_value transposed(const char *name, nbf_value matrix) {
+    return shape_op(name, matrix, OP(NBF_TRANSPOSE, -1, 0));
+}
+
 nbf_value cast(const char *name, nbf_value x, nbf_type type) { BUILD(nbf_graph_cast, x, type); }
 
 nbf_value slice(const char *name, nbf_value x, int axis, int64_t first, int64_t count) {

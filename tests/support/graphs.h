@@ -22,6 +22,7 @@ nbf_tensor dyadic_compact(dense shape);
 nbf_value input(const char *name, dense d);
 nbf_value constant(const char *name, nbf_tensor t);
 nbf_value shape_op(const char *name, nbf_value x, nbf_shape_op op);
+nbf_value transposed(const char *name, nbf_value matrix);
 nbf_value cast(const char *name, nbf_value x, nbf_type type);
 nbf_value slice(const char *name, nbf_value x, int axis, int64_t first, int64_t count);
 nbf_value concat(const char *name, nbf_value x, nbf_value y, int axis);
