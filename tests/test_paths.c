@@ -40,7 +40,7 @@ static void paths_are_utf8_and_may_be_long(UNUSED_STATE) {
 
 /* On Windows, the system's own separator. */
 static void neighbours_are_found_beside_the_file(UNUSED_STATE) {
-    const char separator = *nbf_other_separators ? *nbf_other_separators : '/';
+    const int separator = *nbf_other_separators ? *nbf_other_separators : '/';
     char here[4096];
     assert_non_null(getcwd(here, sizeof here));
     assert_int_equal(mkdir("model", 0700), 0);

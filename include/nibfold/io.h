@@ -21,8 +21,9 @@ typedef struct nbf_model_options {
 } nbf_model_options;
 
 /* Opens a GGUF or safetensors file, a set of shards (by its index or by any shard), or a folder
- * that holds one of those, with the configuration and the tokenizer beside it. It reads only headers,
- * configuration, zero points and a few codes. The files must not shrink while they are open. `options` may be NULL. */
+ * that holds one of those, with the configuration and the tokenizer beside it. It reads only
+ * headers, configuration, zero points and a few codes. The files must not shrink while they are
+ * open. `options` may be NULL. */
 NBF_API nbf_status nbf_model_open(const char *path, const nbf_model_options *options,
                                   nbf_model **out, nbf_error *error);
 
@@ -184,8 +185,8 @@ NBF_API const nbf_metadata *nbf_metadata_item(const nbf_metadata *parent, size_t
 
 /* Writes a safetensors file, a tensor at a time. `path` changes only in nbf_writer_commit, and then
  * all at once: a failure or a kill leaves any old file whole. The new file gets the old one's mode,
- * and if `path` is a symbolic link, it is the link's target that is replaced. On Windows, the commit
- * fails if a program has the old file open. */
+ * and if `path` is a symbolic link, it is the link's target that is replaced. On Windows, the
+ * commit fails if a program has the old file open. */
 typedef struct nbf_writer nbf_writer;
 
 /* The file has nothing but what you add, so one of plain arrays suits any reader. */
