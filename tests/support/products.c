@@ -6,7 +6,7 @@
 
 const nbf_precision precisions[3] = {NBF_PRECISION_F32, NBF_PRECISION_INT16, NBF_PRECISION_INT8};
 
-#ifdef NBF_HAVE_SIMDE
+#ifdef WITH_EMULATED_VNNI
 extern const nbf_kernels emulated_vnni_kernels;
 #endif
 
@@ -14,13 +14,18 @@ const nbf_kernels *const *runnable_kernels(void) {
     static const nbf_kernels *list[16];
     if (list[0]) return list;
     size_t count = 0;
-    for (nbf_isa isa = NBF_ISA_SCALAR; nbf_isa_name(isa); isa++) {
+    list[count++] = nbf_find_kernels(NBF_ISA_SCALAR, 0);
+    if (getenv("NIBFOLD_EXPECT_ISA")) {
+        list[count] = nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features());
+        return list;
+    }
+    for (nbf_isa isa = NBF_ISA_SCALAR + 1; nbf_isa_name(isa); isa++) {
         if (nbf_isa_available(isa))
             list[count++] = nbf_find_kernels(isa, nbf_cpu_features());
         else if (nbf_find_kernels(isa, ~0u))
             print_message("skipped: this CPU cannot run the %s kernels\n", nbf_isa_name(isa));
     }
-#ifdef NBF_HAVE_SIMDE
+#ifdef WITH_EMULATED_VNNI
     list[count] = &emulated_vnni_kernels;
 #endif
     return list;

@@ -7,7 +7,8 @@
 
 extern const nbf_precision precisions[3];
 
-/* The kernels that this CPU runs, with the scalar definition first, and then NULL. */
+/* The kernels that this CPU runs, with the scalar definition first, and then NULL. An emulated CPU,
+ * for which NIBFOLD_EXPECT_ISA is set, adds only its best: lesser CPUs run the others. */
 const nbf_kernels *const *runnable_kernels(void);
 
 /* Packed into scratch memory, which ends at a guard page. Pass it to nbf_weights_destroy. */
