@@ -1,6 +1,8 @@
 /* Between Python's objects and the library's structs. */
 #include "python/native/native.h"
 
+#include <stdio.h>
+
 static PyObject *raise_named(const char *name, const char *message) {
     PyObject *errors = PyImport_ImportModule("nibfold._errors");
     PyObject *kind = errors ? PyObject_GetAttrString(errors, name) : NULL;
