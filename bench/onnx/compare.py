@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from tokenizers import Tokenizer
 
-# Targets, as gains of the fixed model as it runs by default: 10x for a single layer, and 3x for
-# the transformer on a sentence.
+# Targets, as gains of the default output: 10x for a single layer, and 3x for the int4 transformer
+# on a sentence. Its results differ by at most 0.001.
 WIDTH, TOKENS, TURN = 2048, (8, 32, 256), 0.15  # TURN is in seconds
 
 Cases = Iterator[tuple[str, Path, list[NDArray[Any]]]]
@@ -60,11 +60,9 @@ def transformers(args: argparse.Namespace) -> Cases:
         yield f"MiniLM, {path.stem}", path, inputs
 
 
-def start(path: Path, threads: int, in_f32: bool) -> Any:  # noqa: ANN401
+def start(path: Path, threads: int) -> Any:  # noqa: ANN401
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
-    if in_f32:
-        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     return ort.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
@@ -100,17 +98,17 @@ def main() -> None:
     print(
         f"ONNX Runtime {ort.__version__}, {args.threads} thread(s), {args.rounds} rounds in turn."
     )
-    print("Before, activations are f32. After, they are f32 on request and int8 by default.\n")
+    print("Default sessions run the original, the default output and --matmulnbits int8.\n")
     print(f"{'':33}{'ms':^27}{'paired gain':>18}{'difference':>18}")
-    heads = ["before", *["f32", "int8"] * 3]
+    heads = ["before", *["default", "int8"] * 3]
     print(f"{'':27}{'tokens':>6}" + "".join(f"{head:>9}" for head in heads))
     with tempfile.TemporaryDirectory() as folder:
-        fixed = Path(folder, "fixed.onnx")
+        fixed, in_int8 = Path(folder, "fixed.onnx"), Path(folder, "int8.onnx")
         for cases in (layers(Path(folder)), transformers(args)):
             for name, path, inputs in cases:
                 nibfold.fix(path, fixed)
-                setups = (path, True), (fixed, True), (fixed, False)
-                sessions = [start(model, args.threads, in_f32) for model, in_f32 in setups]
+                nibfold.fix(path, in_int8, matmulnbits="int8")
+                sessions = [start(model, args.threads) for model in (path, fixed, in_int8)]
                 for x in inputs:
                     tokens = x.size if x.dtype.kind == "i" else len(x)
                     print(f"{name:27}{tokens:6}{measure(sessions, x, args.rounds)}", flush=True)

@@ -35,8 +35,8 @@ class Builder:
     def floats(self, *shape):
         return self.constant(self.rng.normal(size=shape).astype(self.dtype))
 
-    def op(self, op_type, *inputs, **attributes):
-        name = self.name(op_type)
+    def op(self, op_type, *inputs, name=None, **attributes):
+        name = name or self.name(op_type)
         self.nodes.append(helper.make_node(op_type, inputs, [f"{name}_out"], name, **attributes))
         return f"{name}_out"
 
@@ -75,6 +75,7 @@ class Builder:
         outputs = [self.info(name) if isinstance(name, str) else name for name in outputs]
         graph = helper.make_graph(self.nodes, "g", self.inputs, outputs, self.constants)
         opsets = [helper.make_opsetid("", self.opset)]
+        opsets += [helper.make_opsetid(name, 1) for name in {n.domain for n in self.nodes} - {""}]
         return onnx.shape_inference.infer_shapes(
             helper.make_model(graph, ir_version=10, opset_imports=opsets)
         )
@@ -97,7 +98,19 @@ def session(path, optimized=None):
 
 
 def results(path, fuse=False):
-    runner, outputs = session(path, fuse and Path(path).with_name("optimized.onnx")), []
+    return outputs_of(session(path, fuse and Path(path).with_name("optimized.onnx")))
+
+
+def default_session(path):
+    """It saves its graph beside the model."""
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.optimized_model_filepath = str(Path(path).with_name("optimized.onnx"))
+    return ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def outputs_of(runner):
+    outputs = []
     for truth in (False, True):
         rng, feed = np.random.default_rng(5), {}
         for info in runner.get_inputs():
@@ -108,6 +121,14 @@ def results(path, fuse=False):
             )
         outputs += runner.run(None, feed)
     return outputs
+
+
+def default_distance(before, after):
+    """As users run them."""
+    pairs = zip(*(outputs_of(default_session(path)) for path in (before, after)), strict=True)
+    return max(
+        np.linalg.norm(a.astype(float) - b) / np.linalg.norm(a.astype(float)) for a, b in pairs
+    )
 
 
 def assert_same_results(before, after):

@@ -256,11 +256,50 @@ def test_changed_bytes_raise_nothing_but_our_errors(saved):
     assert 200 < refused < 950
 
 
+def edit(package, change):
+    model = specification(package)
+    (package / SPECIFICATION).write_bytes((change(model) or model).SerializeToString())
+
+
+def test_a_stage_that_is_no_program_costs_only_itself(saved):
+    def chain(model):
+        whole = type(model)()
+        whole.pipeline.models.add().neuralNetwork.SetInParent()
+        whole.pipeline.models.append(model)
+        return whole
+
+    edit(saved, chain)
+    report = nibfold.fix(saved, saved)
+    assert [e.status for e in report.weights] == ["folded"] * 3 and "neuralNetwork" in str(report)
+
+
+def test_a_name_with_two_meanings_costs_only_its_weight(saved):
+    name = nibfold.fix(saved).weights[0].name
+
+    def shadow(model):
+        (block,) = model.mlProgram.functions["main"].block_specializations.values()
+        block.operations.add(type="while_loop").blocks.add().inputs.add(name=name)
+
+    edit(saved, shadow)
+    assert [e.status for e in nibfold.fix(saved, saved).weights] == ["left", "folded", "folded"]
+
+
+def test_a_package_keeps_the_files_that_were_put_into_it(saved):
+    (saved / "a.txt").write_text("kept")
+    for out in (saved.with_name("b.mlpackage"), saved.with_name("b.mlpackage"), saved):
+        nibfold.fix(saved, out)
+        assert (out / "a.txt").read_text() == "kept"
+
+
 def test_outputs_that_would_lose_files(saved, tmp_path):
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "a.txt").write_text("kept")
+    (shutil.copytree(saved, tmp_path / "old.mlpackage") / "Data" / "a.txt").write_text("kept")
     before = contents(tmp_path)
     for out, words in (
+        (tmp_path / "old.mlpackage", "other files.*a.txt"),
+        (tmp_path / "b.onnx", "named as .onnx"),
+        (tmp_path / "b.mlmodel", "named as .mlmodel"),
         (tmp_path / "notes", "other files"),
         (saved / "b", "inside"),
         (tmp_path, "inside"),

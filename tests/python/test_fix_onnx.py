@@ -1,4 +1,4 @@
-"""What nibfold-fix makes of ONNX graphs."""
+"""What nibfold-fix makes of ONNX graphs, when it is told which operators to use."""
 
 import golden
 import nibfold
@@ -14,6 +14,7 @@ def fix(tmp_path):
     """Fixes a model, checks all that must always hold, and returns the entries and the output."""
 
     def run(builder, *outputs, **options):
+        options |= {"standard": not options.get("matmulnbits"), "compare": False}
         before = builder.save(tmp_path / "before.onnx", *outputs)
         after, again = tmp_path / "after.onnx", tmp_path / "again.onnx"
         listed = nibfold.fix(before, **options).weights
@@ -323,14 +324,14 @@ def test_matmulnbits_in_int8(tmp_path):
     )
     (node,) = onnx.load(tmp_path / "b.onnx").graph.node
     assert helper.get_node_attr_value(node, "accuracy_level") == 4
-    assert "int8 activations" in str(report)
+    assert "results that differ by" in str(report)
 
 
 @pytest.mark.parametrize(
     "path", sorted((golden.FOLDER / "onnx").glob("*.onnx")), ids=lambda p: p.stem
 )
 def test_what_exporters_write(path, tmp_path):
-    entries = nibfold.fix(path, tmp_path / "fixed.onnx").weights
+    entries = nibfold.fix(path, tmp_path / "fixed.onnx", standard=True).weights
     assert [(entry.status, entry.reason) for entry in entries] == [("folded", "")] * 2
     assert_same_results(path, tmp_path / "fixed.onnx")
     assert fused_op_types(tmp_path / "fixed.onnx").count("MatMulNBits") == 2

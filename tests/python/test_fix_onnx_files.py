@@ -1,20 +1,25 @@
 """What nibfold-fix reads and writes of ONNX files, and its command."""
 
 import json
+import os
 import random
+import shutil
+import signal
 import subprocess
 import sys
 
 import nibfold
-import numpy as np
 import onnx
 import pytest
 from nibfold._fix import command
-from nibfold._fix.onnx import compare, dequantize
+from nibfold._fix.onnx import dequantize
+from nibfold._fix.onnx import model as onnx_model
 from onnx import helper
-from onnx_models import Builder, K, N, assert_same_results, op_types, results
+from onnx_models import Builder, K, N, assert_same_results, op_types
 
 EXTERNAL = {"save_as_external_data": True, "size_threshold": 0}
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs links or signals")
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def contents(folder):
@@ -34,7 +39,7 @@ def test_names_and_metadata_stay(tmp_path):
         item.doc_string = f"about {item.name}"
         item.metadata_props.add(key="origin", value=item.name)
     onnx.save(model, tmp_path / "a.onnx")
-    nibfold.fix(tmp_path / "a.onnx", tmp_path / "b.onnx")
+    nibfold.fix(tmp_path / "a.onnx", tmp_path / "b.onnx", standard=True)
     fixed = onnx.load(tmp_path / "b.onnx")
 
     def labels(items):
@@ -67,12 +72,113 @@ def test_external_data(tmp_path, one_file):
     assert_same_results(model, target / "b.onnx")
 
 
-def test_in_place(tmp_path):
+@pytest.mark.parametrize("source", ["a.onnx", "other.onnx"])
+def test_the_old_data_of_an_output_stays_for_other_models(tmp_path, source):
     model = layer(tmp_path / "a.onnx", **EXTERNAL, location="a.onnx.data")
-    expected = results(model)
-    nibfold.fix(model, model)
-    assert len(contents(tmp_path)) == 2 and "Transpose" not in op_types(model)
-    np.testing.assert_allclose(results(model)[0], expected[0], atol=1e-5)
+    layer(tmp_path / "other.onnx")
+    backup, before = shutil.copy(model, tmp_path / "backup.onnx"), contents(tmp_path)
+    model.chmod(0o600)
+    mode, report = model.stat().st_mode, nibfold.fix(tmp_path / source, model)
+    assert before.items() - contents(tmp_path).items() == {("a.onnx", before["a.onnx"])}
+    assert ("a.onnx.1.data" in str(report)) == (source == "a.onnx")
+    assert "Transpose" not in op_types(model) and model.stat().st_mode == mode
+    assert_same_results(backup, model)
+
+
+def test_data_that_is_there_is_not_written_again(tmp_path):
+    model, data = layer(tmp_path / "a.onnx", **EXTERNAL), tmp_path / "b.onnx.data"
+    nibfold.fix(model, tmp_path / "b.onnx")
+    inode = data.stat().st_ino
+    nibfold.fix(model, tmp_path / "b.onnx")
+    assert data.stat().st_ino == inode
+
+
+def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path, monkeypatch):
+    model, data = layer(tmp_path / "a.onnx", **EXTERNAL), tmp_path / "b.onnx.data"
+    monkeypatch.setattr(onnx_model, "compare", lambda *_: [str(data.write_text("kept"))])
+    with pytest.raises(FileExistsError):
+        nibfold.fix(model, tmp_path / "b.onnx")
+    assert data.read_text() == "kept" and not (tmp_path / "b.onnx").exists()
+
+
+@posix_only
+def test_links_lead_to_no_other_file(tmp_path):
+    model, deep = layer(tmp_path / "a.onnx", **EXTERNAL), tmp_path / "far" / "deep"
+    deep.mkdir(parents=True)
+    (tmp_path / "link").symlink_to(deep)
+    (tmp_path / "b.onnx").write_text("kept")
+    for name, target in (("b.onnx", "../b.onnx"), ("b.onnx.data", "../absent")):
+        deep.with_name(name).symlink_to(target)
+    nibfold.fix(model, tmp_path / "link" / ".." / "b.onnx")
+    assert (tmp_path / "b.onnx").read_text() == "kept" and not (tmp_path / "absent").exists()
+    assert deep.with_name("b.onnx.data").is_symlink()
+    assert_same_results(model, deep.with_name("b.onnx"))
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(nibfold.Invalid, match="no plain file"):
+        nibfold.fix(model, tmp_path / "pipe")
+
+
+@posix_only
+@pytest.mark.parametrize(
+    "name, call, step, written",
+    [
+        ("SIGHUP", "main()", "save", False),
+        ("SIGUSR1", "main()", "compare", False),
+        ("SIGTERM", "fix(sys.argv[1], sys.argv[3])", "compare", False),
+        ("SIGHUP", "main()", "publish", True),
+    ],
+)
+def test_a_signal_leaves_nothing_half_done(tmp_path, name, call, step, written):
+    model = layer(tmp_path / "a.onnx", **EXTERNAL, location="data")
+    script = f"""import signal, sys
+from nibfold._fix.command import fix, main
+from nibfold._fix.onnx.model import OnnxModel
+signal.signal(signal.{name}, signal.SIG_DFL)
+OnnxModel.compare = lambda *_: []
+step = OnnxModel.{step}
+OnnxModel.{step} = lambda *given: signal.raise_signal(signal.{name}) or step(*given)
+{call}"""
+    child = subprocess.run([sys.executable, "-c", script, model, "-o", tmp_path / "b.onnx"])
+    assert child.returncode == -getattr(signal, name)
+    outputs = {"b.onnx", "b.onnx.data"} if written else set()
+    assert set(os.listdir(tmp_path)) == {"a.onnx", "data"} | outputs
+
+
+@pytest.mark.parametrize("length", ["0", None])
+@pytest.mark.parametrize("location", ["data", "./my\u3000data"])
+def test_lengths_that_follow_from_the_shapes(tmp_path, length, location):
+    b = Builder()
+    y = b.op("Gather", b.layer(shape=(37, 83), zero=True), b.constant([2, 0, 1]), axis=1)
+    y = b.op("Where", b.constant([True, False, True]), y, b.floats(1))
+    model, data = b.model(y), b""
+    for tensor in model.graph.initializer:
+        entries = {"offset": str(len(data)), "location": location, "length": length}
+        data += tensor.raw_data + bytes(-len(tensor.raw_data) % 8)
+        tensor.ClearField("raw_data")
+        tensor.data_location = tensor.EXTERNAL
+        for key, value in filter(all, entries.items()):
+            tensor.external_data.add(key=key, value=value)
+    (tmp_path / location).write_bytes(data)
+    (tmp_path / "a.onnx").write_bytes(model.SerializeToString())
+    (entry,) = nibfold.fix(tmp_path / "a.onnx", tmp_path / "b.onnx").weights
+    assert entry.status == "folded"
+    assert_same_results(tmp_path / "a.onnx", tmp_path / "b.onnx")
+
+
+def test_a_function_and_a_training_graph_cost_only_their_own_weights(tmp_path):
+    b = Builder()
+    inner = helper.make_node("DequantizeLinear", ["q", "s"], ["y"], axis=1, block_size=32)
+    call = b.op("Inner", *b.parts(name="hidden")[0], domain="local")
+    model = b.model(b.layer(name="trained"), b.layer(), call)
+    model.functions.append(
+        helper.make_function("local", "Inner", ["q", "s"], ["y"], [inner], model.opset_import[:1])
+    )
+    model.training_info.add().algorithm.node.append(helper.make_node("Neg", ["trained_s"], ["t"]))
+    onnx.save(model, tmp_path / "a.onnx")
+    report = nibfold.fix(tmp_path / "a.onnx", tmp_path / "b.onnx")
+    assert [(e.name, e.status) for e in report.weights] == [("trained", "left"), ("w", "folded")]
+    assert "function Inner" in report.notes[0]
+    assert_same_results(tmp_path / "a.onnx", tmp_path / "b.onnx")
 
 
 def test_data_beyond_two_gigabytes(tmp_path):
@@ -89,8 +195,10 @@ def test_data_beyond_two_gigabytes(tmp_path):
     assert_same_results(path, tmp_path / "b.onnx")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="making links takes a privilege")
-def test_a_cache_of_links(tmp_path, monkeypatch):
+@posix_only
+@pytest.mark.parametrize("most_held", [0, 1 << 28])
+def test_a_cache_of_links(tmp_path, monkeypatch, most_held):
+    monkeypatch.setattr(onnx_model, "_MOST_HELD_DENSE", most_held)
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
     blobs.mkdir(), snapshot.mkdir()
     layer(snapshot / "a.onnx", **EXTERNAL, location="data")
@@ -101,17 +209,18 @@ def test_a_cache_of_links(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-def test_a_comparison_never_holds_all_weights_dense(tmp_path):
+def test_a_frugal_comparison_never_holds_all_weights_dense(tmp_path):
     b, width, count = Builder(), 1024, 80
     y = b.input("rows", width)
     for index in range(count):
         weight = b.weight((width, width), name=f"w{index}")
         y = b.op("Softsign", b.op("MatMul", y, b.op("Transpose", weight)))
     b.save(tmp_path / "a.onnx", y, **EXTERNAL)
-    script = """import onnx, pathlib, sys
-from nibfold._fix.onnx import compare
+    script = """import pathlib, sys
+from nibfold._fix.onnx import trial
+trial.MOST_RUNS = 1
 path = pathlib.Path(sys.argv[1])
-compare._reference(path, onnx.load(path, load_external_data=False).graph)
+trial._reference(path, path.parent)
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])"""
     arguments = [sys.executable, "-c", script, tmp_path / "a.onnx"]
     assert int(subprocess.check_output(arguments)) * 1024 < 4 * count * width * width
@@ -140,7 +249,10 @@ def set_entry(index, value):
         (set_entry(0, __file__), "outside its folder"),
         (set_entry(1, "-8"), "offset and length"),
         (edit(lambda g: g.initializer[0].dims.append(2)), "the tensor w: 1536 bytes are not"),
-        (edit(lambda g: g.initializer[1].dims.reverse()), r"its scale is \[2, 48\]"),
+        (edit(lambda g: [t.dims.reverse() for t in g.initializer[1:3]]), r"its scale is \[2, 48\]"),
+        (edit(lambda g: g.initializer[2].dims.reverse()), r"its zero point is \[2, 48\]"),
+        (edit(lambda g: setattr(g.initializer[2], "data_type", 21)), "its zero point is u4"),
+        (set_entry(2, "99"), "the tensor w: 99 bytes are not"),
         (edit(lambda g: g.initializer.pop(1)), "nothing defines w_s"),
         (edit(lambda g: g.node[1].attribute[0].ints.append(2)), "the weight w: .*transpose"),
         (edit(lambda g: g.node[2].input.__setitem__(0, g.node[3].output[0])), "cycle"),
@@ -180,20 +292,7 @@ def test_a_wrong_fold_is_caught(tmp_path, monkeypatch):
 
     monkeypatch.setattr(dequantize, "spread", backwards)
     with pytest.raises(nibfold.Error, match="would change the weight w"):
-        nibfold.fix(layer(tmp_path / "a.onnx"), tmp_path / "b.onnx", compare=False)
-    assert set(contents(tmp_path)) == {"a.onnx"}
-
-
-def test_a_fault_of_the_runtime_is_caught(tmp_path, monkeypatch):
-    path, run = layer(tmp_path / "a.onnx"), compare._run
-
-    def faulty(session, feeds):
-        factor = 1.01 if str(session._model_path).endswith("b.onnx") else 1
-        return [{k: v * factor for k, v in outputs.items()} for outputs in run(session, feeds)]
-
-    monkeypatch.setattr(compare, "_run", faulty)
-    with pytest.raises(nibfold.Declined, match="differs by 0.01"):
-        nibfold.fix(path, tmp_path / "b.onnx")
+        nibfold.fix(layer(tmp_path / "a.onnx"), tmp_path / "b.onnx", standard=True)
     assert set(contents(tmp_path)) == {"a.onnx"}
 
 
@@ -220,20 +319,39 @@ def test_the_command(run, tmp_path):
     assert json.loads(text) == {"weights": [entry], "notes": []} and not out.exists()
     status, text, errors = run(path, "-o", out)
     assert (status, errors) == (0, "") and "same bits" in text and "same results" in text
-    assert run(out) == (0, "No quantized weight needs folding.\n", "")
+    assert run(out)[1].startswith("Nothing to fold.\nQuantized weights: 1 already MatMulNBits")
+    assert "To keep f32" in run(path, "-o", out, "--standard")[1]
+    assert op_types(out) == ["DequantizeLinear", "MatMul", "Add"]
+
+
+def test_names_reach_the_terminal_as_text(run, tmp_path, capfd):
+    b, name = Builder(), "é\u202e\x1b[2J\x9b\n"
+    b.save(tmp_path / "a.onnx", b.op("Concat", b.weight(name=name), axis=0, name=name))
+    (tmp_path / "\u202e.onnx").write_text("no model")
+    listed = run(tmp_path / "a.onnx")[1]
+    assert listed.count(r"é\u202e\x1b[2J\x9b\n") == 2
+    with pytest.raises(SystemExit):
+        run("a.onnx", name)
+    texts = listed, capfd.readouterr().err, run(tmp_path / "\u202e.onnx")[2]
+    assert all(r"\u202e" in text and text.replace("\n", "").isprintable() for text in texts)
 
 
 def test_the_command_fails_with_one_line(run, tmp_path):
-    path = layer(tmp_path / "a.onnx")
+    path = layer(tmp_path / "a.onnx", **EXTERNAL, location="data")
+    before = contents(tmp_path)
     for arguments, words in (
         ([tmp_path / "absent.onnx"], "absent.onnx"),
         ([path, "-o", tmp_path / "absent" / "b.onnx"], "there is no folder"),
         ([path, "-o", tmp_path], "is a folder"),
+        ([path, "-o", tmp_path / "data"], "its own external data"),
+        ([path, "-o", tmp_path / "b.mlpackage"], "named as .mlpackage"),
+        ([path, "-o", tmp_path / "b.ORT"], "named as .ort"),
         ([path, "--orientation", "nk"], "always ends as"),
         ([tmp_path], "not an .mlpackage"),
     ):
         status, text, errors = run(*arguments)
         assert (status, text, errors.count("\n")) == (1, "", 1) and words in errors
+    assert contents(tmp_path) == before
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):

@@ -31,5 +31,5 @@ def test_converters(tmp_path, monkeypatch):
         return mb.add(x=mb.matmul(x=x, y=weight("blockwise")), y=1.0)
 
     names = run_samples("converters.md", program=program(body, (M, K)))
-    assert op_types("fixed.onnx") == ["DequantizeLinear", "MatMul"]
+    assert op_types("fixed.onnx") == ["MatMulNBits"]
     assert names["model"].get_spec().HasField("mlProgram")

@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 
+def printable(text: str) -> str:
+    """Escapes what a terminal would obey or hide: controls, and marks that reorder text."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 @dataclass(frozen=True)
 class Entry:
     """A weight that was folded, that would be if there were an output, or that has to be left."""
@@ -19,8 +24,8 @@ class Entry:
 
     def __str__(self) -> str:
         shapes = " to ".join(str(list(s)) for s in (self.shape, self.folded_shape) if s)
-        line = f"{self.status:8}  {self.name}  {shapes}".rstrip()
-        return f"{line}\n{'':10}{self.reason}" if self.reason else line
+        line = f"{self.status:8}  {printable(self.name)}  {shapes}".rstrip()
+        return f"{line}\n{'':10}{printable(self.reason)}" if self.reason else line
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,10 @@ class Report:
     __module__ = "nibfold"
 
     weights: list[Entry] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # what was checked, and what could not be
+    notes: list[str] = field(default_factory=list)  # what else was found, and what was checked
 
     def __str__(self) -> str:
         counts = Counter(entry.status for entry in self.weights)
         total = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-        summary = f"Weights: {total}." if total else "No quantized weight needs folding."
-        return "\n".join([*map(str, self.weights), summary, *self.notes])
+        summary = f"Weights: {total}." if total else "Nothing to fold."
+        return "\n".join([*map(str, self.weights), summary, *map(printable, self.notes)])

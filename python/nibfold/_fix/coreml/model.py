@@ -33,18 +33,16 @@ def _read(path: Path) -> Message:
         raise Invalid(f"its {path.name} is damaged") from cause
 
 
-def _programs(model: Message) -> Iterator[Message]:
+def _stages(model: Message) -> Iterator[tuple[str, Message]]:
     kind = model.WhichOneof("Type")
     if kind is None:
         raise Invalid("its specification holds no model")
-    if kind.startswith("neuralNetwork"):
-        raise Unsupported(f"it is a {kind}: convert it to an ML program")
-    if kind == "mlProgram":
-        yield model.mlProgram
-    elif kind.startswith("pipeline"):
+    if kind.startswith("pipeline"):
         inner = getattr(model, kind)
         for stage in getattr(inner, "pipeline", inner).models:
-            yield from _programs(stage)
+            yield from _stages(stage)
+    else:
+        yield kind, getattr(model, kind)
 
 
 class CoremlModel(Model[Op]):
@@ -55,7 +53,12 @@ class CoremlModel(Model[Op]):
         self._name = specification.relative_to(path)
         self._proto, self._edited = _read(specification), False
         self._values = Values(specification.parent, self._copy)
-        self._program = Program(_programs(self._proto), self._values)
+        stages = list(_stages(self._proto))
+        programs = [stage for kind, stage in stages if kind == "mlProgram"]
+        self._networks = [kind for kind, _ in stages if kind.startswith("neuralNetwork")]
+        if self._networks and not programs:
+            raise Unsupported(f"it is a {self._networks[0]}: convert it to an ML program")
+        self._program = Program(programs, self._values)
 
     def _copy(self) -> Path | None:
         """The folder of the specification, in a copy of the package."""
@@ -73,6 +76,12 @@ class CoremlModel(Model[Op]):
         self._edited = True
         return ""
 
+    def survey(self, others: list[Weight[Op]]) -> list[str]:
+        notes = [f"Quantized weights: {len(others)} fine as stored."] if others else []
+        return notes + [
+            f"A {kind} is left: convert it to an ML program." for kind in self._networks
+        ]
+
     def save(self, out: Path) -> Self:
         self._copy()
         assert self._staged
@@ -89,5 +98,6 @@ class CoremlModel(Model[Op]):
     def close(self) -> None:
         self._values.close()
 
-    def publish(self, staged: Self, out: Path) -> None:
+    def publish(self, staged: Self, out: Path) -> list[str]:
         package.move(staged._path, out)
+        return []

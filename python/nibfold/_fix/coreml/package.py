@@ -1,11 +1,14 @@
 """The folder of an .mlpackage."""
 
+import contextlib
 import ctypes
+import filecmp
 import json
 import os
 from pathlib import Path, PurePosixPath
 
 from ..._errors import Invalid
+from ..output import flush
 
 _MANIFEST = "Manifest.json"
 
@@ -15,27 +18,42 @@ def inside(folder: Path, name: str, what: str) -> Path:
     relative = PurePosixPath(name)
     if relative.is_absolute() or ".." in relative.parts or "\\" in name or ":" in name:
         raise Invalid(f"its {what} {name!r} lies outside the package")
-    if not name.isprintable() or not (folder / relative).is_file():
+    if not os.path.isfile(folder / relative):
         raise Invalid(f"its {what} {name!r} is missing")
     return folder / relative
 
 
-def specification(package: Path) -> Path:
+def _items(package: Path) -> list[str]:
+    """Their paths under Data, with the model's first."""
     if not (package / _MANIFEST).is_file():
         raise Invalid(f"it is a folder with no {_MANIFEST}, so not an .mlpackage")
     try:
         manifest = json.loads((package / _MANIFEST).read_bytes())
-        name = str(manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"])
+        entries = manifest["itemInfoEntries"]
+        return [str(entries[key]["path"]) for key in (manifest["rootModelIdentifier"], *entries)]
     except (ValueError, LookupError, TypeError) as cause:
         raise Invalid(f"its {_MANIFEST} is damaged") from cause
-    return inside(package / "Data", name, "model")
+
+
+def specification(package: Path) -> Path:
+    return inside(package / "Data", _items(package)[0], "model")
 
 
 def check_output(package: Path, out: Path) -> None:
+    """A package that is there is replaced, but not a file that someone has put into it."""
     if out.resolve() in package.resolve().parents or package.resolve() in out.resolve().parents:
         raise Invalid(f"it and the output {out} lie one inside the other")
-    if out.exists() and any(out.iterdir()) and not (out / _MANIFEST).is_file():
-        raise Invalid(f"the output {out} is a folder of other files, which would be lost")
+    if not out.exists() or out.samefile(package):
+        return
+    own = []
+    with contextlib.suppress(Invalid):
+        own = [out / "Data" / item for item in _items(out)] + [out / _MANIFEST]
+    for path in out.rglob("*"):
+        twin = package / path.relative_to(out)
+        if path.is_dir() or path.name == ".DS_Store" or any(map(path.is_relative_to, own)):
+            continue
+        if not (twin.is_file() and path.is_file() and filecmp.cmp(path, twin, shallow=False)):
+            raise Invalid(f"the output holds other files, which would be lost, such as {path}")
 
 
 def _exchange(a: Path, b: Path) -> bool:
@@ -51,8 +69,7 @@ def _exchange(a: Path, b: Path) -> bool:
 def move(staged: Path, out: Path) -> None:
     """What was at `out` ends in the staging folder."""
     for path in filter(Path.is_file, staged.rglob("*")):
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())
+        flush(path)
     if not out.exists():
         staged.rename(out)
     elif not _exchange(staged, out):

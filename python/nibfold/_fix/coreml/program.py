@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ..._errors import Invalid, Unsupported
+from ..._errors import Invalid
 from ..names import fresh_name
 from .values import Message, Values, read_numbers, shape_of
 
@@ -66,6 +66,7 @@ def _names_read(top: Message) -> set[str]:
 class Program:
     def __init__(self, programs: Iterable[Message], values: Values) -> None:
         self.ops: list[Op] = []
+        self.shadowed: set[str] = set()  # names that have a second meaning
         self._names: set[str] = set()
         self._values = values
         self._blobs: dict[tuple[str, int], dict[tuple[int, ...], Var]] = {}
@@ -89,7 +90,7 @@ class Program:
 
     def _define(self, scope: ChainMap[str, Var], name: str, var: Var) -> None:
         if name in scope:
-            raise Unsupported(f"it gives the name {name} a second meaning")
+            self.shadowed.add(name)
         scope[name] = var
         self._names.add(name)
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._buffer import Buffer
+from ..._errors import Declined
 from ..plan import Plan
 from ..weight import Weight
 from . import constexpr
@@ -73,7 +74,9 @@ def _set_flag(program: Program, matmul: Op, flag: str, on: bool) -> None:
 
 def rewrite(program: Program, values: Values, weight: Weight[Op], plan: Plan[Op]) -> None:
     """Raises Declined before it changes anything."""
-    first = weight.ops[0]
+    first, ops = weight.ops[0], [*weight.ops, *(step.op for step in weight.steps)]
+    if names := program.shadowed & {op.name for op in ops}:
+        raise Declined(f"the name {min(names)} has a second meaning")
     for name, new in constexpr.from_tensor(first.op_type, plan.tensor, first.inputs).items():
         _store(values, weight.ops, name, new)
     for op in [*weight.ops, *(step.op for step in weight.steps if plan.is_direct(step))]:

@@ -16,8 +16,10 @@ def to_tensor(codes: Buffer, scale: Buffer, zero: Buffer | None, axis: int, bloc
     rank = len(codes.shape)
     if rank == 0 or 0 in codes.shape:
         raise Declined(f"it has the shape {list(codes.shape)}")
-    if zero and math.prod(zero.shape) != math.prod(scale.shape):
+    if zero and zero.shape != scale.shape and math.prod(zero.shape + scale.shape) != 1:
         raise Invalid(f"its zero point is {list(zero.shape)}, but its scale {list(scale.shape)}")
+    if zero and zero.type != codes.type:
+        raise Invalid(f"its zero point is {zero.type}, but its data {codes.type}")
     if math.prod(scale.shape) == 1:
         lengths = list(codes.shape)
     elif axis not in range(-rank, rank) or block < 0:

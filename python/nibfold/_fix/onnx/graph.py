@@ -163,6 +163,11 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def names_read(graph: GraphProto) -> set[str]:
+    inner = (names_read(inner) for node in graph.node for inner in subgraphs(node))
+    return {name for node in graph.node for name in node.input}.union(*inner)
+
+
 class Graph:
     """Edits to nodes reach the protobuf's lists with `commit`."""
 

@@ -36,6 +36,17 @@ def _obstacle(weight: Weight[Node], plan: Plan[Node]) -> str:
     return "" if len(plan.tensor.shape) == 2 else f"it has rank {len(plan.tensor.shape)}"
 
 
+def as_matmulnbits(weight: Weight[Node], plan: Plan[Node]) -> matmulnbits.Inputs:
+    """Raises Declined if that operator cannot stand in for all the weight's users."""
+    type = _value_type(weight, plan.tensor)
+    if obstacle := _obstacle(weight, plan):
+        raise Declined(obstacle)
+    for node in (use.op for use in weight.uses if use.op):
+        if not gemm.can_spell_out(node, type):
+            raise Declined(f"the Gemm {node.name} has an alpha or a beta")
+    return matmulnbits.from_tensor(plan.tensor, type)
+
+
 class Rewriter:
     def __init__(self, graph: Graph, storage: Storage, opset: int) -> None:
         self._graph, self._storage, self._opset = graph, storage, opset
@@ -73,13 +84,14 @@ class Rewriter:
                 for reader, index in list(result.readers):
                     reader.rewire(index, node.inputs[0])
 
+    def form(self, weight: Weight[Node], plan: Plan[Node]) -> dequantize.Form:
+        has_blocks = self._opset >= 21 and weight.ops[0].op == "DequantizeLinear"
+        longest = None if _obstacle(weight, plan) else fusion.LONGEST_BLOCK
+        return dequantize.choose_form(plan.tensor, has_blocks, longest)
+
     def fold(self, weight: Weight[Node], plan: Plan[Node]) -> str:
         """Keeps to the operators that the model has. Returns why the result will be slow, or ""."""
-        tensor, obstacle = plan.tensor, _obstacle(weight, plan)
-        has_blocks = self._opset >= 21 and weight.ops[0].op == "DequantizeLinear"
-        form = dequantize.choose_form(
-            tensor, has_blocks, None if obstacle else fusion.LONGEST_BLOCK
-        )
+        tensor, obstacle, form = plan.tensor, _obstacle(weight, plan), self.form(weight, plan)
         buffers = [tensor.buffer("codes")]
         parts = [tensor.buffer("scale")] + ([tensor.buffer("offset")] if tensor.offset_kind else [])
         has_form = any(node.integer("block_size") or node.integer("axis") for node in weight.ops)
@@ -106,21 +118,14 @@ class Rewriter:
         multiplies = any(use.side is not None for use in weight.uses)
         return f"ONNX Runtime will not fuse it: {obstacle}" if obstacle and multiplies else ""
 
-    def to_matmulnbits(self, weight: Weight[Node], plan: Plan[Node], precision: str) -> None:
-        """Raises Declined before it changes anything."""
-        type = _value_type(weight, plan.tensor)
-        if obstacle := _obstacle(weight, plan):
-            raise Declined(obstacle)
-        users = [use.op for use in weight.uses if use.op]
-        for node in users:
-            if not gemm.can_spell_out(node, type):
-                raise Declined(f"the Gemm {node.name} has an alpha or a beta")
-        inputs = matmulnbits.from_tensor(plan.tensor, type)
+    def to_matmulnbits(
+        self, weight: Weight[Node], inputs: matmulnbits.Inputs, precision: str
+    ) -> None:
         # Backwards, since a new zero point goes by the codes as they were.
         numbered = list(enumerate(inputs.buffers))
         values = [self._store(weight, index, buffer) for index, buffer in reversed(numbered)][::-1]
         level = matmulnbits.ACCURACY_LEVELS[precision]
-        for node in users:
+        for node in (use.op for use in weight.uses if use.op):
             product = helper.make_node(
                 "MatMulNBits", [value.name for value in values], [], domain="com.microsoft"
             )

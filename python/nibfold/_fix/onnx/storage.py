@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto
 
+from ... import _native
 from ..._arrays import Bytes
 from ..._buffer import Buffer
 from ..._errors import Invalid, Unsupported
@@ -18,6 +19,7 @@ from .graph import subgraphs, text
 TYPES = {1: "f32", 2: "u8", 3: "i8", 10: "f16", 16: "bf16", 17: "e4m3", 19: "e5m2"}
 TYPES |= {21: "u4", 22: "i4", 23: "e2m1", 24: "e8m0", 25: "u2", 26: "i2"}
 NUMBERS = {name: number for number, name in TYPES.items()}
+_FLOAT6 = (27, 28)
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "external_data", "data_location")
 _PAGE = 4096
 
@@ -39,8 +41,13 @@ def _tensors_of(graph: onnx.GraphProto) -> Iterator[TensorProto]:
     yield from _tensors_in(graph.node)
 
 
+def training_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    return [g for info in model.training_info for g in (info.initialization, info.algorithm)]
+
+
 def all_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
-    yield from _tensors_of(model.graph)
+    for graph in (model.graph, *training_graphs(model)):
+        yield from _tensors_of(graph)
     for function in model.functions:
         yield from _tensors_in(function.node)
 
@@ -53,24 +60,23 @@ def _entries(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: text(entry.value) for entry in tensor.external_data}
 
 
-def locations(model: onnx.ModelProto) -> set[str]:
-    return {_entries(t).get("location", "") for t in all_tensors(model) if is_external(t)}
+def _size(tensor: TensorProto) -> int | None:
+    """In bytes, unless the onnx package does not know the type."""
+    if tensor.data_type in TYPES:
+        bits = _native.BITS[TYPES[tensor.data_type]]
+    elif tensor.data_type in _FLOAT6:
+        bits = 6
+    elif tensor.data_type in onnx.helper.get_all_tensor_dtypes():
+        bits = 8 * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    else:
+        return None
+    return max(0, -(-math.prod(tensor.dims) * bits // 8))
 
 
-def resolve_links(model: onnx.ModelProto, folder: Path) -> str:
-    """Makes each location a path without links, from the folder that is returned."""
-    files = {name: (folder / name).resolve() for name in locations(model)}
-    common = os.path.commonpath([file.parent for file in files.values()] or [folder.resolve()])
-    for entry in (e for t in all_tensors(model) if is_external(t) for e in t.external_data):
-        if entry.key == "location":
-            entry.value = files[entry.value].relative_to(common).as_posix()
-    return common
-
-
-def _point(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+def _point(tensor: TensorProto, offset: int, length: int) -> None:
     del tensor.external_data[:]
     tensor.data_location = TensorProto.EXTERNAL
-    for key, value in (("location", location), ("offset", offset), ("length", length)):
+    for key, value in (("location", ""), ("offset", offset), ("length", length)):
         tensor.external_data.add(key=key, value=str(value))
 
 
@@ -86,7 +92,7 @@ class Storage:
 
     def _map(self, location: str) -> Bytes:
         if location not in self._maps:
-            if not location.isprintable() or not (self._model.parent / location).is_file():
+            if not os.path.isfile(self._model.parent / location):
                 raise Invalid(f"its external data {location!r} is missing")
             path = (self._model.parent / location).resolve()
             # A cache may link both files to a folder of blobs.
@@ -102,15 +108,18 @@ class Storage:
         self._maps.clear()
 
     def _external(self, tensor: TensorProto) -> Bytes:
+        """With no length, or one of 0, ONNX Runtime goes by the shape and the type."""
         entries = _entries(tensor)
         file = self._map(entries.get("location", ""))
-        numbers = entries.get("offset", "0"), entries.get("length", "0")
+        numbers = entries.get("offset") or "0", entries.get("length") or "0"
         if not all(text.isascii() and text.isdigit() and len(text) < 20 for text in numbers):
             raise Invalid(f"the tensor {tensor.name} has the offset and length {numbers}")
         start, length = map(int, numbers)
+        if not length:
+            length = max(0, file.size - start) if (size := _size(tensor)) is None else size
         if start + length > file.size:
             raise Invalid(f"{entries['location']} ends before the tensor {tensor.name} does")
-        return file[start : start + length] if "length" in entries else file[start:]
+        return file[start : start + length]
 
     def _bytes(self, tensor: TensorProto) -> Bytes:
         if is_external(tensor):
@@ -148,31 +157,38 @@ class Storage:
         elif is_external(tensor):
             self._external(tensor)
 
-    def _append(self, tensor: TensorProto, data: Bytes) -> None:
-        if not self.spool:  # nothing will be saved
-            return
+    def _append(self, data: Bytes) -> int:
+        """Returns its offset."""
+        assert self.spool
         with self.spool.open("ab") as file:
             file.write(bytes(-file.tell() % (_PAGE if data.size >= _PAGE else 64)))
-            _point(tensor, "", file.tell(), data.size)
             file.write(data.data)
+            return file.tell() - data.size
 
     def write(self, tensor: TensorProto, buffer: Buffer, external: bool) -> None:
         for name in _DATA_FIELDS:
             tensor.ClearField(name)
         tensor.data_type = NUMBERS[buffer.type]
         tensor.dims[:] = buffer.shape
+        if not self.spool:  # nothing will be saved
+            return
         if external:
-            self._append(tensor, buffer.data)
-        elif self.spool:
+            _point(tensor, self._append(buffer.data), buffer.data.size)
+        else:
             tensor.raw_data = buffer.data.tobytes()
 
     def gather(self, model: onnx.ModelProto) -> bool:
         """Copies all other external data to the spool. Returns whether the model has any."""
         tensors = [(t, _entries(t)) for t in all_tensors(model) if is_external(t)]
-        tensors.sort(key=lambda pair: (pair[1]["location"], int(pair[1].get("offset", 0))))
+        tensors.sort(key=lambda pair: (pair[1]["location"], int(pair[1].get("offset") or 0)))
+        places: dict[tuple[str, str | None, int], int] = {}  # tensors may share their bytes
         for tensor, entries in tensors:
             if entries["location"]:
-                self._append(tensor, self._external(tensor))
+                data = self._external(tensor)
+                source = entries["location"], entries.get("offset"), data.size
+                if source not in places:
+                    places[source] = self._append(data)
+                _point(tensor, places[source], data.size)
         return bool(tensors)
 
 

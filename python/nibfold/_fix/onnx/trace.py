@@ -25,7 +25,7 @@ FLAGS = ("transA", "transB")
 _MOVERS = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Concat")
 
 
-def _is_fixed(value: Value) -> bool:
+def is_fixed(value: Value) -> bool:
     """Whether it follows from constants alone, unlike an activation."""
     seen, waiting = set(), [value]
     while waiting:
@@ -71,7 +71,7 @@ class Tracer:
                 groups.setdefault(codes.origin(), []).append(node)
         namesakes: Counter[str] = Counter()  # in sibling subgraphs
         for codes, nodes in groups.items():
-            if _is_fixed(codes):
+            if is_fixed(codes):
                 namesakes[codes.name] += 1
                 yield self._weight((codes.name, namesakes[codes.name]), codes, nodes)
 
@@ -142,7 +142,7 @@ class Tracer:
                     added = self._integers(node, "axes") or []
                     return lambda g, x, name: g.expand_dims(x, added, name=name)
                 case "Squeeze":
-                    removed = self._integers(node, "axes") or None
+                    removed = sorted(set(self._integers(node, "axes") or ())) or None
                     return lambda g, x, name: g.squeeze(x, removed, name=name)
                 case "Cast" | "Identity":
                     type: Any = TYPES.get(node.integer("to", TensorProto.FLOAT))
@@ -155,7 +155,7 @@ class Tracer:
     def _read(self, value: Value, role: str) -> Buffer:
         value = value.origin()
         if value.is_input:
-            raise Declined(f"its {role} {value.name} is a graph input, which a run may replace")
+            raise Declined(f"its {role} {value.name} is a graph input or trained, so it may change")
         if tensor := value.tensor():
             return self._storage.read(tensor)
         how = f"the {value.producer.op} {value.producer.name}" if value.producer else "sparse data"
@@ -163,7 +163,7 @@ class Tracer:
 
     def _check_private(self, weight: Weight[Node], codes: Value) -> None:
         def recipe(node: Node) -> object:
-            attributes = (node.integer("axis", 1), node.integer("block_size"))
+            attributes = node.integer("axis", 1), *map(node.integer, ("block_size", "output_dtype"))
             return node.op, attributes, [v.origin() for v in node.inputs[1:] if v]
 
         for node, _ in true_readers(codes):
