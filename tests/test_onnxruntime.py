@@ -137,20 +137,24 @@ def error(actual, expected):
     return np.linalg.norm(actual.astype(float) - expected) / np.linalg.norm(expected.astype(float))
 
 
-FORMS = itertools.product(
-    (2, 4, 8), ("none", "packed", "float"), (False, True), (False, True), (np.float32, np.float16)
-)
+FORMS = [
+    (bits, zeros, g_idx)
+    for bits, zeros, g_idx in itertools.product((2, 4, 8), ("none", "packed", "float"), (0, 1))
+    if not (g_idx and (bits == 2 or (bits, zeros) == (4, "packed")))
+]
 
 
-@pytest.mark.parametrize("bits, zeros, g_idx, bias, dtype", list(FORMS))
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("bits, zeros, g_idx", FORMS)
 def test_every_form(bits, zeros, g_idx, bias, dtype):
     layer = Layer(bits, zeros, g_idx, bias, dtype, k=96 if g_idx else 83)
     a, tolerance = layer.input(2, 3), 1e-6 if dtype == np.float32 else 2e-3
     y = layer.run(a)
     assert y.dtype == dtype and error(y, layer.exact(a)) < tolerance
-    # The built-in operator refuses the other forms, or ignores packed zero points beside g_idx.
+    # The built-in operator lacks the other forms.
     plain = not g_idx and zeros != "float" and (bits, dtype) != (2, np.float16)
-    if plain or bits == 4 and zeros != "packed":
+    if plain or bits == 4:
         assert error(y, layer.run(a, plugin=False)) < 2 * tolerance
 
 
@@ -187,6 +191,14 @@ def test_precision(level, setting, least, most):
     layer = Layer(level=level)
     a = layer.input(8)
     assert least <= error(layer.run(a, precision=setting), layer.exact(a)) < most
+
+
+@pytest.mark.parametrize("form", [{"zeros": "float"}, {"g_idx": True}, {"zeros": "packed"}])
+def test_int8_only_where_the_runtime_takes_it(form):
+    layer = Layer(level=4, **form)
+    a = layer.input(8)
+    ours, builtin = (error(layer.run(a, plugin=p), layer.exact(a)) for p in (True, False))
+    assert (ours > 1e-3) == (builtin > 1e-3)
 
 
 def test_other_ops_of_the_domain_and_a_computed_bias():
@@ -253,7 +265,7 @@ def is_int16(actual, expected):
 
 @pytest.mark.parametrize("settings", [(), [("session.disable_prepacking", "1")]])
 def test_weights_of_an_outer_graph(settings):
-    layer = Layer(zeros="packed", g_idx=True, bias=True)
+    layer = Layer(zeros="float", g_idx=True, bias=True)
     branches = {
         f"{name}_branch": helper.make_graph([layer.node(name)], name, [], [info(name, "f")])
         for name in ("then", "else")
@@ -318,25 +330,71 @@ def test_no_second_pool():
     assert set(os.listdir("/proc/self/task")) <= before
 
 
+def reshaped(name, how):
+    return lambda x: x.constants.update({name: np.ascontiguousarray(how(x.constants[name]))})
+
+
+def outcome(layer, a, **how):
+    try:
+        return layer.run(a, **how).tobytes()
+    except Exception as refusal:
+        return str(refusal)
+
+
+@pytest.mark.parametrize(
+    "form, change, words",
+    [
+        ({}, lambda x: x.attributes.update(bits=3), "3 bits"),
+        ({}, lambda x: x.attributes.update(block_size=24), "not a power of two"),
+        ({}, lambda x: x.attributes.update(weight_prepacked=1), "prepacked"),
+        ({}, reshaped("B", np.ravel), "B does not have the shape"),
+        ({}, reshaped("scales", np.transpose), r"scales does not have the shape \[37, 3\]"),
+        ({}, reshaped("scales", np.atleast_3d), "scales does not"),
+        ({"zeros": "packed"}, reshaped("zero_points", np.transpose), r"zero_points .* \[37, 2\]"),
+        ({"zeros": "packed"}, reshaped("zero_points", lambda z: z[:0, 0]), "zero_points does not"),
+        ({"zeros": "float"}, reshaped("zero_points", np.transpose), r"zero_points .* \[37, 3\]"),
+        ({"g_idx": True}, reshaped("g_idx", np.atleast_2d), "g_idx does not"),
+        ({"g_idx": True, "zeros": "packed"}, lambda x: None, "ignores packed zero_points"),
+        ({"g_idx": True, "zeros": "float", "bits": 2}, lambda x: None, "2 bits otherwise"),
+        ({"bias": True}, reshaped("bias", np.atleast_2d), "bias does not"),
+    ],
+)
+def test_other_nodes_are_left_to_the_runtime_or_else_refused(form, change, words, route):
+    layer = Layer(**form)
+    change(layer)
+    if route == "provider":
+        a = layer.input(3)
+        assert outcome(layer, a, precision="int16") == outcome(layer, a, plugin=False)
+    else:
+        with pytest.raises(Exception, match=f'nibfold: MatMulNBits node "fc": .*{words}'):
+            layer.session()
+
+
 @pytest.mark.parametrize(
     "change, words",
     [
-        (lambda x: x.attributes.update(bits=3), "3 bits"),
-        (lambda x: x.attributes.update(block_size=24), "not a power of two"),
-        (lambda x: x.attributes.update(N=38), "bias is not a vector of N = 38"),
-        (lambda x: x.attributes.update(K=200), "codes has 1776 bytes, not 4144"),
-        (lambda x: x.attributes.update(weight_prepacked=1), "prepacked"),
-        (lambda x: x.constants.update(g_idx=np.full(96, 3, np.int32)), r"g_idx\[0\] = 3"),
+        (reshaped("B", lambda b: b.swapaxes(0, 1)), r"B does not have the shape \[37, 3, 16\]"),
+        (lambda x: x.attributes.update(K=200), r"B does not have the shape \[37, 7, 16\]"),
+        (lambda x: x.constants.update(g_idx=np.full(83, 3, "i")), r"g_idx\[0\] = 3"),
+        (lambda x: x.constants.update(g_idx=np.int32([0] * 95 + [-1])), r"g_idx\[95\] = -1"),
     ],
 )
-def test_what_cannot_run_fails_at_load(change, words, route):
-    layer = Layer(bias=True)
+def test_what_is_wrong_fails_at_load(change, words):
+    layer = Layer(k=83)
     change(layer)
-    by_the_schema = "|bias shape must|Unrecognized attribute" if route == "provider" else ""
-    with pytest.raises(
-        Exception, match=f'nibfold: MatMulNBits node "fc": .*{words}{by_the_schema}'
-    ):
+    with pytest.raises(Exception, match=f'nibfold: MatMulNBits node "fc": .*{words}'):
         layer.session()
+
+
+def test_flat_parts_run_and_computed_ones_are_checked():
+    layer = Layer(zeros="packed")
+    for name in ("scales", "zero_points"):
+        reshaped(name, np.ravel)(layer)
+    a = layer.input(3)
+    assert is_int16(layer.run(a, precision="int16"), layer.exact(a))
+    layer.variables["scales"] = layer.constants.pop("scales").reshape(3, 37)
+    with pytest.raises(Exception, match="scales.* shape"):
+        layer.run(a)
 
 
 def test_bad_settings_and_inputs_are_named():

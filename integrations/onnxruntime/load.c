@@ -1,8 +1,6 @@
 /* Loading a node: its attributes, and its weights if they are constants. */
 #include "integrations/onnxruntime/plugin.h"
 
-#include <inttypes.h>
-
 static int64_t attribute(const kernel *self, const OrtKernelInfo *info, const char *name,
                          int64_t otherwise) {
     int64_t value = 0;
@@ -12,25 +10,48 @@ static int64_t attribute(const kernel *self, const OrtKernelInfo *info, const ch
     return otherwise;
 }
 
+static OrtStatus *find_inputs(kernel *self, const OrtKernelInfo *info) {
+    size_t count = 0;
+    ORT_TRY(self->api->KernelInfo_GetInputCount(info, &count));
+    for (size_t i = 0; i < count && i < INPUT_COUNT; i++) {
+        size_t name_bytes = 0;
+        ORT_TRY(self->api->KernelInfo_GetInputName(info, i, NULL, &name_bytes));
+        self->has_input[i] = name_bytes > 1; /* an absent input has an empty name */
+    }
+    return NULL;
+}
+
 /* `out` stays absent if the input is not a constant. */
-static OrtStatus *read_constant(kernel *self, const OrtKernelInfo *info, size_t index,
+static OrtStatus *read_constant(const kernel *self, const OrtKernelInfo *info, size_t index,
                                 operand *out) {
-    size_t inputs = 0, name_bytes = 0;
-    *out = (operand){0};
-    ORT_TRY(self->api->KernelInfo_GetInputCount(info, &inputs));
-    if (index < inputs) ORT_TRY(self->api->KernelInfo_GetInputName(info, index, NULL, &name_bytes));
-    self->has_input[index] = name_bytes > 1; /* an absent input has an empty name */
     int constant = 0;
     const OrtValue *value = NULL;
+    *out = (operand){0};
     if (self->has_input[index])
         ORT_TRY(self->api->KernelInfoGetConstantInput_tensor(info, index, &constant, &value));
-    return constant ? read_operand(self, value, out) : NULL;
+    if (constant) ORT_TRY(read_operand(self, value, out));
+    return check_input(self, index, out);
+}
+
+/* The runtime keeps f32 beside g_idx or float zero points, whatever the accuracy_level. */
+static OrtStatus *takes_int8(const kernel *self, const OrtKernelInfo *info, bool *out) {
+    *out = attribute(self, info, "accuracy_level", 0) == 4 && !self->has_input[INPUT_G_IDX];
+    if (!*out || !self->has_input[INPUT_ZERO_POINTS]) return NULL;
+    OrtTypeInfo *type = NULL;
+    operand zeros;
+    ORT_TRY(self->api->KernelInfo_GetInputTypeInfo(info, INPUT_ZERO_POINTS, &type));
+    OrtStatus *status = read_type(self, type, &zeros);
+    self->api->ReleaseTypeInfo(type);
+    *out = zeros.buffer.type == NBF_U8;
+    return status;
 }
 
 static OrtStatus *choose_precision(kernel *self, const OrtKernelInfo *info,
                                    const OrtKeyValuePairs *settings) {
+    bool int8 = false;
+    ORT_TRY(takes_int8(self, info, &int8));
     const char *chosen = self->api->GetKeyValue(settings, "nibfold.precision");
-    if (!chosen) chosen = attribute(self, info, "accuracy_level", 0) == 4 ? "int8" : "f32";
+    if (!chosen) chosen = int8 ? "int8" : "f32";
     const char *name = NULL;
     while ((name = nbf_precision_name(self->precision)) && strcmp(chosen, name) != 0)
         self->precision++;
@@ -47,12 +68,8 @@ static OrtStatus *read_attributes(kernel *self, const OrtKernelInfo *info) {
     self->k = attribute(self, info, "K", 0);
     self->bits = attribute(self, info, "bits", 4);
     self->block = attribute(self, info, "block_size", 0);
-    if (self->bits < 1 || self->bits > 8 || self->block < 1)
-        return refuse(self, ORT_INVALID_ARGUMENT, "bits is %" PRId64 " and block_size %" PRId64,
-                      self->bits, self->block);
-    if (attribute(self, info, "weight_prepacked", 0))
-        return refuse(self, ORT_NOT_IMPLEMENTED, "its weight is prepacked for another provider");
-    return NULL;
+    self->prepacked = attribute(self, info, "weight_prepacked", 0);
+    return check_attributes(self);
 }
 
 static bool offers_constants(const kernel *self, const OrtKeyValuePairs *settings) {
@@ -63,15 +80,15 @@ static bool offers_constants(const kernel *self, const OrtKeyValuePairs *setting
 static OrtStatus *load(kernel *self, const OrtKernelInfo *info, const OrtKeyValuePairs *settings,
                        route way) {
     operand input;
+    ORT_TRY(find_inputs(self, info));
     ORT_TRY(read_attributes(self, info));
     ORT_TRY(choose_precision(self, info, settings));
     ORT_TRY(read_constant(self, info, INPUT_BIAS, &input));
-    ORT_TRY(check_bias(self, &input));
     nbf_buffer parts[INPUT_BIAS] = {0};
     bool constant = true;
     for (size_t i = INPUT_B; i < INPUT_BIAS; i++) {
         ORT_TRY(read_constant(self, info, i, &input));
-        ORT_TRY(as_part(self, i, &input, &parts[i]));
+        parts[i] = input.buffer;
         constant = constant && (input.element || !self->has_input[i]);
     }
     /* The runtime makes every kernel before it offers or frees any constant. */

@@ -51,7 +51,7 @@ typedef struct first_seen {
 typedef struct kernel {
     const OrtApi *api;
     char name[128];
-    int64_t n, k, bits, block;
+    int64_t n, k, bits, block, prepacked;
     nbf_precision precision;
     bool has_input[INPUT_COUNT];
     nbf_weights *weights;        /* if all its parts were constants at load */
@@ -72,7 +72,9 @@ OrtStatus *get_api(const OrtApiBase *base, const OrtApi **out);
 OrtStatus *read_operand(const kernel *self, const OrtValue *value, operand *out);
 OrtStatus *read_input(const kernel *self, const OrtKernelContext *context, size_t index,
                       operand *out);
-OrtStatus *check_bias(const kernel *self, const operand *bias);
+
+/* Only the type and the shape, as far as the graph states them. */
+OrtStatus *read_type(const kernel *self, const OrtTypeInfo *type, operand *out);
 
 __attribute__((format(printf, 3, 4))) OrtStatus *refuse(const kernel *self, OrtErrorCode code,
                                                         const char *format, ...);
@@ -81,12 +83,17 @@ OrtStatus *no_memory(const OrtApi *api);
 /* NULL for NBF_OK. */
 OrtStatus *status_of(const kernel *self, nbf_status status, const nbf_error *error);
 
+/* rules.c. Both go by `has_input`. A node that fails with this code is not left to the runtime,
+ * which might run it, wrongly. */
+#define NOT_FOR_THE_RUNTIME ORT_INVALID_GRAPH
+OrtStatus *check_attributes(const kernel *self);
+OrtStatus *check_input(const kernel *self, size_t index, const operand *input);
+
 /* pool.c */
 nbf_parallel_for_fn parallel_for;
 int threads_to_call(const census *threads);
 
 /* weights.c */
-OrtStatus *as_part(const kernel *self, size_t index, const operand *input, nbf_buffer *part);
 OrtStatus *pack(const kernel *self, const nbf_buffer parts[INPUT_BIAS], nbf_weights **out);
 
 /* Copies a constant that the runtime offers, and packs once it has them all. */

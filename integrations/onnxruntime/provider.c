@@ -1,5 +1,5 @@
-/* The execution provider takes the MatMulNBits nodes that have constant weights. They keep the
- * runtime's own schema, and the runtime frees what they have packed. */
+/* The execution provider takes the MatMulNBits nodes that have constant weights and keep to
+ * rules.c. They keep the runtime's own schema, and the runtime frees what they have packed. */
 #include "integrations/onnxruntime/provider.h"
 
 /* Each starts with the head through which the runtime calls it. */
@@ -76,6 +76,39 @@ OrtStatus *register_kernel(factory *self) {
     return status;
 }
 
+static int64_t attribute(const OrtApi *api, const OrtNode *of, const char *name,
+                         int64_t otherwise) {
+    const OrtOpAttr *found = NULL;
+    size_t bytes = 0;
+    int64_t value = otherwise;
+    OrtStatus *absent = api->Node_GetAttributeByName(of, name, &found);
+    if (!absent && found)
+        absent = api->ReadOpAttr(found, ORT_OP_ATTR_INT, &value, sizeof value, &bytes);
+    if (absent) api->ReleaseStatus(absent);
+    return value;
+}
+
+static OrtStatus *check_node(const OrtApi *api, const OrtNode *candidate,
+                             const OrtValueInfo *const inputs[INPUT_COUNT]) {
+    const kernel stated = {.api = api,
+                           .n = attribute(api, candidate, "N", 0),
+                           .k = attribute(api, candidate, "K", 0),
+                           .bits = attribute(api, candidate, "bits", 4),
+                           .block = attribute(api, candidate, "block_size", 0),
+                           .prepacked = attribute(api, candidate, "weight_prepacked", 0),
+                           .has_input[INPUT_G_IDX] = inputs[INPUT_G_IDX] != NULL};
+    ORT_TRY(check_attributes(&stated));
+    for (size_t i = INPUT_B; i < INPUT_BIAS; i++) {
+        if (!inputs[i]) continue;
+        const OrtTypeInfo *type = NULL;
+        operand input;
+        ORT_TRY(api->GetValueInfoTypeInfo(inputs[i], &type));
+        ORT_TRY(read_type(&stated, type, &input));
+        ORT_TRY(check_input(&stated, i, &input));
+    }
+    return NULL;
+}
+
 static OrtStatus *claim_node(const factory *f, const OrtNode *candidate,
                              OrtEpGraphSupportInfo *claims) {
     const OrtKernelDef *definition = NULL;
@@ -88,7 +121,11 @@ static OrtStatus *claim_node(const factory *f, const OrtNode *candidate,
     bool constant = true;
     for (size_t i = INPUT_B; i < INPUT_BIAS && constant; i++)
         if (inputs[i]) ORT_TRY(f->api->ValueInfo_IsConstantInitializer(inputs[i], &constant));
-    return constant ? f->ep_api->EpGraphSupportInfo_AddSingleNode(claims, candidate) : NULL;
+    if (!constant) return NULL;
+    OrtStatus *misfit = check_node(f->api, candidate, inputs);
+    const bool ours = !misfit || f->api->GetErrorCode(misfit) == NOT_FOR_THE_RUNTIME;
+    if (misfit) f->api->ReleaseStatus(misfit);
+    return ours ? f->ep_api->EpGraphSupportInfo_AddSingleNode(claims, candidate) : NULL;
 }
 
 static OrtStatus *ORT_API_CALL claim_nodes(OrtEp *self, const OrtGraph *graph,

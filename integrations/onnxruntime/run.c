@@ -29,7 +29,6 @@ OrtStatus *ORT_API_CALL run_kernel(void *opaque, OrtKernelContext *context) {
     operand a, bias;
     ORT_TRY(read_input(self, context, INPUT_A, &a));
     ORT_TRY(read_input(self, context, INPUT_BIAS, &bias));
-    ORT_TRY(check_bias(self, &bias));
     if (a.rank == 0 || a.shape[a.rank - 1] != self->k)
         return refuse(self, ORT_INVALID_ARGUMENT,
                       "the last axis of A has length %" PRId64 ", not K = %" PRId64,

@@ -1,7 +1,6 @@
 /* Between the runtime's tensors and statuses and ours. */
 #include "integrations/onnxruntime/plugin.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -56,6 +55,13 @@ static OrtStatus *read_shape(const kernel *self, const OrtTensorTypeAndShapeInfo
     return self->api->GetDimensions(info, out->shape, out->rank);
 }
 
+OrtStatus *read_type(const kernel *self, const OrtTypeInfo *type, operand *out) {
+    const OrtTensorTypeAndShapeInfo *info = NULL;
+    *out = (operand){0};
+    ORT_TRY(self->api->CastTypeInfoToTensorInfo(type, &info));
+    return info ? read_shape(self, info, out) : NULL;
+}
+
 OrtStatus *read_operand(const kernel *self, const OrtValue *value, operand *out) {
     OrtTensorTypeAndShapeInfo *info = NULL;
     ORT_TRY(self->api->GetTensorTypeAndShape(value, &info));
@@ -74,10 +80,6 @@ OrtStatus *read_input(const kernel *self, const OrtKernelContext *context, size_
     out->rank = 0;
     if (index == INPUT_A || self->has_input[index])
         ORT_TRY(self->api->KernelContext_GetInput(context, index, &value));
-    return value ? read_operand(self, value, out) : NULL;
-}
-
-OrtStatus *check_bias(const kernel *self, const operand *bias) {
-    if (!bias->element || (bias->rank == 1 && bias->shape[0] == self->n)) return NULL;
-    return refuse(self, ORT_INVALID_ARGUMENT, "bias is not a vector of N = %" PRId64, self->n);
+    if (value) ORT_TRY(read_operand(self, value, out));
+    return index == INPUT_A ? NULL : check_input(self, index, out);
 }

@@ -11,15 +11,6 @@
 
 enum { CHUNK = 256 << 10 };
 
-OrtStatus *as_part(const kernel *self, size_t index, const operand *input, nbf_buffer *part) {
-    if (index == INPUT_ZERO_POINTS && input->element && !input->buffer.type)
-        return refuse(self, ORT_NOT_IMPLEMENTED,
-                      "zero_points has ONNX type %d, neither uint8 nor a float",
-                      (int)input->element);
-    *part = input->buffer;
-    return NULL;
-}
-
 OrtStatus *pack(const kernel *self, const nbf_buffer parts[INPUT_BIAS], nbf_weights **out) {
     const nbf_foreign weight = {.size = sizeof weight,
                                 .scheme = NBF_SCHEME_MATMULNBITS,
@@ -47,9 +38,9 @@ static void release_held(kernel *self) {
 OrtStatus *hold_part(kernel *self, size_t index, const OrtValue *value) {
     if (self->weights || self->held[index].data) return NULL;
     operand input;
-    nbf_buffer part = {0};
     ORT_TRY(read_operand(self, value, &input));
-    ORT_TRY(as_part(self, index, &input, &part));
+    ORT_TRY(check_input(self, index, &input));
+    const nbf_buffer part = input.buffer;
     void *copy = malloc(part.bytes + 1);
     if (!copy) return no_memory(self->api);
     if (part.data) memcpy(copy, part.data, part.bytes);
@@ -110,7 +101,7 @@ OrtStatus *weights_for_run(pool *threads, const nbf_weights **weights, nbf_weigh
         if (parts[i].data) continue;
         operand input;
         ORT_TRY(read_input(self, threads->context, i, &input));
-        ORT_TRY(as_part(self, i, &input, &parts[i]));
+        parts[i] = input.buffer;
     }
     first_seen now = {0};
     ORT_TRY(hash_parts(threads, parts, &now.hash));
