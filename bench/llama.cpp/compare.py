@@ -13,10 +13,12 @@ from pathlib import Path
 
 import numpy as np
 from arguments import positive
+from conditions import CONDITIONS, Unavailable
 from models import LLAMA_1B, LLAMA_1B_PART, QWEN3_30B, SMOLLM2, Shape, bytes_per_token, quantized
 from runs import Llama, Run, in_turn
 
 PROMPT = 256
+CONTENDED_TOKENS = 32  # enough to span many time slices, and several of a quota's periods
 LEAST_OF_READ_LIMIT, MOST_MEMORY, MOST_LOAD_TIME = 0.8, 1.05, 1.5
 
 
@@ -29,6 +31,7 @@ class Case:
     kind: str
     decode: float = 1
     prefill: float = 1
+    condition: str = ""  # of CONDITIONS, or an idle machine
 
 
 CASES = [
@@ -37,6 +40,7 @@ CASES = [
     Case("q8_0", LLAMA_1B, "Q8_0", 1.2, 3),
     Case("experts", QWEN3_30B, "Q4_K_M", 1.15, 1.7),
     *(Case(f"small-{kind.lower()}", SMOLLM2, kind) for kind in ("Q4_K_M", "Q4_0", "Q8_0")),
+    *(Case(name, LLAMA_1B_PART, "Q4_K_M", condition=name) for name in CONDITIONS),
 ]
 TYPES = "q4_1 q5_0 q5_1 q2_k q3_k q5_k q6_k iq4_nl iq4_xs mxfp4 nvfp4 tq1_0 tq2_0 q1_0 q2_0 f8_e4m3"
 OTHER_CASES = [Case(f"type-{name}", LLAMA_1B_PART, f"all-{name}") for name in TYPES.split()]
@@ -75,12 +79,47 @@ def both(pairs: list[tuple[Run, Run]], figure: Callable[[Run], float], form: str
     )
 
 
+def make_model(case: Case, args: argparse.Namespace, aside: Executor) -> Path:
+    return aside.submit(
+        quantized, case.shape, case.kind, args.source, args.tools, args.models
+    ).result()
+
+
+def speeds(
+    case: Case, decodes: list[tuple[Run, Run]], share: str, prefills: list[tuple[Run, Run]]
+) -> list[str]:
+    return [
+        both(decodes, lambda run: 1e3 * run.seconds, "{:.2f}"),
+        judged([a.seconds / b.seconds for a, b in decodes], "{:.2f}x", case.decode),
+        share,
+        both(prefills, lambda run: 1 / run.seconds, "{:.0f}"),
+        judged([a.seconds / b.seconds for a, b in prefills], "{:.2f}x", case.prefill),
+    ]
+
+
+def measure_contended(case: Case, args: argparse.Namespace, aside: Executor) -> None:
+    condition, model = CONDITIONS[case.condition], make_model(case, args, aside)
+    try:
+        with condition.enter() as launcher:
+            sides = Llama(args.tools, None, launcher), Llama(args.tools, args.backend, launcher)
+            decodes = [
+                in_turn(*sides, index, model, condition.threads, 0, CONTENDED_TOKENS, args.options)
+                for index in range(args.rounds)
+            ]
+            prefills = [
+                in_turn(*sides, index, model, condition.threads, PROMPT, 0, args.options)
+                for index in range((args.rounds + 1) // 2)
+            ]
+    except Unavailable as reason:
+        print(f"{case.name:<13} skipped: {reason}", flush=True)
+        return
+    row(case.name, condition.threads, *speeds(case, decodes, "", prefills), "", "", "", "")
+
+
 def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor) -> None:
     """Whatever takes memory is done `aside`, since a child starts with its parent's peak."""
     stock, ours = Llama(args.tools, None), Llama(args.tools, args.backend)
-    model = aside.submit(
-        quantized, case.shape, case.kind, args.source, args.tools, args.models
-    ).result()
+    model = make_model(case, args, aside)
     size = aside.submit(bytes_per_token, case.shape, model).result()
     tokens = max(4, threads * (3 << 30) // size)
 
@@ -102,14 +141,11 @@ def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor)
         return llama.bench(model, threads, 1, 0, args.options)
 
     loads = [(load(stock), load(ours)) for _ in range(args.rounds)]
+    share = judged(shares, "{:.0%}", LEAST_OF_READ_LIMIT * (case.decode > 1))
     row(
         case.name,
         threads,
-        both(decodes, lambda run: 1e3 * run.seconds, "{:.2f}"),
-        judged([a.seconds / b.seconds for a, b in decodes], "{:.2f}x", case.decode),
-        judged(shares, "{:.0%}", LEAST_OF_READ_LIMIT * (case.decode > 1)),
-        both(prefills, lambda run: 1 / run.seconds, "{:.0f}"),
-        judged([a.seconds / b.seconds for a, b in prefills], "{:.2f}x", case.prefill),
+        *speeds(case, decodes, share, prefills),
         both(prefills, lambda run: run.peak_bytes / 1e6, "{:.0f}"),
         judged([b.peak_bytes / a.peak_bytes for a, b in prefills], "{:.2f}x", MOST_MEMORY, True),
         both(loads, lambda run: run.load_seconds, "{:.2f}"),
@@ -140,7 +176,13 @@ def main() -> None:
         metavar="CASE",
         help="names or patterns of: " + ", ".join(case.name for case in matching("*")),
     )
-    parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2])
+    parser.add_argument(
+        "--threads",
+        nargs="+",
+        type=positive,
+        default=[1, 2],
+        help="of the cases on an idle machine",
+    )
     parser.add_argument("--rounds", type=positive, default=7, help="of decode; half for prefill")
     parser.add_argument("options", nargs="*", help="after --, for llama-bench")
     args = parser.parse_args()
@@ -150,8 +192,12 @@ def main() -> None:
     row("case", "threads", "decode ms", "gain", "of read limit", f"prefill {PROMPT}/s", "gain",
         "peak MB", "of stock's", "load s", "of stock's")  # fmt: skip
     with ProcessPoolExecutor(1) as aside:
-        for case, threads in itertools.product(itertools.chain(*args.cases), args.threads):
-            measure(case, threads, args, aside)
+        for case in itertools.chain(*args.cases):
+            if case.condition:
+                measure_contended(case, args, aside)
+                continue
+            for threads in args.threads:
+                measure(case, threads, args, aside)
 
 
 if __name__ == "__main__":

@@ -40,12 +40,12 @@ static void run_step(ggml_tensor *op, int thread, int threads, void *context) {
     stream *s = context;
     const step *now = (const step *)op;
     if (thread > 0) {
-        serve(&s->crew, (int)(now - s->steps));
+        if (thread < crew_size(threads)) serve(&s->crew, (int)(now - s->steps));
         return;
     }
-    s->args.threads = threads;
+    s->args.threads = crew_size(threads);
     lead(s, now);
-    atomic_fetch_add(&s->crew.ops_ended, 1);
+    end_op(&s->crew);
 }
 
 static void start_step(stream *s, step *fresh, ggml_tensor *node) {
@@ -132,7 +132,8 @@ ggml_backend_t new_stream(ggml_backend_dev_t device) {
                              0x9d, 0x60, 0x3f, 0xb2, 0x71, 0xe8, 0x0c, 0x95};
     stream *s = aligned_alloc(_Alignof(stream), sizeof *s);
     if (!s) return NULL;
-    *s = (stream){.backend = {.guid = &guid,
+    *s = (stream){.crew = NEW_CREW,
+                  .backend = {.guid = &guid,
                               .iface = {.get_name = get_name,
                                         .free = free_stream,
                                         .graph_compute = compute,

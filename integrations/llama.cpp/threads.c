@@ -1,6 +1,6 @@
 #include "integrations/llama.cpp/threads.h"
 
-#include <sched.h>
+#include <unistd.h>
 
 /* A build that loads its CPU back end exports none of these by name. */
 static struct {
@@ -11,6 +11,9 @@ static struct {
     ggml_threadpool_t (*new_pool)(struct ggml_threadpool_params *);
     void (*free_pool)(ggml_threadpool_t);
 } cpu;
+
+/* Not nbf_usable_cores: under a quota, a thread that is left out spends it spinning in ggml. */
+static long cores;
 
 /* With OpenMP, every CPU back end that a thread calls gets the same team. Without it, llama.cpp's
  * threads are a pool that spins between graphs, so any others would compete with them, and only the
@@ -57,6 +60,9 @@ bool find_cpu_backend(void) {
         GGML_LOG_ERROR(NAME ": ggml's CPU back end does not lend its threads\n");
         return false;
     }
+#if defined(__GLIBC__) || defined(__APPLE__)
+    cores = sysconf(_SC_NPROCESSORS_ONLN); /* musl would count only this thread's */
+#endif
     if (!has_openmp(reg)) reg->iface.get_proc_address = find_and_overhear;
     return true;
 }
@@ -92,14 +98,39 @@ void close_host(host *h) {
     cpu.free_pool(h->pool);
 }
 
-/* A wait of more than a few microseconds may be for a thread that has lost its core. */
-static void wait_a_moment(int *spins) {
-    if (++*spins % 256 == 0) sched_yield();
+int crew_size(int threads) { return cores > 0 && cores < threads ? (int)cores : threads; }
+
+/* Microseconds of spinning before a thread sleeps. On Zen 5, 5 cost an idle machine a seventh of
+ * its speed, and 50 nothing. */
+enum { PATIENCE = 50 };
+
+static void pause_core(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
+}
+
+/* A long wait may be for a thread that has lost its core, so this one gives up its own. It must not
+ * merely yield: beside a busy program, that forfeits a whole time slice at each wait. */
+static void await_event(crew *c, unsigned seen) {
+    for (const int64_t start = ggml_time_us(); ggml_time_us() - start < PATIENCE; pause_core())
+        if (c->events != seen) return;
+    pthread_mutex_lock(&c->lock);
+    c->sleepers++;
+    while (c->events == seen) pthread_cond_wait(&c->alarm, &c->lock);
+    c->sleepers--;
+    pthread_mutex_unlock(&c->lock);
+}
+
+/* A thread that has counted itself a sleeper holds the lock until it can hear the alarm. */
+static void announce_event(crew *c) {
+    c->events++;
+    if (!c->sleepers) return;
+    pthread_mutex_lock(&c->lock);
+    pthread_mutex_unlock(&c->lock);
+    pthread_cond_broadcast(&c->alarm);
 }
 
 /* `task` and `job` cannot change while a task that has been claimed is unfinished. */
@@ -108,7 +139,7 @@ static bool run_a_task(crew *c) {
     while (left && !atomic_compare_exchange_weak(&c->unclaimed, &left, left - 1)) continue;
     if (!left) return false;
     c->task(c->job, left - 1);
-    atomic_fetch_sub(&c->unfinished, 1);
+    if (--c->unfinished == 0) announce_event(c);
     return true;
 }
 
@@ -118,11 +149,17 @@ void share_tasks(void *pool, nbf_task_fn *task, void *job, size_t count) {
     c->job = job;
     atomic_store_explicit(&c->unfinished, count, memory_order_relaxed);
     atomic_store_explicit(&c->unclaimed, count, memory_order_release);
-    while (run_a_task(c)) continue;
-    for (int spins = 0; c->unfinished;) wait_a_moment(&spins);
+    announce_event(c);
+    for (unsigned seen = c->events; c->unfinished; seen = c->events)
+        if (!run_a_task(c)) await_event(c, seen);
+}
+
+void end_op(crew *c) {
+    c->ops_ended++;
+    announce_event(c);
 }
 
 void serve(crew *c, int op) {
-    for (int spins = 0; c->ops_ended <= op;)
-        if (!run_a_task(c)) wait_a_moment(&spins);
+    for (unsigned seen = c->events; c->ops_ended <= op; seen = c->events)
+        if (!run_a_task(c)) await_event(c, seen);
 }
