@@ -11,10 +11,10 @@
 #define WIN32_LEAN_AND_MEAN
 #include <windows.h>
 
-static int64_t allowance(void) { return GetActiveProcessorCount(ALL_PROCESSOR_GROUPS); }
+static int allowance(void) { return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS); }
 
 /* Windows puts cores in groups of at most 64, and a thread's affinity lies within one. */
-static int affinity(void) {
+int nbf_affinity_cores(void) {
     GROUP_AFFINITY own;
     const bool known = GetThreadGroupAffinity(GetCurrentThread(), &own) && own.Mask;
     return known ? __builtin_popcountll(own.Mask) : INT_MAX;
@@ -29,11 +29,8 @@ int64_t nbf_nanoseconds(void) {
     const int64_t seconds = now.QuadPart / rate.QuadPart, ticks = now.QuadPart % rate.QuadPart;
     return seconds * 1000000000 + ticks * 1000000000 / rate.QuadPart;
 }
-
-void nbf_yield(void) { SwitchToThread(); }
 #else
 #include <pthread.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -49,7 +46,7 @@ static bool ask_level(int level, const char *what, void *answer, size_t room) {
 }
 
 /* Level 0 is the fastest. A later one counts only if it is named as no efficiency core. */
-static int system_limit(void) {
+static int allowance(void) {
     int cores = 0;
     for (int level = 0, count = 0; ask_level(level, "logicalcpu", &count, sizeof count); level++) {
         char name[64] = "";
@@ -59,25 +56,26 @@ static int system_limit(void) {
     return cores ? cores : INT_MAX;
 }
 #elif defined(__linux__)
-static int system_limit(void) { return nbf_cgroup_quota("/proc/self/cgroup", "/sys/fs/cgroup"); }
+static int allowance(void) { return nbf_cgroup_quota("/proc/self/cgroup", "/sys/fs/cgroup"); }
 #else
-static int system_limit(void) { return INT_MAX; }
+static int allowance(void) { return INT_MAX; }
 #endif
 
-static int64_t allowance(void) { return nbf_min(sysconf(_SC_NPROCESSORS_ONLN), system_limit()); }
+/* musl counts only those of the calling thread, so this is no fact about the process. */
+static int cores_online(void) { return (int)nbf_max(1, sysconf(_SC_NPROCESSORS_ONLN)); }
 
 #ifdef __linux__
 #include <sys/syscall.h>
 
-static int affinity(void) {
+int nbf_affinity_cores(void) {
     uint64_t mask[128];
     const long bytes = syscall(SYS_sched_getaffinity, 0, sizeof mask, mask);
     int count = 0;
     for (long i = 0; i < bytes / (long)sizeof *mask; i++) count += __builtin_popcountll(mask[i]);
-    return count ? count : INT_MAX;
+    return count ? count : cores_online();
 }
 #else
-static int affinity(void) { return INT_MAX; }
+int nbf_affinity_cores(void) { return cores_online(); }
 #endif
 
 #if __has_include(<sys/single_threaded.h>)
@@ -105,8 +103,6 @@ int64_t nbf_nanoseconds(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
-
-void nbf_yield(void) { sched_yield(); }
 #endif
 
 int nbf_core_allowance(void) {
@@ -115,4 +111,4 @@ int nbf_core_allowance(void) {
     return cache;
 }
 
-int nbf_usable_cores(void) { return (int)nbf_min(nbf_core_allowance(), affinity()); }
+int nbf_usable_cores(void) { return (int)nbf_min(nbf_core_allowance(), nbf_affinity_cores()); }

@@ -4,16 +4,16 @@
 
 #include <nibfold/base.h>
 
-/* nbf_usable_cores without regard to affinity. It is found once. */
+/* The most cores that the whole process should keep busy, or INT_MAX. It is found once. */
 int nbf_core_allowance(void);
+
+/* The cores on which the calling thread may run, whatever its quota. */
+int nbf_affinity_cores(void);
 
 /* Whether the calling thread came through a fork from a process that may have had other threads. */
 bool nbf_lost_threads(void);
 
 /* From a clock that never goes back. */
 int64_t nbf_nanoseconds(void);
-
-/* Lets another thread have the core. */
-void nbf_yield(void);
 
 #endif

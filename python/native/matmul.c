@@ -31,8 +31,7 @@ static PyObject *run(const nbf_weights *weights, nbf_matmul_args *a) {
     nbf_error error = NBF_INIT(nbf_error);
     nbf_status status = nbf_matmul_query(weights, a, &plan, &error);
     if (status != NBF_OK) return raise_error(&error);
-    grow_pool(plan.threads);
-    a->threads = plan.threads;
+    a->threads = grow_pool(plan.threads);
     a->workspace_bytes = plan.workspace_bytes;
     a->workspace = PyMem_Malloc(plan.workspace_bytes);
     if (!a->workspace) return PyErr_NoMemory();

@@ -85,8 +85,8 @@ class Packed:
     ) -> object:
         """x[..., K] @ W.T + bias[N], as float32 or in `out`.
 
-        `precision` is the lowest allowed for x. `threads` is the most to use; the default is the
-        cores that this thread may run on."""
+        `precision` is the lowest allowed for x. `threads` is the most to use, up to the cores that
+        this thread may run on; the default is those, within any quota."""
         x_type, rows = as_floats(x, "x")
         if rows.shape[-1:] != (self._k,):
             raise Invalid(f"x has shape {list(rows.shape)}, not [..., {self._k}]")

@@ -130,15 +130,18 @@ def test_a_forked_child_has_threads_of_its_own():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_it_uses_threads_but_neither_openmp_nor_any_other_package():
-    script = """if True:
+@pytest.mark.parametrize("cores, threads", [(2, 2), (2, 16), (1, 2), (2, 1)])
+def test_it_uses_a_thread_to_a_core_but_neither_openmp_nor_any_other_package(cores, threads):
+    chosen = sorted(os.sched_getaffinity(0))[:cores]
+    script = f"""if True:
         import os, sys, numpy
+        os.sched_setaffinity(0, {chosen})
         before = set(open("/proc/self/maps").read().split()), len(os.listdir("/proc/self/task"))
         import nibfold
-        nibfold.quantize(numpy.ones((2048, 2048))).pack()(numpy.ones((64, 2048)), threads=2)
-        assert len(os.listdir("/proc/self/task")) == before[1] + 1
+        nibfold.quantize(numpy.ones((2048, 2048))).pack()(numpy.ones((64, 2048)), threads={threads})
+        assert len(os.listdir("/proc/self/task")) == before[1] + {min(len(chosen), threads) - 1}
         new = set(open("/proc/self/maps").read().split()) - before[0]
         assert not [path for path in new if "omp" in os.path.basename(path).split(".")[0][-5:]], new
-        assert not {"onnx", "coremltools", "torch"} & set(sys.modules)
+        assert not {{"onnx", "coremltools", "torch"}} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], check=True)
