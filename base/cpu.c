@@ -4,6 +4,16 @@
 
 #include <stdatomic.h>
 
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+
+static unsigned feature(const char *name, unsigned bits) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 && value ? bits : 0;
+}
+#endif
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 
@@ -17,6 +27,9 @@ static unsigned detect(void) {
     unsigned a = 0, b = 0, c = 0, d = 0, saved = 0;
     if (!__get_cpuid(1, &a, &b, &c, &d) || !all(c, fma | xsave | avx | f16c)) return 0;
     __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+#ifdef __APPLE__ /* it starts to save a thread's AVX-512 registers when they are first used */
+    saved |= feature("hw.optional.avx512f", zmm_saved);
+#endif
     if (!all(saved, ymm_saved) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !all(b, avx2))
         return 0;
     unsigned features = NBF_CPU_AVX2;
@@ -27,14 +40,6 @@ static unsigned detect(void) {
 }
 
 #elif defined(__aarch64__) && defined(__APPLE__)
-#include <sys/sysctl.h>
-
-static unsigned feature(const char *name, unsigned bit) {
-    int value = 0;
-    size_t size = sizeof value;
-    return sysctlbyname(name, &value, &size, NULL, 0) == 0 && value ? bit : 0;
-}
-
 static unsigned detect(void) {
     return NBF_CPU_NEON | feature("hw.optional.arm.FEAT_DotProd", NBF_CPU_DOTPROD) |
            feature("hw.optional.arm.FEAT_I8MM", NBF_CPU_I8MM);
