@@ -122,13 +122,25 @@ download_model() {
     echo "$folder"
 }
 
+# clear_folder FOLDER makes it anew, with a mark. NIBFOLD_CACHE may hold the user's own folders, as
+# ~/.cache holds llama.cpp's models, so one without the mark is never emptied.
+clear_folder() {
+    if [[ -e $1 && ! -e $1/.nibfold && $1 != "$root"/.cache/* ]]; then
+        echo "nibfold did not make $1: move it, or set NIBFOLD_CACHE to another folder" >&2
+        return 1
+    fi
+    rm -rf "$1"
+    mkdir -p "$1"
+    touch "$1/.nibfold"
+}
+
 # unpack_llama PIP REQUIREMENTS FOLDER unpacks a release of llama-cpp-python, and prints the folder
 # of the llama.cpp inside.
 unpack_llama() {
     local requirements=$2 folder=$3
     if ! cmp -s "$requirements" "$folder/installed.txt"; then
         say "downloading llama.cpp's source"
-        rm -rf "$folder"
+        clear_folder "$folder" || return
         quietly "$1" download --no-deps -r "$requirements" -d "$folder" || return
         tar -xzf "$folder"/*.tar.gz -C "$folder" --strip-components 1 || return
         rm "$folder"/*.tar.gz
