@@ -30,6 +30,14 @@
 #define NBF_PRINTF(string, first) __attribute__((format(gnu_printf, string, first)))
 #endif
 
+/* Tells AddressSanitizer that some bytes of an allocation are not to be touched. */
+#if defined(__SANITIZE_ADDRESS__) || (defined(__clang__) && __has_include(<sanitizer/asan_interface.h>))
+#include <sanitizer/asan_interface.h>
+#define NBF_FORBID(memory, bytes) ASAN_POISON_MEMORY_REGION(memory, bytes)
+#else
+#define NBF_FORBID(memory, bytes) (void)0
+#endif
+
 /* For loops over arrays of vectors, which otherwise stay on the stack. */
 #ifdef __clang__
 #define NBF_UNROLL _Pragma("clang loop unroll(full)")

@@ -5,6 +5,7 @@
 
 #include <nibfold/graph.h>
 
+#include "base/escape.h"
 #include "base/sizes.h"
 
 #include <assert.h>
@@ -22,20 +23,6 @@
 
 /* Describes a failure in `error` and evaluates to `status`. */
 #define NBF_FAIL(error, status, ...) (nbf_set_error(error, status, __VA_ARGS__), (status))
-
-/* Copies `text`, cut to fit, with C0 and C1 control characters written as \xNN. */
-static inline void nbf_escape(char *out, size_t room, const char *text) {
-    size_t used = 0;
-    for (const uint8_t *c = (const uint8_t *)text; *c && used + 5 <= room; c++) {
-        const bool c1 = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
-        if (c1) c++;
-        if (c1 || *c < 0x20 || *c == 0x7f)
-            used += (size_t)snprintf(out + used, room - used, "\\x%02x", *c);
-        else
-            out[used++] = (char)*c;
-    }
-    out[used] = '\0';
-}
 
 NBF_INLINE bool nbf_error_wanted(const nbf_error *error) {
     return error && error->size >= offsetof(nbf_error, message) + sizeof error->message;

@@ -16,7 +16,7 @@
 #include <io.h>
 #include <shellapi.h>
 
-/* Those by which a user asks a program to end. */
+/* Those by which a user, a timer or a batch system asks a program to end. */
 #define NBF_ENDING_SIGNALS {SIGINT, SIGTERM, SIGBREAK}
 
 static inline void nbf_ignore_write_signals(void) {}
@@ -61,7 +61,7 @@ static inline bool nbf_errors_reach_terminal(void) {
 #else
 #include <unistd.h>
 
-#define NBF_ENDING_SIGNALS {SIGINT, SIGTERM, SIGHUP, SIGQUIT}
+#define NBF_ENDING_SIGNALS {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU}
 
 /* A pipe with no reader, or a file past its limit, then fails the write and not the program. */
 static inline void nbf_ignore_write_signals(void) {

@@ -3,6 +3,7 @@
 
 #include "bench/experts.h"
 #include "console/entries.h"
+#include "console/text.h"
 
 #include <stdlib.h>
 
@@ -43,13 +44,14 @@ workload list_model(const options *o, FILE *out) {
     for (size_t i = 0; i < nbf_model_count(w.model); i++) {
         const nbf_model_entry e = entry_of(w.model, i);
         const int k_axis = e.rank - 1 - (e.orientation == NBF_KN), n_axis = 2 * e.rank - 3 - k_axis;
-        if (is_damaged(&e)) die(1, "%s", e.problem);
         /* A matrix of unknown use is timed too: unlike quantizing it, that does no harm. */
         const bool maybe_layer = e.keep == NBF_KEEP_UNKNOWN || e.keep == NBF_KEEP_SPARED;
         if (!is_multiplied(&e) && (!maybe_layer || e.rank > 2)) continue;
         if (is_later_expert(w.model, &e)) continue;
-        if (e.problem) {
-            if (skipped++ == 0) complain("%s", e.problem);
+        if (e.problem || e.keep == NBF_KEEP_ORIENTATION) {
+            if (skipped++ == 0)
+                complain("%s", e.problem ? e.problem
+                                         : "some layers could lie either way: see --orientation");
             continue;
         }
         const int64_t experts = count_experts(w.model, &e);
@@ -64,10 +66,9 @@ workload list_model(const options *o, FILE *out) {
     if (!w.count)
         die(1, "%s: none of its %zu tensors is a linear layer that nibfold reads", o->model,
             nbf_model_count(w.model));
-    fprintf(out, "Weights from %s.\n", o->model);
+    fprintf(out, "Weights from %s.\n", printable(o->model).text);
     print_assumptions(&w, out);
-    if (skipped)
-        fprintf(out, "  %zu layers in formats that nibfold does not read are left out.\n", skipped);
+    if (skipped) fprintf(out, "  %zu layers that nibfold does not read are left out.\n", skipped);
     return w;
 }
 

@@ -24,6 +24,8 @@ typedef struct request {
     nbf_offset_kind offsets;
     name_rule *rules;
     size_t rule_count;
+    const char **accepted;
+    size_t accepted_count;
 } request;
 
 int inspect(const request *r);
@@ -61,7 +63,7 @@ static inline const char *keep_text(nbf_keep keep) {
     case NBF_KEEP_TABLE: return "embeddings and other tables";
     case NBF_KEEP_ROUTER: return "routers";
     case NBF_KEEP_NO_MATRIX: return "convolutions and others with more than two axes";
-    case NBF_KEEP_ORIENTATION: return "experts that could lie either way (see --orientation)";
+    case NBF_KEEP_ORIENTATION: return "layers that could lie either way (see --orientation)";
     case NBF_KEEP_SPARED: return "layers that the quantized model left in floats";
     case NBF_KEEP_PART: return "parts of quantized weights";
     case NBF_KEEP_UNREAD: return "weights that nibfold does not read";

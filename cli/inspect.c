@@ -5,10 +5,11 @@
 row row_of(const request *r, size_t index) {
     row out = {.entry = entry_of(r->model, index), .kernel = ""};
     const nbf_model_entry *e = &out.entry;
-    const bool known = e->role && e->keep != NBF_KEEP_ORIENTATION;
+    const bool oriented = e->keep != NBF_KEEP_ORIENTATION, known = e->role && oriented;
     out.orientation = e->orientation == NBF_KN ? "[K,N]" : known ? "[N,K]" : NULL;
     out.bits = elements_of(e) ? 8 * (double)e->bytes / (double)elements_of(e) : 0;
-    if (!e->problem && (is_multiplied(e) || is_quantized(e))) out.kernel = kernel_of(r, index);
+    if (!e->problem && oriented && (is_multiplied(e) || is_quantized(e)))
+        out.kernel = kernel_of(r, index);
     return out;
 }
 
@@ -54,6 +55,8 @@ int inspect(const request *r) {
     for (size_t i = 0; i < nbf_model_count(r->model); i++) {
         const nbf_model_entry e = entry_of(r->model, i);
         if (e.keep == NBF_KEEP_UNREAD) complain("%s", e.problem);
+        if (e.keep == NBF_KEEP_ORIENTATION)
+            complain("%s: tensor %s could lie either way: see --orientation", e.file, e.name);
         if (is_damaged(&e)) status = EXIT_FAILURE;
     }
     print_warnings(r);

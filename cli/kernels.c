@@ -14,7 +14,8 @@ static kind *kinds;
 static bool met_damage;
 
 static bool alike(const nbf_model_entry *a, const nbf_model_entry *b) {
-    return !b->problem && b->rank && strcmp(a->format, b->format) == 0 && a->block == b->block &&
+    return !b->problem && b->keep != NBF_KEEP_ORIENTATION && b->rank &&
+           strcmp(a->format, b->format) == 0 && a->block == b->block &&
            a->orientation == b->orientation && k_of(a) == k_of(b);
 }
 

@@ -23,13 +23,16 @@ static const char usage[] =
     "\n"
     "  -o, --output OUT      replaced only once it is complete\n"
     "  --json                one JSON object, with the hyperparameters, instead of a table\n"
-    "  --bits 2..8           for all dense layers (default: 4, but 8 for the output layer)\n"
+    "  --bits 2..8           for all dense layers but the output layer (default: 8)\n"
     "  --set PATTERN=BITS    for the dense layers whose names match, as in '*.down_proj.*=6',\n"
     "  --set PATTERN=keep    or to leave them dense; the last that matches wins\n"
     "  --linear PATTERN      takes matrices whose names nibfold does not know for layers\n"
-    "  --block LENGTH        weights that share a scale (default: 32; 0 for whole rows)\n"
+    "  --block LENGTH        weights that share a scale (0 for whole rows; default: 32, or\n"
+    "                        without --bits, 16 in the output layer)\n"
     "  --offsets KIND        none (default), subtracted or added\n"
-    "  --orientation nk|kn   how dense linear layers lie (default: from config.json and names)\n"
+    "  --orientation nk|kn   how linear layers lie (default: from config.json and names)\n"
+    "  --accept NAME         reads weights as they are stored, though a setting or a tensor of\n"
+    "                        this name rotates them, or is unknown and may change them\n"
     "  -h, --help; --version\n"
     "\n"
     "Exit status: 0 done, 1 failed or damaged, 2 bad usage, 3 done in part: something was\n"
@@ -38,22 +41,18 @@ static const char usage[] =
 static const struct command {
     const char *name, *flags;
     int (*run)(const request *r);
-} commands[] = {{"inspect", "jr", inspect},
-                {"pack", "obBzrsl", pack},
+} commands[] = {{"inspect", "jra", inspect},
+                {"pack", "obBzrsla", pack},
                 {"verify", "", verify},
-                {"dequantize", "o", dequantize}};
+                {"dequantize", "ora", dequantize}};
 
-static const struct option flags[] = {{"output", required_argument, NULL, 'o'},
-                                      {"json", no_argument, NULL, 'j'},
-                                      {"bits", required_argument, NULL, 'b'},
-                                      {"set", required_argument, NULL, 's'},
-                                      {"linear", required_argument, NULL, 'l'},
-                                      {"block", required_argument, NULL, 'B'},
-                                      {"offsets", required_argument, NULL, 'z'},
-                                      {"orientation", required_argument, NULL, 'r'},
-                                      {"help", no_argument, NULL, 'h'},
-                                      {"version", no_argument, NULL, 'V'},
-                                      {0}};
+static const struct option flags[] = {
+    {"output", required_argument, NULL, 'o'},  {"json", no_argument, NULL, 'j'},
+    {"bits", required_argument, NULL, 'b'},    {"set", required_argument, NULL, 's'},
+    {"linear", required_argument, NULL, 'l'},  {"block", required_argument, NULL, 'B'},
+    {"offsets", required_argument, NULL, 'z'}, {"orientation", required_argument, NULL, 'r'},
+    {"accept", required_argument, NULL, 'a'},  {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},       {0}};
 
 static void apply(int key, char *text, request *r, nbf_model_options *options) {
     static const char *const widths[] = {"", "", "2", "3", "4", "5", "6", "7", "8", NULL};
@@ -72,6 +71,7 @@ static void apply(int key, char *text, request *r, nbf_model_options *options) {
         options->orientation =
             (nbf_orientation)parse_choice("orientation", text, orientation_names);
         break;
+    case 'a': r->accepted[r->accepted_count++] = text; break;
     case 'h': fputs(usage, stdout); exit(EXIT_SUCCESS);
     case 'V': printf("nibfold %s\n", nbf_version()); exit(EXIT_SUCCESS);
     default: die(EXIT_USAGE, "see nibfold --help");
@@ -92,9 +92,10 @@ static const struct command *find_command(const char *name, const bool *given) {
 
 int main(int argc, char **argv) {
     start_program(&argc, &argv);
-    static request r = {.block = 32};
+    static request r = {.block = -1};
     nbf_model_options options = NBF_INIT(nbf_model_options);
     r.rules = allocate((size_t)argc, sizeof *r.rules);
+    options.accept = r.accepted = allocate((size_t)argc, sizeof *r.accepted);
     bool given[128] = {0};
     for (int key; (key = getopt_long(argc, argv, "o:h", flags, NULL)) != -1; given[key] = true)
         apply(key, optarg, &r, &options);

@@ -23,7 +23,7 @@ void check_conversion(const request *r) {
     if (!nbf_model_count(r->model)) die(EXIT_FAILURE, "the model has no tensors");
     for (size_t i = 0; i < nbf_model_count(r->model); i++) {
         const nbf_model_entry e = entry_of(r->model, i);
-        if (is_damaged(&e)) die(EXIT_FAILURE, "%s", e.problem);
+        if (e.packed && is_damaged(&e)) die(EXIT_FAILURE, "%s", e.problem);
     }
     const nbf_status status = nbf_model_verify(r->model, &failure);
     if (status != NBF_UNSUPPORTED) check(status);
@@ -31,6 +31,8 @@ void check_conversion(const request *r) {
 
 static nbf_writer *writer;
 static volatile sig_atomic_t stopped_by;
+static bool *unread; /* for each entry */
+static size_t unread_count, damaged_count;
 
 static void note_signal(int number) { stopped_by = number; }
 
@@ -52,6 +54,7 @@ nbf_writer *begin_output(const request *r, writer_maker *make) {
     const int signals[] = NBF_ENDING_SIGNALS;
     for (size_t i = 0; i < COUNT(signals); i++)
         if (signal(signals[i], note_signal) == SIG_IGN) signal(signals[i], SIG_IGN);
+    unread = allocate(nbf_model_count(r->model), sizeof *unread);
     check(make(r->output, &writer, &failure));
     return writer;
 }
@@ -71,14 +74,26 @@ void next_entry(const request *r, const char *what, size_t index) {
     progress_step(what, index, nbf_model_count(r->model));
 }
 
-int finish_output(const request *r, size_t unread) {
+void note_unread(size_t index, nbf_status status, const char *problem, bool copied) {
+    if (status == NBF_NO_MEMORY) die(EXIT_FAILURE, "%s", problem);
+    complain("%s; it is %s", problem, copied ? "copied as it is" : "left out");
+    unread[index] = true;
+    unread_count++;
+    damaged_count += status == NBF_INVALID;
+}
+
+bool is_unread(size_t index) { return unread[index]; }
+
+int finish_output(const request *r, bool copies_suffice) {
+    if ((copies_suffice ? damaged_count : unread_count) == nbf_model_count(r->model))
+        die(EXIT_FAILURE, "the model has no tensor that nibfold reads");
     stop_if_asked();
     progress("finishing %s", r->output);
     check(nbf_writer_commit(writer, &failure));
     progress("%s", "");
-    if (unread) complain("the %zu tensors named above were not converted", unread);
+    if (unread_count) complain("the %zu tensors named above were not converted", unread_count);
     print_warnings(r);
-    return unread ? EXIT_INCOMPLETE : EXIT_SUCCESS;
+    return unread_count ? EXIT_INCOMPLETE : EXIT_SUCCESS;
 }
 
 void copy_entry(const request *r, size_t index) {
@@ -91,12 +106,8 @@ void copy_entry(const request *r, size_t index) {
     evict_after(r, e.bytes);
 }
 
-void report_unread(const nbf_model_entry *e, bool copied) {
-    complain("%s; it is %s", e->problem, copied ? "copied as it is" : "left out");
-}
-
 void report_non_finite(const nbf_model_entry *e) {
     complain("warning: %s: tensor %s has a scale, an offset or a code that is not finite, so some "
              "of its values are NaN or infinite",
-             printable(e->file).text, printable(e->name).text);
+             e->file, e->name);
 }

@@ -1,4 +1,5 @@
 /* Writes a whole model as one packed file, a tensor at a time. */
+#include "base/errors.h"
 #include "cli/output.h"
 #include "cli/rules.h"
 #include "cli/summary.h"
@@ -47,29 +48,28 @@ static nbf_orientation make_matrix(const nbf_model_entry *e, nbf_tensor *t) {
     return NBF_NK;
 }
 
-static nbf_weights *quantize(const request *r, size_t index, const nbf_model_entry *e, int bits,
-                             summary *s) {
+static nbf_status quantize(const request *r, size_t index, const nbf_model_entry *e, int bits,
+                           summary *s, nbf_weights **weights) {
     static const nbf_type types[] = {0, 0, NBF_I2, NBF_I3, NBF_I4, NBF_I5, NBF_I6, NBF_I7, NBF_I8};
     nbf_quantize_options how = {.size = sizeof how,
                                 .type = types[bits],
                                 .scale_type = NBF_F16,
                                 .offset_kind = r->offsets,
-                                .block = {1, 1}};
+                                .block = {1, 1},
+                                .search = true};
     nbf_weights_options options = NBF_INIT(nbf_weights_options);
     nbf_tensor dense = NBF_INIT(nbf_tensor), codes = dense;
-    nbf_weights *weights = NULL;
     check(nbf_model_tensor(r->model, index, &dense, &failure));
     options.orientation = make_matrix(e, &dense);
-    how.block[options.orientation == NBF_NK] = r->block;
-    if (nbf_quantize(&dense, &how, &codes, &failure) != NBF_OK)
-        die(EXIT_FAILURE, "%s: tensor %s: %s", printable(e->file).text, printable(e->name).text,
-            failure.message);
-    note_quantized(s, e, bits, measure_loss(&dense, &codes));
+    how.block[options.orientation == NBF_NK] = block_for(r, e);
+    const nbf_status status = nbf_quantize(&dense, &how, &codes, &failure);
+    if (status == NBF_OK) note_quantized(s, e, bits, measure_loss(&dense, &codes));
     nbf_tensor_release(&dense);
     evict_after(r, e->bytes);
-    check(nbf_weights_pack(&codes, &options, &weights, &failure));
+    if (status == NBF_OK) check(nbf_weights_pack(&codes, &options, weights, &failure));
     nbf_tensor_release(&codes);
-    return weights;
+    nbf_add_context(&failure, status, "%s: tensor %s", e->file, e->name);
+    return status;
 }
 
 /* Zero times a weight is zero unless the weight is not finite, and no other pass is as fast. */
@@ -91,9 +91,15 @@ static bool all_finite(const nbf_weights *weights, const nbf_weights_info *info)
 static void pack_entry(const request *r, nbf_writer *writer, size_t index, const nbf_model_entry *e,
                        summary *s) {
     const int bits = bits_for(r, e);
-    nbf_weights *weights = bits ? quantize(r, index, e, bits, s) : NULL;
+    nbf_weights *weights = NULL;
     nbf_weights_info info = NBF_INIT(nbf_weights_info);
-    if (!bits) check(nbf_model_weights(r->model, index, &weights, &failure));
+    const nbf_status status = bits ? quantize(r, index, e, bits, s, &weights)
+                                   : nbf_model_weights(r->model, index, &weights, &failure);
+    if (e->packed) check(status); /* a copy of its bytes would not say what they are */
+    if (status != NBF_OK) {
+        note_unread(index, status, failure.message, true);
+        return;
+    }
     check(nbf_weights_describe(weights, &info, &failure));
     if (!bits && !all_finite(weights, &info)) report_non_finite(e);
     check(nbf_writer_add_weights(writer, e, weights, &failure));
@@ -113,7 +119,7 @@ static void copy_attachments(const request *r, nbf_writer *writer) {
 }
 
 static bool becomes_weights(const request *r, const nbf_model_entry *e) {
-    return e->packed || is_quantized(e) || bits_for(r, e);
+    return e->packed || (is_quantized(e) && e->keep != NBF_KEEP_ORIENTATION) || bits_for(r, e);
 }
 
 /* Weights go first: their sizes are multiples of their alignment, so they need no padding. */
@@ -128,15 +134,16 @@ int pack(const request *r) {
         if (becomes_weights(r, &e)) pack_entry(r, writer, i, &e, &s);
     }
     for (size_t i = 0; i < nbf_model_count(r->model); i++) {
-        const nbf_model_entry e = declared_entry(r, i);
+        nbf_model_entry e = declared_entry(r, i);
         next_entry(r, "copying the other tensors", i);
-        if (becomes_weights(r, &e)) continue;
-        if (e.keep == NBF_KEEP_UNREAD) report_unread(&e, true);
+        if (becomes_weights(r, &e) && !is_unread(i)) continue;
+        if (e.keep == NBF_KEEP_UNREAD) note_unread(i, e.status, e.problem, true);
+        if (is_unread(i)) e.keep = NBF_KEEP_UNREAD;
         copy_entry(r, i);
         note_copied(&s, &e);
     }
     copy_attachments(r, writer);
-    const int status = finish_output(r, s.copied[NBF_KEEP_UNREAD].tensors);
+    const int status = finish_output(r, true);
     print_summary(r, &s);
     if (r->bits && !s.quantized[r->bits].tensors) complain("warning: --bits applied to no layer");
     const bool lacks_a_part = nbf_model_warning(r->model, 0);

@@ -2,7 +2,9 @@
 
 #include "cli/pattern.h"
 
-enum { LAYER_BITS = 4, OUTPUT_BITS = 8 };
+/* Any fewer can cost a model more than 2% in perplexity. The output layer is the frailest: at 4
+ * bits, GPT-2's ruins the model. */
+enum { SAFE_BITS = 8 };
 
 name_rule parse_set(char *text) {
     static const char *const choices[] = {"keep", "", "2", "3", "4", "5", "6", "7", "8", NULL};
@@ -31,7 +33,13 @@ int bits_for(const request *r, const nbf_model_entry *e) {
     for (size_t i = r->rule_count; i-- > 0;)
         if (!r->rules[i].declares_linear && matches(r->rules[i].pattern, e->name))
             return r->rules[i].bits;
-    return r->bits ? r->bits : e->output_layer ? OUTPUT_BITS : LAYER_BITS;
+    return r->bits && !e->output_layer ? r->bits : SAFE_BITS;
+}
+
+/* Where the other layers have 8 bits, the output layer makes most of a model's loss. */
+int64_t block_for(const request *r, const nbf_model_entry *e) {
+    if (r->block >= 0) return r->block;
+    return e->output_layer && !r->bits ? 16 : 32;
 }
 
 static void check_rule(const request *r, const name_rule *rule) {
@@ -46,7 +54,7 @@ static void check_rule(const request *r, const name_rule *rule) {
     if (!refusing.name)
         die(EXIT_USAGE, "%s: '%s' matches no tensor's whole name", flag, rule->pattern);
     die(EXIT_USAGE, "%s: '%s' matches only tensors that stay as they are, such as %s: %s", flag,
-        rule->pattern, printable(refusing.name).text,
+        rule->pattern, refusing.name,
         refusing.keep ? keep_text(refusing.keep) : "weights that are quantized already");
 }
 

@@ -16,4 +16,7 @@ nbf_model_entry declared_entry(const request *r, size_t index);
 /* The width that a declared entry is to be quantized to; 0 if it is to stay as it is. */
 int bits_for(const request *r, const nbf_model_entry *e);
 
+/* How many of its weights share a scale; 0 for whole rows. */
+int64_t block_for(const request *r, const nbf_model_entry *e);
+
 #endif

@@ -40,8 +40,8 @@ static void print_copied(const summary *s) {
 }
 
 void print_summary(const request *r, const summary *s) {
-    printf("%s: %.1f M packed weights in %.1f MB, %.2f bits each\n", r->output, 1e-6 * s->weights,
-           1e-6 * s->bytes, s->weights > 0 ? 8 * s->bytes / s->weights : 0);
+    printf("%s: %.1f M packed weights in %.1f MB, %.2f bits each\n", printable(r->output).text,
+           1e-6 * s->weights, 1e-6 * s->bytes, s->weights > 0 ? 8 * s->bytes / s->weights : 0);
     for (size_t bits = 0; bits < COUNT(s->quantized); bits++) {
         const loss_tally *q = &s->quantized[bits];
         if (!q->tensors) continue;

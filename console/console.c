@@ -1,6 +1,7 @@
 #include "console/console.h"
 
 #include "base/program.h"
+#include "console/text.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -13,10 +14,10 @@ void check(nbf_status status) {
 }
 
 NBF_PRINTF(1, 0) static void say(const char *format, va_list arguments) {
+    char text[sizeof(phrase)];
+    vsnprintf(text, sizeof text, format, arguments);
     progress("%s", "");
-    fprintf(stderr, "%s: ", program);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
+    fprintf(stderr, "%s: %s\n", program, printable(text).text);
 }
 
 void complain(const char *format, ...) {
@@ -59,9 +60,9 @@ void progress(const char *format, ...) {
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     if (nbf_errors_reach_terminal())
-        fprintf(stderr, "\r\033[K%s", line);
+        fprintf(stderr, "\r\033[K%s", printable(line).text);
     else if (*line)
-        fprintf(stderr, "... %s\n", line);
+        fprintf(stderr, "... %s\n", printable(line).text);
 }
 
 void progress_step(const char *what, size_t done, size_t total) {

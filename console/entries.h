@@ -20,8 +20,6 @@ static inline bool is_quantized(const nbf_model_entry *e) {
 }
 
 /* As opposed to being in a format that nibfold merely lacks. */
-static inline bool is_damaged(const nbf_model_entry *e) {
-    return e->status == NBF_INVALID || (e->packed && e->problem);
-}
+static inline bool is_damaged(const nbf_model_entry *e) { return e->status == NBF_INVALID; }
 
 #endif

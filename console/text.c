@@ -1,22 +1,12 @@
 #include "console/text.h"
 
-#include <inttypes.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <string.h>
+#include "base/escape.h"
 
-/* In UTF-8, the C1 controls are 0xc2 and then their own number. */
-static bool starts_c1(const unsigned char *c) { return c[0] == 0xc2 && (c[1] & 0xe0) == 0x80; }
+#include <inttypes.h>
 
 phrase printable(const char *name) {
-    phrase out = {""};
-    char *end = out.text, *const last = out.text + sizeof out.text - sizeof "\\xNN";
-    for (const unsigned char *c = (const unsigned char *)name; *c && end <= last; c++) {
-        if (starts_c1(c))
-            end += snprintf(end, sizeof "\\xNN", "\\x%02x", *++c);
-        else
-            end += snprintf(end, sizeof "\\xNN", *c < ' ' || *c == 0x7f ? "\\x%02x" : "%c", *c);
-    }
+    phrase out;
+    nbf_escape(out.text, sizeof out.text, name);
     return out;
 }
 

@@ -5,10 +5,10 @@
 #include <stdint.h>
 
 typedef struct phrase {
-    char text[1024];
+    char text[2048];
 } phrase;
 
-/* A name from a file, made safe for a terminal: C0 and C1 controls become \xNN. */
+/* A name from a file, or a path, made safe for a terminal. */
 phrase printable(const char *name);
 
 /* "[2, 3]" */

@@ -7,7 +7,8 @@
 /* Without these the tensors could be misread, so one that is there must be readable. */
 static const char *const configuration[] = {"config.json",          "params.json",
                                             "quantize_config.json", "quant_config.json",
-                                            "hf_quant_config.json", "quantization_config.json"};
+                                            "hf_quant_config.json", "quantization_config.json",
+                                            "hadamard_packing.json"};
 
 static const char *const companions[] = {
     /* generation */

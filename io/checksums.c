@@ -26,8 +26,8 @@ void nbf_seal_file_header(char *json, size_t bytes) {
     nbf_write_checksum(json + SUMMED_FROM, bytes - SUMMED_FROM, json + SUM_AT);
 }
 
-nbf_status nbf_read_checksums(const nbf_file *file, const json_t *metadata, nbf_stored *tensors,
-                              size_t count, nbf_error *error) {
+nbf_status nbf_read_checksums(nbf_model *m, const nbf_file *file, const json_t *metadata,
+                              size_t first, nbf_error *error) {
     const json_t *sums = json_object_get(metadata, NBF_TENSOR_SUMS_KEY);
     if (!sums && !json_object_get(metadata, NBF_HEADER_SUM_KEY)) return NBF_OK;
     uint64_t bytes = 0;
@@ -35,11 +35,15 @@ nbf_status nbf_read_checksums(const nbf_file *file, const json_t *metadata, nbf_
     const char *json = (const char *)file->data + sizeof bytes;
     if (bytes <= SUMMED_FROM || memcmp(json, header_start, SUM_AT) != 0 ||
         !has_checksum(json + SUMMED_FROM, bytes - SUMMED_FROM, json + SUM_AT) ||
-        json_string_length(sums) != count * NBF_SUM_DIGITS)
+        json_string_length(sums) != (m->stored.count - first) * NBF_SUM_DIGITS)
         return NBF_FAIL(error, NBF_INVALID, "the header is damaged: its checksum is wrong");
-    for (size_t i = 0; i < count; i++)
-        memcpy(tensors[i].checksum, json_string_value(sums) + tensors[i].ordinal * NBF_SUM_DIGITS,
-               NBF_SUM_DIGITS);
+    size_t covered = sizeof bytes + bytes;
+    for (size_t i = first; i < m->stored.count; i++) {
+        nbf_stored *s = &m->stored.items[i];
+        memcpy(s->checksum, json_string_value(sums) + s->ordinal * NBF_SUM_DIGITS, NBF_SUM_DIGITS);
+        covered += s->bytes;
+    }
+    if (covered < file->bytes) m->overlong = file;
     return NBF_OK;
 }
 
@@ -69,6 +73,10 @@ nbf_status nbf_model_verify(const nbf_model *model, nbf_error *error) {
     if (damaged)
         return NBF_FAIL(error, NBF_INVALID, "%s: the checksum is wrong for %zu tensor%s: %s",
                         file->path, damaged, damaged > 1 ? "s" : "", names);
+    if (model->overlong)
+        return NBF_FAIL(error, NBF_INVALID,
+                        "%s: the file has bytes after its last tensor, which no checksum covers",
+                        model->overlong->path);
     if (json_object_get(model->metadata, NBF_HEADER_SUM_KEY)) return NBF_OK;
     return NBF_FAIL(error, NBF_UNSUPPORTED, "%s: the file has no checksums", file->path);
 }

@@ -18,9 +18,10 @@ void nbf_write_checksum(const void *data, size_t bytes, char *digits);
 /* Fills in the checksum of a header's JSON, padding included. */
 void nbf_seal_file_header(char *json, size_t bytes);
 
-/* If the metadata has checksums, checks the header, and gives the file's tensors theirs. */
-nbf_status nbf_read_checksums(const nbf_file *file, const json_t *metadata, nbf_stored *tensors,
-                              size_t count, nbf_error *error);
+/* If the metadata has checksums, checks the header, and gives the file's tensors, which are
+ * those from `first` on, theirs. */
+nbf_status nbf_read_checksums(nbf_model *model, const nbf_file *file, const json_t *metadata,
+                              size_t first, nbf_error *error);
 
 /* For an attachment that is about to be parsed. One that has no checksum passes. */
 nbf_status nbf_check_attachment(const nbf_stored *attachment, nbf_error *error);

@@ -1,4 +1,5 @@
 /* From stored tensors to the entries that callers see. */
+#include "io/amendments.h"
 #include "io/packed.h"
 
 #include <stdlib.h>
@@ -14,16 +15,18 @@ static nbf_status describe_gguf(nbf_entry *e, nbf_error *error) {
     e->about.type = t.type;
     NBF_TRY(nbf_describe_gguf_compact(s->ggml_type, s->rank, s->shape, &t, error));
     e->about.compact_type = t.type;
-    e->about.block = t.rank ? t.scale.block[t.rank - 1] : 0;
+    e->about.block = t.scale.type ? t.scale.block[t.rank - 1] : 0;
+    e->span = t.super_scale.type ? t.super_scale.block[t.rank - 1] : e->about.block;
     return NBF_OK;
 }
 
-static nbf_status describe(const nbf_model *m, nbf_entry *e, nbf_error *error) {
+static nbf_status describe(const nbf_model *m, const nbf_model_options *options, nbf_entry *e,
+                           nbf_error *error) {
     const nbf_stored *s = e->stored;
     if (s->in_gguf) return describe_gguf(e, error);
     NBF_TRY(nbf_describe_packed(m, e, error));
     if (e->about.packed) return NBF_OK;
-    NBF_TRY(nbf_describe_quantized(m, e, error));
+    NBF_TRY(nbf_describe_quantized(m, options, e, error));
     if (e->recipe) return NBF_OK;
     const char *method = nbf_method_name(&m->settings);
     if (!s->type)
@@ -36,7 +39,7 @@ static nbf_status describe(const nbf_model *m, nbf_entry *e, nbf_error *error) {
     return NBF_OK;
 }
 
-nbf_status nbf_set_problem(nbf_entry *e, nbf_error *why, nbf_error *error) {
+static nbf_status set_problem(nbf_entry *e, nbf_error *why, nbf_error *error) {
     if (why->status == NBF_NO_MEMORY) return NBF_FAIL(error, NBF_NO_MEMORY, "%s", why->message);
     nbf_add_context(why, why->status, "%s: tensor %s", e->stored->file->path, e->about.name);
     e->about.status = why->status;
@@ -44,8 +47,14 @@ nbf_status nbf_set_problem(nbf_entry *e, nbf_error *why, nbf_error *error) {
     return e->problem ? NBF_OK : nbf_no_memory(sizeof *why, error);
 }
 
-static nbf_status make_entry(const nbf_model *m, nbf_entry *e, const nbf_stored *s,
-                             nbf_error *error) {
+nbf_status nbf_refuse_entry(nbf_entry *e, nbf_error *why, nbf_error *error) {
+    e->about.keep = NBF_KEEP_UNREAD;
+    e->about.type = e->about.compact_type = NBF_TYPE_DEFAULT;
+    return set_problem(e, why, error);
+}
+
+static nbf_status make_entry(const nbf_model *m, const nbf_model_options *options, nbf_entry *e,
+                             const nbf_stored *s, nbf_error *error) {
     *e = (nbf_entry){.about = {.name = s->name,
                                .file = s->file->path,
                                .format = s->format,
@@ -56,7 +65,8 @@ static nbf_status make_entry(const nbf_model *m, nbf_entry *e, const nbf_stored 
                      .stored = s};
     memcpy(e->about.shape, s->shape, sizeof s->shape);
     nbf_error why = NBF_INIT(nbf_error);
-    return describe(m, e, &why) == NBF_OK ? NBF_OK : nbf_set_problem(e, &why, error);
+    if (describe(m, options, e, &why) != NBF_OK) return set_problem(e, &why, error);
+    return nbf_find_factor(m, e, &why) == NBF_OK ? NBF_OK : nbf_refuse_entry(e, &why, error);
 }
 
 void nbf_entry_free(nbf_entry *e) {
@@ -87,7 +97,7 @@ nbf_status nbf_list_entries(nbf_model *m, const nbf_model_options *options, nbf_
     if (!m->entries || !m->places)
         return nbf_no_memory(m->stored.count * sizeof *m->entries, error);
     for (size_t i = 0; i < m->stored.count; i++)
-        NBF_TRY(make_entry(m, &m->entries[m->count++], &m->stored.items[i], error));
+        NBF_TRY(make_entry(m, options, &m->entries[m->count++], &m->stored.items[i], error));
     drop_hidden(m);
     for (size_t i = 0; i < m->count; i++) {
         nbf_entry *e = &m->entries[i];
@@ -99,6 +109,8 @@ nbf_status nbf_list_entries(nbf_model *m, const nbf_model_options *options, nbf_
             return nbf_no_memory(strlen(e->about.name), error);
     }
     NBF_TRY(nbf_check_gptq_settings(m, error));
+    NBF_TRY(nbf_find_true_shapes(m, error));
+    NBF_TRY(nbf_refuse_doubtful(m, options, error));
     NBF_TRY(nbf_mark_loose_parts(m, error));
     nbf_assign_roles(m, options);
     return NBF_OK;

@@ -32,16 +32,20 @@ nbf_status nbf_need_matrix(const nbf_stored_layer *l, const nbf_stored *s, const
     return NBF_OK;
 }
 
-nbf_status nbf_check_promised_parts(const nbf_stored_layer *l, bool has_zeros, bool has_groups) {
-    size_t groups = 0, asymmetric = 0, reordered = 0;
-    const char *name = NULL;
-    json_t *group = NULL;
-    json_object_foreach(nbf_config_groups(l), name, group) {
-        const json_t *weights = json_object_get(group, "weights");
-        groups += json_is_object(weights);
+nbf_status nbf_check_promised_parts(const nbf_stored_layer *l, int bits, bool has_zeros,
+                                    bool has_groups) {
+    size_t groups = 0, symmetric = 0, asymmetric = 0, reordered = 0;
+    const char *kind = NULL;
+    json_t *weights = NULL;
+    json_object_foreach(nbf_schemes(l), kind, weights) {
+        const int64_t own_bits = nbf_setting(weights, "num_bits");
+        if ((own_bits ? own_bits : 8) != bits) continue;
+        groups++;
+        symmetric += json_is_true(json_object_get(weights, "symmetric"));
         asymmetric += json_is_false(json_object_get(weights, "symmetric"));
         reordered += strcmp(nbf_json_text(weights, "actorder"), "group") == 0;
     }
+    l->recipe->symmetric = groups && symmetric == groups;
     if (groups && asymmetric == groups && !has_zeros)
         return NBF_FAIL(l->error, NBF_INVALID,
                         "config.json says that it is not symmetric, but it has no zero points");
@@ -64,6 +68,18 @@ void nbf_give_foreign(nbf_stored_layer *l, const char *family, const nbf_foreign
     l->about.shape[l->about.rank - 1] = f->k;
     l->about.block = nbf_min(f->block, f->k);
     snprintf(l->format, sizeof l->format, "%s-%d", family, f->bits);
+}
+
+void nbf_derive_scales(nbf_recipe *r) {
+    nbf_grid *scale = &r->tensor.scale;
+    const size_t count = scale->bytes * 8 / (size_t)nbf_type_bits(scale->type);
+    r->scales = (nbf_tensor){.size = sizeof r->scales,
+                             .type = scale->type,
+                             .rank = 1,
+                             .shape = {(int64_t)count},
+                             .data = scale->data};
+    scale->type = NBF_F32;
+    scale->bytes = count * sizeof(float);
 }
 
 bool nbf_is_unset(const nbf_stored *g_idx) {

@@ -9,6 +9,7 @@
 /* A weight that is being described. */
 typedef struct nbf_stored_layer {
     const nbf_model *model;
+    const nbf_model_options *options;
     const nbf_stored *codes;
     char stem[1024];  /* the name of the codes up to its last dot */
     const char *leaf; /* the rest, with the dot */
@@ -62,19 +63,21 @@ nbf_buffer nbf_buffer_of(const nbf_stored *s);
 /* Checks that a part is there, with elements and at least two axes. */
 nbf_status nbf_need_matrix(const nbf_stored_layer *l, const nbf_stored *s, const char *name);
 
-NBF_INLINE json_t *nbf_config_groups(const nbf_stored_layer *l) {
-    return json_object_get(l->model->settings.all, "config_groups");
-}
+NBF_INLINE json_t *nbf_schemes(const nbf_stored_layer *l) { return l->model->settings.schemes; }
 
-/* Checks that the zero points and the g_idx are there if all of compressed-tensors' groups need
- * them. Without them the codes would give other values. */
-nbf_status nbf_check_promised_parts(const nbf_stored_layer *l, bool has_zeros, bool has_groups);
+/* Checks that the zero points and the g_idx are there if all of compressed-tensors' groups of that
+ * width need them. Without them the codes would give other values. Notes if all are symmetric. */
+nbf_status nbf_check_promised_parts(const nbf_stored_layer *l, int bits, bool has_zeros,
+                                    bool has_groups);
 
 /* Makes the entry the mirror image of what the recipe gives. */
 void nbf_turn(nbf_recipe *recipe, nbf_model_entry *about);
 
 /* Makes `f` the recipe, and `family`-BITS the format. The entry's last axis becomes K. */
 void nbf_give_foreign(nbf_stored_layer *l, const char *family, const nbf_foreign *f);
+
+/* Makes the scales of the recipe's tensor f32, so that they can be worked on. */
+void nbf_derive_scales(nbf_recipe *recipe);
 
 /* Whether a g_idx has the -1 that compressed-tensors stores when it has none. */
 bool nbf_is_unset(const nbf_stored *g_idx);

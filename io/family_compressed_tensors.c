@@ -64,8 +64,9 @@ static void consider_group(const nbf_stored_layer *l, const json_t *weights, con
                            int64_t groups, choice *c) {
     const int64_t bits = nbf_setting(weights, "num_bits"),
                   size = nbf_setting(weights, "group_size");
+    const char *type = nbf_json_text(weights, "type");
     if (bits < 1 || bits > 8 || strcmp(nbf_json_text(weights, "strategy"), "block") == 0 ||
-        strcmp(nbf_json_text(weights, "type"), "float") == 0) {
+        (*type && strcmp(type, "int") != 0)) {
         c->all_known = false;
         return;
     }
@@ -75,18 +76,18 @@ static void consider_group(const nbf_stored_layer *l, const json_t *weights, con
     if (crossing_fits) consider(c, r);
     r.padded = true;
     if (32 % bits == 0 || words_for(f->k, r) != nbf_last_length(l->codes)) return;
-    const bool another_fits = crossing_fits || json_object_size(nbf_config_groups(l)) > 1;
+    const bool another_fits = crossing_fits || json_object_size(nbf_schemes(l)) > 1;
     if (!another_fits || may_be_padded(l->codes, r.bits)) consider(c, r);
 }
 
 /* Matching a group's targets takes the model's classes, so the shapes decide. */
 static nbf_status choose_reading(const nbf_stored_layer *l, const nbf_foreign *f, int64_t groups,
                                  reading *r) {
-    const char *name = NULL;
-    json_t *group = NULL;
-    choice c = {.all_known = json_object_size(nbf_config_groups(l)) > 0};
-    json_object_foreach(nbf_config_groups(l), name, group) {
-        consider_group(l, json_object_get(group, "weights"), f, groups, &c);
+    const char *kind = NULL;
+    json_t *weights = NULL;
+    choice c = {.all_known = json_object_size(nbf_schemes(l)) > 0};
+    json_object_foreach(nbf_schemes(l), kind, weights) {
+        consider_group(l, weights, f, groups, &c);
     }
     if (!c.best.bits)
         return NBF_FAIL(
@@ -127,7 +128,7 @@ static nbf_status describe_integers(nbf_stored_layer *l, const parts *p) {
     if (!p->scales) return nbf_need_matrix(l, p->scales, "weight_scale");
     NBF_TRY(choose_reading(l, &f, nbf_max(1, nbf_stored_count(p->scales) / f.n), &r));
     NBF_TRY(check_stack(l, p, r));
-    NBF_TRY(nbf_check_promised_parts(l, p->zeros, p->groups || r.block == f.k));
+    NBF_TRY(nbf_check_promised_parts(l, r.bits, p->zeros, p->groups || r.block == f.k));
     f.scheme = r.padded ? NBF_SCHEME_COMPRESSED_TENSORS_PADDED : NBF_SCHEME_COMPRESSED_TENSORS;
     f.bits = r.bits;
     f.block = r.block;
@@ -136,10 +137,9 @@ static nbf_status describe_integers(nbf_stored_layer *l, const parts *p) {
 }
 
 static bool configures_fp4(const nbf_stored_layer *l) {
-    const char *name = NULL;
-    json_t *group = NULL;
-    json_object_foreach(nbf_config_groups(l), name, group) {
-        const json_t *weights = json_object_get(group, "weights");
+    const char *kind = NULL;
+    json_t *weights = NULL;
+    json_object_foreach(nbf_schemes(l), kind, weights) {
         if (nbf_setting(weights, "num_bits") == 4 &&
             strcmp(nbf_json_text(weights, "type"), "float") == 0)
             return true;
@@ -156,14 +156,7 @@ static nbf_status divide_scales(nbf_stored_layer *l, const nbf_stored *global) {
                         "its weight_global_scale is missing, or is not one F32");
     memcpy(&r->divisor, global->data, sizeof r->divisor);
     if (r->divisor == 0) return NBF_FAIL(l->error, NBF_INVALID, "its weight_global_scale is 0");
-    nbf_grid *scale = &r->tensor.scale;
-    r->scales = (nbf_tensor){.size = sizeof r->scales,
-                             .type = scale->type,
-                             .rank = 1,
-                             .shape = {(int64_t)scale->bytes},
-                             .data = scale->data};
-    scale->type = NBF_F32;
-    scale->bytes *= sizeof(float);
+    nbf_derive_scales(r);
     return NBF_OK;
 }
 

@@ -3,7 +3,6 @@
 
 #include "layout/elements.h"
 
-#include <stdlib.h>
 #include <strings.h>
 
 static bool recognizes(const nbf_stored_layer *l) { return strcmp(l->leaf, ".qweight") == 0; }
@@ -35,27 +34,13 @@ static const char *layout_name(const json_t *q, nbf_method method) {
     return strcasecmp(backend, "llm-awq") == 0 ? backend : nbf_json_text(q, "format");
 }
 
-/* Whether a writer is "gptqmodel:VERSION", of 7.7.0 or less. */
-static bool borrows(const json_t *writer) {
-    static const char name[] = "gptqmodel:";
-    static const long last[] = {7, 7, 0};
-    const char *text = json_string_value(writer);
-    if (!text || strncasecmp(text, name, strlen(name)) != 0) return false;
-    text += strlen(name);
-    for (size_t i = 0; i < NBF_COUNT(last); i++) {
-        char *end = NULL;
-        const long number = strtol(text, &end, 10);
-        if (number != last[i]) return number < last[i];
-        text = end + (*end == '.');
-    }
-    return true;
-}
-
-static bool any_writer_borrows(const json_t *q) {
-    const json_t *writers = json_object_get(json_object_get(q, "meta"), "quantizer");
-    for (size_t i = 0; i < json_array_size(writers); i++)
-        if (borrows(json_array_get(writers, i))) return true;
-    return borrows(writers);
+/* GPTQModel has had several ways to store zero points less one. */
+static void follow_writer(const nbf_settings *s, nbf_foreign *f) {
+    const int64_t release = s->gptqmodel;
+    if (f->scheme != NBF_SCHEME_GPTQ || !release || release > NBF_RELEASE(7, 7, 0)) return;
+    f->scheme =
+        release < NBF_RELEASE(7, 0, 0) ? NBF_SCHEME_GPTQ_BORROWING_V6 : NBF_SCHEME_GPTQ_BORROWING;
+    if (release <= NBF_RELEASE(7, 3, 1)) f->model_bits = nbf_setting(s->all, "bits");
 }
 
 static nbf_status choose_scheme(const nbf_stored_layer *l, nbf_scheme *scheme) {
@@ -67,8 +52,7 @@ static nbf_status choose_scheme(const nbf_stored_layer *l, nbf_scheme *scheme) {
     const char *name = layout_name(s->all, method);
     for (const struct layout *row = layouts; row < layouts + NBF_COUNT(layouts); row++) {
         if (row->method != method || strcasecmp(row->name, name) != 0) continue;
-        const bool borrowing = row->scheme == NBF_SCHEME_GPTQ && any_writer_borrows(s->all);
-        *scheme = borrowing ? NBF_SCHEME_GPTQ_BORROWING : row->scheme;
+        *scheme = row->scheme;
         return NBF_OK;
     }
     switch (method) {
@@ -97,7 +81,19 @@ static int64_t block_of(const nbf_stored_layer *l, const nbf_foreign *f, int64_t
     return groups == 1 || power_of_two || f->groups.data ? even : 0;
 }
 
-/* Symmetric weights have the midpoint as every zero point. The first few show whether they are
+/* transformers writes `sym` for AWQ too, and never sets it. Where GPTQModel has too few samples for
+ * a layer, only plain rounding among its fallbacks keeps to `sym`. */
+static bool is_symmetric(const nbf_stored_layer *l, const char *weight) {
+    const nbf_settings *s = &l->model->settings;
+    const char *fallback =
+        nbf_json_text(json_object_get(json_object_get(s->all, "meta"), "fallback"), "strategy");
+    if (nbf_cause_for(&s->asymmetric, weight, false) || (*fallback && strcmp(fallback, "rtn") != 0))
+        return false;
+    return s->method == NBF_METHOD_AWQ ? json_is_false(json_object_get(s->all, "zero_point"))
+                                       : json_is_true(json_object_get(s->all, "sym"));
+}
+
+/* Weights are symmetric unless the settings deny it, so the first zero points show whether they are
  * stored as the other version has them, which would move every value by a step. */
 static nbf_status check_version(const nbf_stored_layer *l, const nbf_foreign *f) {
     enum { MOST_FIELDS = 256 };
@@ -150,13 +146,6 @@ static nbf_status read_shapes(const nbf_stored_layer *l, const nbf_stored *scale
                     scales->shape[0], f->k);
 }
 
-/* GPTQModel packs one with its tokens as K. */
-static bool is_token_embedding(const nbf_stored_layer *l) {
-    char name[sizeof l->stem + sizeof ".weight"];
-    snprintf(name, sizeof name, "%s.weight", l->stem);
-    return nbf_kind_of_name(name) == NBF_NAME_TOKENS;
-}
-
 static nbf_status describe(nbf_stored_layer *l) {
     const nbf_stored *scales = nbf_claim_sibling(l, ".scales"),
                      *zeros = nbf_claim_sibling(l, ".qzeros"),
@@ -168,6 +157,7 @@ static nbf_status describe(nbf_stored_layer *l) {
         .offsets = {.data = nbf_buffer_of(zeros).data, .bytes = nbf_buffer_of(zeros).bytes},
         .groups = nbf_buffer_of(groups)};
     NBF_TRY(choose_scheme(l, &f.scheme));
+    follow_writer(&l->model->settings, &f);
     NBF_TRY(nbf_need_matrix(l, l->codes, "qweight"));
     NBF_TRY(nbf_need_matrix(l, scales, "scales"));
     NBF_TRY(nbf_need_matrix(l, zeros, "qzeros"));
@@ -181,7 +171,10 @@ static nbf_status describe(nbf_stored_layer *l) {
                      : f.scheme == NBF_SCHEME_GPTQ_V2 ? "GPTQv2"
                                                       : "GPTQ",
                      &f);
-    if (is_token_embedding(l)) {
+    char weight[sizeof l->stem + sizeof ".weight"];
+    snprintf(weight, sizeof weight, "%s.weight", l->stem);
+    l->recipe->symmetric = is_symmetric(l, weight);
+    if (nbf_kind_of_name(weight) == NBF_NAME_TOKENS) { /* GPTQModel packs its tokens as K */
         nbf_turn(l->recipe, &l->about);
         l->about.block = 1;
     }

@@ -3,6 +3,8 @@
 
 #include "layout/elements.h"
 
+#include <math.h>
+
 static bool recognizes(const nbf_stored_layer *l) {
     return strcmp(l->leaf, ".weight") == 0 && nbf_stored_as(l->codes, "U32") &&
            nbf_sibling(l, ".scales");
@@ -23,41 +25,66 @@ static bool fits(const nbf_stored_layer *l, const nbf_stored *scales, int64_t bi
     return row_bits % groups == 0 && row_bits / groups == bits * block;
 }
 
-/* MLX gives code 0 to one end of every group, and a high code to the other. Read at too great a
- * width, most groups have no 0, since that takes several in a row. */
-static bool groups_span_codes(const nbf_stored_layer *l, int bits, int block) {
-    enum { FEWEST_GROUPS = 16, MOST_GROUPS = 256 };
-    const int64_t groups = nbf_min(MOST_GROUPS, (int64_t)l->codes->bytes * 8 / (bits * block));
-    for (int64_t group = 0; group < groups; group++) {
-        bool low = false, high = false;
-        for (int64_t i = group * block; i < (group + 1) * block; i++) {
-            const uint32_t code = nbf_get_bits(l->codes->data, i, bits);
-            low = low || code == 0;
-            high = high || code >> (bits - 1);
-        }
-        if (!low || !high) return false;
+/* Weights cluster around zero, so at their own width codes cluster around the code that stands for
+ * zero. At any other they lie far from it, or as evenly as the low halves of wider codes do. Only
+ * those at even places are looked at, which would be those halves. */
+static bool codes_cluster(const nbf_foreign *f, const float *scales, const float *biases,
+                          int64_t groups) {
+    double sum = 0, squares = 0;
+    for (int64_t i = 0; i < groups * f->block; i += 2) {
+        const double zero = -(double)biases[i / f->block] / scales[i / f->block];
+        const double distance = (nbf_get_bits(f->codes.data, i, f->bits) - zero) / (1 << f->bits);
+        sum += distance;
+        squares += distance * distance;
     }
-    return groups >= FEWEST_GROUPS;
+    const double count = (double)(groups * f->block) / 2, spread = squares / count,
+                 if_even = 1.0 / 12;
+    return fabs(sum / count) < 1.0 / 16 && spread > 0.05 * if_even && spread < 0.8 * if_even;
 }
 
-/* For a layer that differs from the defaults and has no settings of its own. mlx-lm goes by the K
- * in its code. We take the one width that fits, or else the greatest that the codes bear out. */
-static void infer_width(const nbf_stored_layer *l, const nbf_stored *scales, nbf_foreign *f) {
-    static const int widths[] = {8, 6, 5, 4, 3, 2}, blocks[] = {32, 64, 128};
-    nbf_foreign only = *f;
-    int fitting = 0;
-    for (const int *bits = widths; bits < widths + NBF_COUNT(widths); bits++) {
-        for (const int *block = blocks; block < blocks + NBF_COUNT(blocks); block++) {
-            if (!fits(l, scales, *bits, *block)) continue;
-            only.bits = *bits;
-            only.block = *block;
-            fitting++;
-            if (!groups_span_codes(l, *bits, *block)) continue;
-            *f = only;
-            return;
-        }
+static bool read_floats(const nbf_buffer *b, float *out, int64_t count) {
+    const nbf_tensor t = {
+        .size = sizeof t, .type = b->type, .rank = 1, .shape = {count}, .data = b->data};
+    return b->bytes * 8 >= (size_t)(count * nbf_type_bits(b->type)) &&
+           nbf_dequantize(&t, NBF_F32, out, (size_t)count * sizeof *out, NULL) == NBF_OK;
+}
+
+/* Whether the first groups show that this is their width. */
+static bool is_borne_out(const nbf_foreign *f, const nbf_stored *scales) {
+    enum { FEWEST_GROUPS = 16, MOST_GROUPS = 64 };
+    const int64_t groups = nbf_min(nbf_min(MOST_GROUPS, nbf_stored_count(scales)),
+                                   (int64_t)f->codes.bytes * 8 / (f->bits * f->block));
+    float some_scales[MOST_GROUPS], some_biases[MOST_GROUPS];
+    return groups >= FEWEST_GROUPS && read_floats(&f->scales, some_scales, groups) &&
+           read_floats(&f->offsets, some_biases, groups) &&
+           codes_cluster(f, some_scales, some_biases, groups);
+}
+
+/* A layer with no settings of its own may still differ from the defaults, even if it fits them:
+ * mlx-lm goes by the K in its code. */
+static nbf_status infer_width(const nbf_stored_layer *l, const nbf_stored *scales, nbf_foreign *f) {
+    static const int widths[] = {2, 3, 4, 5, 6, 8}, blocks[] = {32, 64, 128};
+    nbf_foreign fitting[NBF_COUNT(blocks)], borne_out = *f;
+    int fit = 0, proven = 0;
+    for (size_t i = 0; i < NBF_COUNT(widths) * NBF_COUNT(blocks); i++) {
+        nbf_foreign other = *f;
+        other.bits = widths[i / NBF_COUNT(blocks)];
+        other.block = blocks[i % NBF_COUNT(blocks)];
+        if (!fits(l, scales, other.bits, other.block)) continue;
+        fitting[fit++] = other;
+        if (!is_borne_out(&other, scales)) continue;
+        borne_out = other;
+        proven++;
     }
-    if (fitting == 1) *f = only;
+    if (proven == 1) *f = borne_out;
+    if (!fit || fits(l, scales, f->bits, f->block)) return NBF_OK;
+    *f = fitting[0];
+    if (fit == 1) return NBF_OK;
+    return NBF_FAIL(l->error, NBF_UNSUPPORTED,
+                    "its width is ambiguous: it fits %d bits in groups of %" PRId64
+                    " and %d in groups of %" PRId64
+                    ": give the layer's own bits and group_size in config.json",
+                    f->bits, f->block, fitting[1].bits, fitting[1].block);
 }
 
 static nbf_status describe_affine(nbf_stored_layer *l, const nbf_stored *scales,
@@ -73,8 +100,7 @@ static nbf_status describe_affine(nbf_stored_layer *l, const nbf_stored *scales,
                      .offsets = nbf_buffer_of(biases)};
     if (!f.block)
         return NBF_FAIL(l->error, NBF_INVALID, "no config.json beside it gives MLX's group_size");
-    if (!fits(l, scales, f.bits, f.block) && !json_is_object(own_settings(l)))
-        infer_width(l, scales, &f);
+    if (!json_is_object(own_settings(l))) NBF_TRY(infer_width(l, scales, &f));
     if (!fits(l, scales, f.bits, f.block))
         return NBF_FAIL(l->error, NBF_INVALID,
                         "weight %s and scales %s do not fit %d bits in groups of %" PRId64

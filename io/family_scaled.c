@@ -1,5 +1,5 @@
-/* Plain arrays of FP8 or int8 codes, beside a grid of scales that multiply them. transformers' FP8
- * methods and compressed-tensors write these. */
+/* Plain arrays of FP8 or int8 codes, beside a grid of scales. transformers' FP8 methods,
+ * compressed-tensors, GPTQModel and ComfyUI write these. */
 #include "io/family.h"
 #include "io/packed.h"
 
@@ -10,7 +10,8 @@ static int find_scales(const nbf_stored_layer *l, nbf_stored **scales) {
     const bool is_weight = strcmp(l->leaf, ".weight") == 0;
     nbf_stored *const found[] = {nbf_namesake(l, 0, "_scale_inv"), nbf_namesake(l, 0, "_scale"),
                                  is_weight ? nbf_sibling(l, ".scale") : NULL,
-                                 is_weight ? nbf_sibling(l, ".qscale_weight") : NULL};
+                                 is_weight ? nbf_sibling(l, ".qscale_weight") : NULL,
+                                 is_weight ? nbf_sibling(l, ".scale_weight") : NULL};
     int count = 0;
     for (size_t i = 0; i < NBF_COUNT(found); i++) {
         if (!found[i]) continue;
@@ -20,11 +21,11 @@ static int find_scales(const nbf_stored_layer *l, nbf_stored **scales) {
     return count;
 }
 
-/* A packed file with no configuration may be 1.0's, which rounded the scales of such codes. */
+/* A packed file with no checksums is 1.0's, which rounded the scales of such codes. */
 static bool recognizes(const nbf_stored_layer *l) {
     nbf_stored *scales = NULL;
     return nbf_type_of_codes(l->codes) &&
-           (l->model->config || !nbf_is_packed(l->model->metadata)) && find_scales(l, &scales);
+           (*l->codes->checksum || !nbf_is_packed(l->model->metadata)) && find_scales(l, &scales);
 }
 
 /* The search for the length of the blocks along an axis. */
@@ -45,11 +46,12 @@ static void offer(search *s, double block) {
 static void offer_configured(const nbf_stored_layer *l, search *s, size_t side) {
     enum { DEFAULT_FP8_BLOCK = 128 };
     const json_t *pair = json_object_get(l->model->settings.all, "weight_block_size");
-    const char *name = NULL;
-    json_t *group = NULL;
+    const char *kind = NULL;
+    json_t *weights = NULL;
     offer(s, json_number_value(json_array_get(pair, side)));
-    json_object_foreach(nbf_config_groups(l), name, group) {
-        const json_t *weights = json_object_get(group, "weights");
+    offer(s,
+          (double)nbf_setting(l->model->settings.all, side ? "block_size_in" : "block_size_out"));
+    json_object_foreach(nbf_schemes(l), kind, weights) {
         offer(s,
               json_number_value(json_array_get(json_object_get(weights, "block_structure"), side)));
         if (side == 1) offer(s, (double)nbf_setting(weights, "group_size"));
@@ -61,9 +63,10 @@ static void offer_configured(const nbf_stored_layer *l, search *s, size_t side) 
 
 /* The length of the blocks along an axis of the codes, or 0 if it is not certain. Scales that lack
  * axes lack the last ones. */
-static int64_t block_along(const nbf_stored_layer *l, const nbf_stored *scales, int axis) {
-    const int rank = l->codes->rank;
-    search s = {l->codes->shape[axis], axis < scales->rank ? scales->shape[axis] : 1, 0, 0};
+static int64_t block_along(const nbf_stored_layer *l, const nbf_stored *codes,
+                           const nbf_stored *scales, int axis) {
+    const int rank = codes->rank;
+    search s = {codes->shape[axis], axis < scales->rank ? scales->shape[axis] : 1, 0, 0};
     if (nbf_stored_count(scales) == 1) return s.length;
     if (scales->rank > rank || s.blocks < 1) return 0;
     if (s.blocks == s.length) return 1;
@@ -78,14 +81,43 @@ static int64_t block_along(const nbf_stored_layer *l, const nbf_stored *scales, 
     return method_of(l) == NBF_METHOD_FP8 && (!s.offers || is_mx) ? block : 0;
 }
 
+/* MiMo stores Q, K and V as one matrix, in a shard for each head of keys, and its blocks start
+ * again with each shard. Returns how many those are, or 1. */
+static int64_t shards_of(const nbf_stored_layer *l, const nbf_stored *scales) {
+    const json_t *layout = nbf_configured(l->model, "attention_projection_layout"),
+                 *family = nbf_configured(l->model, "model_type");
+    const bool fused =
+        (json_is_string(layout) && !strcmp(json_string_value(layout), "fused_qkv")) ||
+        (json_is_string(family) && nbf_starts_with(json_string_value(family), "mimo_v2"));
+    const int64_t shards = json_integer_value(nbf_configured(l->model, "num_key_value_heads"));
+    if (!fused || !nbf_name_matches(l->stem, "qkv_proj") || shards < 1) return 1;
+    const bool fits = l->codes->rank == 2 && scales->rank == 2 &&
+                      l->codes->shape[0] % shards == 0 && scales->shape[0] % shards == 0;
+    return fits ? shards : 1;
+}
+
+/* A matrix as a stack of its shards. */
+static nbf_stored in_shards(const nbf_stored *matrix, int64_t shards) {
+    nbf_stored s = *matrix;
+    if (shards == 1) return s;
+    s.rank = 3;
+    memcpy(s.shape, (int64_t[]){shards, s.shape[0] / shards, s.shape[1]}, 3 * sizeof *s.shape);
+    return s;
+}
+
 static nbf_status describe_scales(const nbf_stored_layer *l, const nbf_stored *scales,
-                                  nbf_grid *grid) {
+                                  nbf_tensor *t) {
+    const int64_t shards = shards_of(l, scales);
+    const nbf_stored codes = in_shards(l->codes, shards), entries = in_shards(scales, shards);
+    nbf_grid *grid = &t->scale;
+    t->rank = codes.rank;
+    memcpy(t->shape, codes.shape, sizeof t->shape);
     *grid = (nbf_grid){nbf_type_of_scales(scales), .data = scales->data, .bytes = scales->bytes};
     if (!grid->type || (!scales->type && method_of(l) == NBF_METHOD_UNNAMED))
         return NBF_FAIL(l->error, NBF_UNSUPPORTED, "nibfold does not know its scales of type %s",
                         scales->format);
-    for (int axis = 0; axis < l->codes->rank; axis++) {
-        grid->block[axis] = block_along(l, scales, axis);
+    for (int axis = 0; axis < t->rank; axis++) {
+        grid->block[axis] = block_along(l, &codes, &entries, axis);
         if (!grid->block[axis])
             return NBF_FAIL(l->error,
                             method_of(l) == NBF_METHOD_UNNAMED ? NBF_UNSUPPORTED : NBF_INVALID,
@@ -97,7 +129,7 @@ static nbf_status describe_scales(const nbf_stored_layer *l, const nbf_stored *s
 
 static nbf_status describe_zeros(nbf_stored_layer *l, const nbf_stored *scales, nbf_tensor *t) {
     const nbf_stored *zeros = nbf_claim_namesake(l, "_zero_point");
-    NBF_TRY(nbf_check_promised_parts(l, zeros, nbf_namesake(l, 0, "_g_idx")));
+    NBF_TRY(nbf_check_promised_parts(l, 8, zeros, nbf_namesake(l, 0, "_g_idx")));
     if (!zeros || nbf_is_all_zero(zeros)) return NBF_OK;
     t->offset_kind = NBF_OFFSET_SUBTRACTED;
     t->offset = t->scale;
@@ -107,6 +139,24 @@ static nbf_status describe_zeros(nbf_stored_layer *l, const nbf_stored *scales, 
     if (t->offset.type && nbf_same_leading_axes(zeros, scales, 0)) return NBF_OK;
     return NBF_FAIL(l->error, NBF_INVALID, "its zero points, %s %s, do not go with its scales %s",
                     zeros->format, NBF_SHAPE_TEXT(zeros), NBF_SHAPE_TEXT(scales));
+}
+
+/* GPTQModel's scales have the name of transformers', but divide. Only it gives that name to a
+ * vector. */
+static nbf_status describe_division(const nbf_stored_layer *l, const nbf_stored *scales) {
+    const nbf_settings *s = &l->model->settings;
+    const json_t *stated = json_object_get(s->all, "weight_scale_semantics");
+    if (!s->all && scales->rank == 1 && scales->shape[0] > 1 && nbf_ends_with(scales->name, "_inv"))
+        return NBF_FAIL(l->error, NBF_UNSUPPORTED,
+                        "no config.json beside it says whether its scales multiply or divide");
+    if (!nbf_is_on(stated) && !(s->method == NBF_METHOD_FP8 && s->gptqmodel)) return NBF_OK;
+    if (nbf_is_on(stated) &&
+        strcmp(nbf_json_text(s->all, "weight_scale_semantics"), "inverse") != 0)
+        return NBF_FAIL(l->error, NBF_UNSUPPORTED,
+                        "nibfold knows no weight_scale_semantics but inverse");
+    nbf_derive_scales(l->recipe);
+    l->recipe->reciprocal = true;
+    return NBF_OK;
 }
 
 /* Each of these would change the values. */
@@ -162,17 +212,14 @@ static nbf_status describe(nbf_stored_layer *l) {
     if (nbf_stored_as(codes, "I8") && method_of(l) == NBF_METHOD_FP8)
         return describe_fp4(l, scales);
     nbf_tensor *t = &l->recipe->tensor;
-    *t = (nbf_tensor){.size = sizeof *t,
-                      .type = nbf_type_of_codes(codes),
-                      .rank = codes->rank,
-                      .data = codes->data};
+    *t = (nbf_tensor){.size = sizeof *t, .type = nbf_type_of_codes(codes), .data = codes->data};
     l->recipe->plain = true;
-    memcpy(t->shape, codes->shape, sizeof t->shape);
     snprintf(l->format, sizeof l->format, "%s-%s",
              method_of(l) == NBF_METHOD_COMPRESSED_TENSORS ? "compressed-tensors" : "FP8",
              nbf_type_name(t->type));
-    NBF_TRY(describe_scales(l, scales, &t->scale));
-    return describe_zeros(l, scales, t);
+    NBF_TRY(describe_scales(l, scales, t));
+    NBF_TRY(describe_zeros(l, scales, t));
+    return describe_division(l, scales);
 }
 
 const nbf_checkpoint_family nbf_scaled_family = {recognizes, describe, "", "",

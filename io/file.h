@@ -12,7 +12,8 @@ enum {
     NBF_MAX_HEADER_BYTES = 100 << 20,
     NBF_MAX_TENSORS = 1 << 20,
     NBF_MAX_VALUES = 1 << 23,
-    NBF_MAX_NESTING = 64
+    NBF_MAX_NESTING = 64,
+    NBF_MAX_SCHEMES = 256
 };
 
 typedef struct nbf_file {

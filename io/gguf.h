@@ -18,7 +18,11 @@ typedef struct nbf_gguf_keys {
     int64_t part, parts, tensors_in_all_parts; /* parts count from 0 */
     char architecture[32], type[32];
     bool embeds; /* its attention is not causal, or it pools its result: it makes no logits */
+    bool rotates, reshapes; /* some key starts as one of the two below */
 } nbf_gguf_keys;
+
+#define NBF_ROTATION_KEYS "prism.hadamard"
+#define NBF_TRUE_SHAPE_KEYS "comfy.gguf.orig_shape."
 
 /* Passes over the keys that start at byte `at`. */
 nbf_status nbf_gguf_scan_keys(const uint8_t *data, size_t bytes, size_t at, nbf_gguf_keys *keys,

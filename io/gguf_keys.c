@@ -77,6 +77,8 @@ static nbf_status note_key(cursor c, string name, uint64_t type, nbf_gguf_keys *
     if (strcmp(key, "split.count") == 0) keys->parts = number;
     if (strcmp(key, "split.tensors.count") == 0) keys->tensors_in_all_parts = number;
     if (nbf_ends_with(key, number ? ".pooling_type" : ".attention.causal")) keys->embeds = true;
+    if (nbf_starts_with(key, NBF_ROTATION_KEYS)) keys->rotates = true;
+    if (nbf_starts_with(key, NBF_TRUE_SHAPE_KEYS)) keys->reshapes = true;
     if (strcmp(key, "general.alignment") != 0) return NBF_OK;
     keys->alignment = number;
     if (type == U32 && number && !(number & (number - 1))) return NBF_OK;

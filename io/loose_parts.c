@@ -41,9 +41,7 @@ static nbf_status mark(const nbf_model *m, nbf_entry *e, bool scaled, nbf_error 
     if (about->problem || !beside_scales || m->settings.method != NBF_METHOD_LACKED) return NBF_OK;
     nbf_error why = NBF_INIT(nbf_error);
     nbf_refuse_method(&m->settings, &why);
-    about->keep = NBF_KEEP_UNREAD;
-    about->type = about->compact_type = NBF_TYPE_DEFAULT;
-    return nbf_set_problem(e, &why, error);
+    return nbf_refuse_entry(e, &why, error);
 }
 
 static nbf_status mark_all(nbf_model *m, json_t *scaled, nbf_error *error) {

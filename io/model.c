@@ -42,6 +42,8 @@ void nbf_model_destroy(nbf_model *model) {
     json_decref(model->stored_places);
     json_decref(model->metadata);
     json_decref(model->settings.all);
+    json_decref(model->settings.schemes);
+    nbf_targets_free(&model->settings.asymmetric);
     json_decref(model->warnings);
     json_decref(model->config);
     for (size_t i = 0; i < model->count; i++) nbf_entry_free(&model->entries[i]);

@@ -15,6 +15,10 @@ typedef struct nbf_entry {
     const nbf_stored *parts[NBF_MOST_PARTS]; /* the others that `raw_count` counts */
     nbf_recipe *recipe;   /* owned; only for a weight that several tensors make */
     char *name, *problem; /* owned; the name only if it is not the stored one */
+    /* These three are for amendments.c. */
+    const nbf_stored *factor;
+    bool reshaped;
+    int64_t span; /* the values along K that share a scale of the top level; 0 if it has none */
     char format[40];
     nbf_name_kind kind;
 } nbf_entry;
@@ -34,6 +38,7 @@ struct nbf_model {
     json_t *config;        /* NULL if there is none */
     nbf_settings settings;
     json_t *warnings;
+    const nbf_file *overlong; /* one that has checksums, and bytes after all that they cover */
     nbf_entry *entries;
     size_t count;
     json_t *places;
@@ -81,7 +86,7 @@ NBF_INLINE nbf_stored *nbf_find_stored(const nbf_model *model, const char *name)
     return place ? &model->stored.items[json_integer_value(place)] : NULL;
 }
 
-NBF_INLINE const nbf_entry *nbf_find_entry(const nbf_model *model, const char *name) {
+NBF_INLINE nbf_entry *nbf_find_entry(const nbf_model *model, const char *name) {
     const json_t *place = json_object_get(model->places, name);
     return place ? &model->entries[json_integer_value(place)] : NULL;
 }
@@ -94,17 +99,22 @@ NBF_INLINE const json_t *nbf_configured(const nbf_model *model, const char *key)
 
 void nbf_entry_free(nbf_entry *entry);
 
-/* Makes `why` the entry's problem. It fails only for want of memory. */
-nbf_status nbf_set_problem(nbf_entry *entry, nbf_error *why, nbf_error *error);
+/* Makes `why` the problem of a weight that has none yet. It fails only for want of memory. */
+nbf_status nbf_refuse_entry(nbf_entry *entry, nbf_error *why, nbf_error *error);
 
 nbf_status nbf_check_entry_index(const nbf_model *model, size_t index, nbf_error *error);
 
 /* If `e->stored` holds the codes of a quantized checkpoint's weight, gives the entry a recipe and
  * hides the weight's other tensors. A failure is a problem of that entry alone. */
-nbf_status nbf_describe_quantized(const nbf_model *model, nbf_entry *e, nbf_error *error);
+nbf_status nbf_describe_quantized(const nbf_model *model, const nbf_model_options *options,
+                                  nbf_entry *e, nbf_error *error);
 
 /* Layers may differ from GPTQ's and AWQ's settings, but not all of them. */
 nbf_status nbf_check_gptq_settings(const nbf_model *model, nbf_error *error);
+
+/* Refuses the weights that are stored rotated, or that something unknown may change. */
+nbf_status nbf_refuse_doubtful(nbf_model *model, const nbf_model_options *options,
+                               nbf_error *error);
 
 /* Sets `keep` of the tensors that belong to quantized weights which no family has read. */
 nbf_status nbf_mark_loose_parts(nbf_model *model, nbf_error *error);

@@ -35,27 +35,67 @@ static const char *family_of(const nbf_model *m) {
     return family ? family : "";
 }
 
-bool nbf_is_held_as_conv1d(const nbf_model *m, const nbf_model_entry *e) {
-    return e->rank == 2 && nbf_name_matches(family_of(m), conv1d_families) &&
-           nbf_kind_of_name(e->name) == NBF_NAME_CONV1D;
+nbf_status nbf_holds_conv1d(const nbf_model *m, const nbf_model_options *options, bool *mirrored,
+                            nbf_error *error) {
+    const bool named = *family_of(m);
+    *mirrored =
+        named ? nbf_name_matches(family_of(m), conv1d_families) : options->orientation == NBF_KN;
+    if (named || options->force_orientation) return NBF_OK;
+    return NBF_FAIL(error, NBF_UNSUPPORTED,
+                    "no config.json names a model_type, so its orientation is ambiguous: give it, "
+                    "as kn for GPT-2's Conv1D or nk for nn.Linear");
 }
 
-/* Other families use GPT-2's names for nn.Linear, and converters transpose its layers without
- * changing model_type. */
+/* Whether an entry is a matrix that lies as the model's own tensor does. */
+static bool lies_as_held(const nbf_entry *e) {
+    return e->about.rank == 2 && !e->about.packed && (!e->recipe || e->recipe->plain);
+}
+
+/* c_attn and c_fc widen their input. */
+static verdict widening_verdict(const nbf_entry *e) {
+    const int64_t *shape = e->about.shape;
+    if (e->kind != NBF_NAME_CONV1D || !lies_as_held(e) || shape[0] == shape[1] ||
+        !nbf_name_matches(e->about.name, "c_attn.weight c_fc.weight"))
+        return (verdict){0};
+    return (verdict){shape[0] < shape[1] ? NBF_KN : NBF_NK,
+                     "the shape of c_attn or c_fc, which widen their input"};
+}
+
+/* Other families use GPT-2's names for nn.Linear, converters transpose its layers without changing
+ * model_type, and one model may have both kinds. */
 static verdict conv1d_verdict(const nbf_model *m) {
-    const bool conv1d = nbf_name_matches(family_of(m), conv1d_families);
-    for (size_t i = 0; i < m->count; i++) {
-        const nbf_model_entry *e = &m->entries[i].about;
-        if (m->entries[i].kind != NBF_NAME_CONV1D || e->rank != 2 || e->shape[0] == e->shape[1] ||
-            !nbf_name_matches(e->name, "c_attn.weight c_fc.weight"))
-            continue;
-        const bool mirrored = e->shape[0] < e->shape[1];
-        if (*family_of(m) && mirrored == conv1d) break;
-        return (verdict){mirrored ? NBF_KN : NBF_NK,
-                         "the shape of c_attn or c_fc, which widen their input"};
+    verdict shapes = {0};
+    for (const nbf_entry *e = m->entries; e < m->entries + m->count; e++) {
+        const verdict own = widening_verdict(e);
+        if (own.reason && shapes.reason && own.orientation != shapes.orientation)
+            return (verdict){0};
+        if (own.reason) shapes = own;
     }
-    return (verdict){conv1d ? NBF_KN : NBF_NK,
-                     conv1d ? "config.json names a model_type that uses Conv1D" : NULL};
+    const verdict family =
+        nbf_name_matches(family_of(m), conv1d_families)
+            ? (verdict){NBF_KN, "config.json names a model_type that uses Conv1D"}
+            : (verdict){NBF_NK,
+                        *family_of(m) ? "config.json and the names point to nn.Linear" : NULL};
+    return !shapes.reason || (family.reason && family.orientation == shapes.orientation) ? family
+                                                                                         : shapes;
+}
+
+/* Models saved from Paddle or JAX may have PyTorch's names for mirrored layers. The sign of one is
+ * that hidden_size is on the wrong side of a feed-forward layer, and never on the right one. */
+static verdict linear_verdict(const nbf_model *m) {
+    const json_int_t hidden = json_integer_value(nbf_configured(m, "hidden_size"));
+    bool right = false, wrong = false;
+    for (const nbf_entry *e = m->entries; hidden && e < m->entries + m->count; e++) {
+        const bool up = nbf_name_matches(e->about.name, "up_proj.weight gate_proj.weight");
+        if (!lies_as_held(e) || !(up || nbf_name_matches(e->about.name, "down_proj.weight")))
+            continue;
+        right = right || e->about.shape[up] == hidden;
+        wrong = wrong || e->about.shape[!up] == hidden;
+    }
+    if (wrong && !right) return (verdict){0};
+    return (verdict){NBF_NK, *family_of(m)
+                                 ? "config.json and the names point to nn.Linear"
+                                 : "no config.json names a model_type, so nn.Linear is assumed"};
 }
 
 /* The shape of the stack whose name has `other` for the end `own`, or NULL. */
@@ -106,42 +146,46 @@ static verdict experts_verdict(const nbf_model *m, const nbf_entry *e) {
     return family.reason ? family : size;
 }
 
-static verdict orientation_of(const nbf_model *m, const nbf_entry *entry, verdict conv1d,
+/* What the whole model says of the layers that have GPT-2's names, and of the rest. */
+typedef struct verdicts {
+    verdict conv1d, linear;
+} verdicts;
+
+static verdict layer_verdict(const nbf_model *m, const nbf_entry *e, const verdicts *all) {
+    if (e->about.rank == 3) return experts_verdict(m, e);
+    if (e->kind == NBF_NAME_CONV1D) return all->conv1d.reason ? all->conv1d : widening_verdict(e);
+    if (e->kind == NBF_NAME_KERNEL)
+        return (verdict){NBF_KN, "Flax and Keras name a [K, N] weight kernel"};
+    return all->linear;
+}
+
+static verdict orientation_of(const nbf_model *m, const nbf_entry *entry, const verdicts *all,
                               const nbf_model_options *options) {
     const nbf_model_entry *e = &entry->about;
     const nbf_recipe *recipe = entry->recipe;
-    const verdict forced = {options->orientation,
-                            options->force_orientation && !recipe ? "the caller says so" : NULL};
     if (recipe && recipe->turned && entry->kind != NBF_NAME_TOKENS)
         return (verdict){NBF_KN, "transformers holds it mirrored"};
     const bool maybe_layer =
         !e->role && (e->keep == NBF_KEEP_UNKNOWN || e->keep == NBF_KEEP_SPARED);
     if (e->role != NBF_ROLE_LINEAR && !maybe_layer)
         return (verdict){NBF_NK, e->role ? "an embedding has a row for each token" : ""};
-    if ((recipe && !recipe->plain) || entry->stored->in_gguf || (!recipe && !e->array))
+    if (recipe ? !recipe->plain : entry->stored->in_gguf || (!e->array && !entry->factor))
         return (verdict){NBF_NK, "the format fixes it"};
-    if (e->rank == 3) {
-        const verdict experts = experts_verdict(m, entry);
-        return experts.reason ? experts : forced;
-    }
-    if (forced.reason) return forced;
-    if (maybe_layer) return (verdict){NBF_NK, "its name is not known, so nn.Linear is assumed"};
-    if (conv1d.reason && entry->kind == NBF_NAME_CONV1D) return conv1d;
-    if (entry->kind == NBF_NAME_KERNEL)
-        return (verdict){NBF_KN, "Flax and Keras name a [K, N] weight kernel"};
-    return (verdict){NBF_NK, *family_of(m)
-                                 ? "config.json and the names point to nn.Linear"
-                                 : "no config.json names a model_type, so nn.Linear is assumed"};
+    const verdict found = maybe_layer
+                              ? (verdict){NBF_NK, "its name is not known, so nn.Linear is assumed"}
+                              : layer_verdict(m, entry, all);
+    const bool forced = options->force_orientation && (!found.reason || (!recipe && e->rank == 2));
+    return forced ? (verdict){options->orientation, "the caller says so"} : found;
 }
 
 void nbf_assign_orientations(nbf_model *model, const nbf_model_options *options) {
-    const verdict conv1d = conv1d_verdict(model);
+    const verdicts all = {conv1d_verdict(model), linear_verdict(model)};
     for (nbf_entry *entry = model->entries; entry < model->entries + model->count; entry++) {
         nbf_model_entry *e = &entry->about;
         if (e->packed && e->status == NBF_OK) continue;
-        const verdict v = orientation_of(model, entry, conv1d, options);
+        const verdict v = orientation_of(model, entry, &all, options);
         e->orientation = v.reason ? v.orientation : NBF_NK;
-        e->orientation_reason = v.reason ? v.reason : "nothing tells, so [N, K] is assumed";
-        if (!v.reason && !e->keep && !entry->recipe) e->keep = NBF_KEEP_ORIENTATION;
+        e->orientation_reason = v.reason ? v.reason : "nothing tells, or the signs disagree";
+        if (!v.reason && !e->problem) e->keep = NBF_KEEP_ORIENTATION;
     }
 }

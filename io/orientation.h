@@ -4,10 +4,12 @@
 
 #include "io/model.h"
 
-/* Whether the configuration names a family that holds this layer as a Conv1D, which is [K, N]. */
-bool nbf_is_held_as_conv1d(const nbf_model *model, const nbf_model_entry *about);
+/* Whether the model holds the layers that have GPT-2's names as Conv1D, which is [K, N]. Their
+ * shapes do not tell once they are quantized, so this fails if nothing else does. */
+nbf_status nbf_holds_conv1d(const nbf_model *model, const nbf_model_options *options,
+                            bool *mirrored, nbf_error *error);
 
-/* For entries that have their roles. Dense experts that could lie either way are marked to keep. */
+/* For entries that have their roles. Layers that could lie either way are marked to keep. */
 void nbf_assign_orientations(nbf_model *model, const nbf_model_options *options);
 
 #endif

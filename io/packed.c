@@ -76,9 +76,7 @@ nbf_status nbf_read_packed_file(nbf_model *m, const nbf_file *file, const json_t
         return NBF_FAIL(error, NBF_UNSUPPORTED,
                         "packed file version %s: this release reads version " NBF_FILE_VERSION,
                         version);
-    const size_t count = m->stored.count - first;
-    NBF_TRY(
-        nbf_read_checksums(file, metadata, count ? m->stored.items + first : NULL, count, error));
+    NBF_TRY(nbf_read_checksums(m, file, metadata, first, error));
     for (size_t i = first; *version && i < m->stored.count; i++) {
         nbf_stored *s = &m->stored.items[i];
         const bool attached = *s->checksum && nbf_starts_with(s->name, NBF_ATTACHMENT_NAME);
@@ -109,6 +107,7 @@ nbf_status nbf_describe_packed(const nbf_model *m, nbf_entry *e, nbf_error *erro
     about.type = info.type;
     about.compact_type = info.compact_type;
     about.block = info.block_k;
+    e->span = nbf_max(info.block_k, info.super_block_k);
     about.orientation_reason = "the packed file records it";
     e->about = about;
     return NBF_OK;

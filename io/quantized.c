@@ -40,11 +40,17 @@ static nbf_status complete(nbf_stored_layer *l) {
     return NBF_OK;
 }
 
-static nbf_status join(const nbf_checkpoint_family *family, const nbf_stored_layer *l,
-                       nbf_entry *e) {
-    const size_t kept = strlen(l->codes->name) - strlen(family->stored_end);
-    e->name = nbf_text("%.*s%s", (int)kept, l->codes->name, family->weight_end);
-    if (!e->name) return nbf_no_memory(kept, l->error);
+static nbf_status turn_if_conv1d(nbf_stored_layer *l, const char *name) {
+    if (l->about.rank != 2 || nbf_kind_of_name(name) != NBF_NAME_CONV1D) return NBF_OK;
+    bool mirrored = false;
+    NBF_TRY(nbf_holds_conv1d(l->model, l->options, &mirrored, l->error));
+    if (mirrored) nbf_turn(l->recipe, &l->about);
+    return NBF_OK;
+}
+
+static nbf_status join(const nbf_stored_layer *l, const char *name, nbf_entry *e) {
+    e->name = strdup(name);
+    if (!e->name) return nbf_no_memory(strlen(name), l->error);
     e->about.name = e->name;
     e->about.array = NULL;
     for (int i = 0; i < l->part_count; i++) {
@@ -58,12 +64,21 @@ static nbf_status join(const nbf_checkpoint_family *family, const nbf_stored_lay
 
 static nbf_status describe_as(const nbf_checkpoint_family *family, nbf_stored_layer *l,
                               nbf_entry *e) {
+    char name[sizeof l->stem + sizeof ".weight"];
+    snprintf(name, sizeof name, "%.*s%s",
+             (int)(strlen(l->codes->name) - strlen(family->stored_end)), l->codes->name,
+             family->weight_end);
+    const nbf_stored *namesake = nbf_find_stored(l->model, name);
+    const bool twice = namesake && namesake != l->codes;
     l->recipe = calloc(1, sizeof *l->recipe);
     if (!l->recipe) return nbf_no_memory(sizeof *l->recipe, l->error);
     nbf_status status = family->describe(l);
     if (l->model->settings.method == NBF_METHOD_LACKED)
         status = nbf_refuse_method(&l->model->settings, l->error);
+    if (status == NBF_OK && twice)
+        status = NBF_FAIL(l->error, NBF_INVALID, "the model has %s in another form too", name);
     if (status == NBF_OK) status = complete(l);
+    if (status == NBF_OK && family->turns_conv1d) status = turn_if_conv1d(l, name);
     if (status == NBF_OK) {
         e->recipe = l->recipe;
         e->about = l->about;
@@ -72,15 +87,16 @@ static nbf_status describe_as(const nbf_checkpoint_family *family, nbf_stored_la
         free(l->recipe);
         e->about.keep = NBF_KEEP_UNREAD;
     }
-    if (status == NBF_OK || family->always_joined) NBF_TRY(join(family, l, e));
-    if (e->recipe && family->turns_conv1d && nbf_is_held_as_conv1d(l->model, &e->about))
-        nbf_turn(e->recipe, &e->about);
+    if (status == NBF_OK || family->always_joined)
+        NBF_TRY(join(l, twice ? l->codes->name : name, e));
     return status;
 }
 
-nbf_status nbf_describe_quantized(const nbf_model *model, nbf_entry *e, nbf_error *error) {
+nbf_status nbf_describe_quantized(const nbf_model *model, const nbf_model_options *options,
+                                  nbf_entry *e, nbf_error *error) {
     const char *name = e->stored->name, *dot = strrchr(name, '.');
     nbf_stored_layer l = {.model = model,
+                          .options = options,
                           .codes = e->stored,
                           .leaf = dot ? dot : name,
                           .about = e->about,

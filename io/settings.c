@@ -1,6 +1,7 @@
 /* Reads the configuration, and gathers its quantization settings. */
 #include "io/model.h"
 
+#include <stdlib.h>
 #include <strings.h>
 
 /* Where transformers, mlx-lm and compressed-tensors look in config.json. */
@@ -98,7 +99,8 @@ static nbf_status gather(gathering *g, json_t *source, const char *origin, nbf_e
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(source, key, value) {
-        if (!json_object_get(g->all, key))
+        const json_t *earlier = json_object_get(g->all, key);
+        if (!earlier || (!nbf_is_on(earlier) && nbf_is_on(value)))
             NBF_TRY(nbf_json_set(g->all, key, json_incref(value), error));
     }
     return NBF_OK;
@@ -143,7 +145,7 @@ static nbf_status settle_method(nbf_model *m, nbf_error *error) {
     const char *implied = *nbf_method_name(s) ? NULL : implied_method(m, s->all);
     if (implied && !s->all) s->all = json_object();
     if (implied) NBF_TRY(nbf_json_set(s->all, "quant_method", json_string(implied), error));
-    const json_t *own = json_object_get(m->config, "quantization");
+    json_t *own = json_object_get(m->config, "quantization");
     s->mlx = json_is_object(own) ? own : s->all;
     s->method = nbf_setting(own, "bits") ? NBF_METHOD_UNNAMED : NBF_METHOD_LACKED;
     for (size_t i = 0; i < NBF_COUNT(methods); i++)
@@ -154,6 +156,67 @@ static nbf_status settle_method(nbf_model *m, nbf_error *error) {
     return nbf_warn(m, warning.message, error);
 }
 
+/* A model may have a group for each layer, but few kinds of them. */
+static nbf_status gather_schemes(nbf_settings *s, nbf_error *error) {
+    const char *name = NULL;
+    json_t *group = NULL;
+    json_object_foreach(json_object_get(s->all, "config_groups"), name, group) {
+        json_t *weights = json_object_get(group, "weights");
+        if (!json_is_object(weights)) continue;
+        const json_t *block = json_object_get(weights, "block_structure"),
+                     *symmetric = json_object_get(weights, "symmetric");
+        char kind[256];
+        snprintf(kind, sizeof kind, "%" PRId64 " %" PRId64 " %g %g %d %s %s %s",
+                 nbf_setting(weights, "num_bits"), nbf_setting(weights, "group_size"),
+                 json_number_value(json_array_get(block, 0)),
+                 json_number_value(json_array_get(block, 1)),
+                 json_is_true(symmetric) - json_is_false(symmetric), nbf_json_text(weights, "type"),
+                 nbf_json_text(weights, "strategy"), nbf_json_text(weights, "actorder"));
+        if (!s->schemes) s->schemes = json_object();
+        if (json_object_set_nocheck(s->schemes, kind, weights))
+            return nbf_no_memory(sizeof kind, error);
+        if (json_object_size(s->schemes) > NBF_MAX_SCHEMES)
+            return NBF_FAIL(error, NBF_UNSUPPORTED,
+                            "config_groups has more than the limit of %d different schemes",
+                            NBF_MAX_SCHEMES);
+    }
+    return NBF_OK;
+}
+
+static nbf_status gather_asymmetric(nbf_model *m, const char *overrides, nbf_error *error) {
+    const char *target = NULL;
+    json_t *own = NULL;
+    json_object_foreach(json_object_get(m->settings.all, overrides), target, own) {
+        if (json_is_false(json_object_get(own, "sym")))
+            NBF_TRY(nbf_add_target(&m->settings.asymmetric, m, target, overrides, error));
+    }
+    return NBF_OK;
+}
+
+/* A writer is "NAME:VERSION". */
+static int64_t release_of(const json_t *writer) {
+    static const char name[] = "gptqmodel:";
+    const char *text = json_string_value(writer);
+    if (!text || strncasecmp(text, name, strlen(name)) != 0) return 0;
+    text += strlen(name);
+    int64_t parts[3];
+    for (size_t i = 0; i < NBF_COUNT(parts); i++) {
+        char *end = NULL;
+        parts[i] = nbf_max(0, nbf_min(999, strtol(text, &end, 10)));
+        text = end + (*end == '.');
+    }
+    return NBF_RELEASE(parts[0], parts[1], parts[2]);
+}
+
+static int64_t gptqmodel_release(const json_t *all) {
+    enum { MOST_WRITERS = 16 };
+    const json_t *writers = json_object_get(json_object_get(all, "meta"), "quantizer");
+    int64_t release = release_of(writers);
+    for (size_t i = 0; !release && i < MOST_WRITERS; i++)
+        release = release_of(json_array_get(writers, i));
+    return release;
+}
+
 nbf_status nbf_read_configuration(nbf_model *m, nbf_error *error) {
     NBF_TRY(nbf_parse_attachment(m, "config.json", &m->config, error));
     if (!m->config) NBF_TRY(nbf_parse_attachment(m, "params.json", &m->config, error));
@@ -161,5 +224,9 @@ nbf_status nbf_read_configuration(nbf_model *m, nbf_error *error) {
     const nbf_status status = gather_all(m, &g, error);
     m->settings.all = g.all;
     NBF_TRY(status);
+    m->settings.gptqmodel = gptqmodel_release(g.all);
+    NBF_TRY(gather_schemes(&m->settings, error));
+    NBF_TRY(gather_asymmetric(m, "dynamic", error));
+    NBF_TRY(gather_asymmetric(m, "extra_config", error));
     return settle_method(m, error);
 }

@@ -1,19 +1,10 @@
 /* Round-to-nearest quantization: find each block's range, choose its parameters, then encode. */
-#include "layout/tensor.h"
+#include "layout/search.h"
 
 #include "base/floats.h"
 
 #include <float.h>
 #include <stdlib.h>
-
-typedef struct range {
-    float low, high;
-} range;
-
-/* One block's parameters as they will be stored. `offset` is 0 if there is none. */
-typedef struct parameters {
-    float scale, offset;
-} parameters;
 
 /* A part of a row, at most NBF_PIECE long, with its values. */
 typedef struct piece {
@@ -37,7 +28,7 @@ static bool next_piece(const nbf_tensor *dense, piece *p) {
 /* Orders finite floats like integers, whose minimum and maximum vectorize. Its own inverse. */
 NBF_INLINE int32_t ordered(int32_t bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
 
-static void widen_range(range *r, const float *values, int64_t count) {
+static void widen_range(nbf_range *r, const float *values, int64_t count) {
     int32_t low = ordered((int32_t)nbf_float_bits(r->low));
     int32_t high = ordered((int32_t)nbf_float_bits(r->high));
     for (int64_t i = 0; i < count; i++) {
@@ -45,7 +36,8 @@ static void widen_range(range *r, const float *values, int64_t count) {
         low = key < low ? key : low;
         high = key > high ? key : high;
     }
-    *r = (range){nbf_bits_float((uint32_t)ordered(low)), nbf_bits_float((uint32_t)ordered(high))};
+    *r = (nbf_range){nbf_bits_float((uint32_t)ordered(low)),
+                     nbf_bits_float((uint32_t)ordered(high))};
 }
 
 static nbf_status check_finite(const piece *p, int64_t length, nbf_error *error) {
@@ -58,13 +50,14 @@ static nbf_status check_finite(const piece *p, int64_t length, nbf_error *error)
     return NBF_OK;
 }
 
-static nbf_status find_ranges(const nbf_tensor *dense, const nbf_grid *grid, range *ranges,
+static nbf_status find_ranges(const nbf_tensor *dense, const nbf_grid *grid, nbf_range *ranges,
                               nbf_error *error) {
     const int64_t block = grid->block[dense->rank - 1];
-    for (int64_t i = nbf_grid_count(grid, dense); i-- > 0;) ranges[i] = (range){FLT_MAX, -FLT_MAX};
+    for (int64_t i = nbf_grid_count(grid, dense); i-- > 0;)
+        ranges[i] = (nbf_range){FLT_MAX, -FLT_MAX};
     for (piece p = {0}; next_piece(dense, &p);) {
         NBF_TRY(check_finite(&p, nbf_row_length(dense), error));
-        range *r = ranges + nbf_grid_row_start(grid, dense, p.row) + p.first / block;
+        nbf_range *r = ranges + nbf_grid_row_start(grid, dense, p.row) + p.first / block;
         for (int64_t i = 0, end = block - p.first % block; i < p.count; i = end, end += block)
             widen_range(r++, p.values + i, nbf_min(end, p.count) - i);
     }
@@ -89,22 +82,23 @@ static float round_nearest(double value, nbf_type type) {
 
 /* The value of largest magnitude takes the lowest code, which has no opposite, so the scale is
  * often negative. The other side may reach half a step past the highest code. */
-static parameters choose_symmetric(range r, const nbf_tensor *t) {
+static nbf_parameters choose_symmetric(nbf_range r, const nbf_tensor *t) {
     const double half = nbf_code_count(t->type) / 2.0;
     const bool flip = r.high > -r.low;
     const double far = flip ? r.high : -r.low, near = flip ? -r.low : r.high;
     const double step = fabs(fmax(far / half, near / (half - 0.5)));
-    return (parameters){round_outward(flip ? -step : step, t->scale.type),
-                        (float)nbf_midpoint(t->type)};
+    return (nbf_parameters){round_outward(flip ? -step : step, t->scale.type),
+                            (float)nbf_midpoint(t->type)};
 }
 
-static parameters choose_asymmetric(range r, const nbf_tensor *t) {
+static nbf_parameters choose_asymmetric(nbf_range r, const nbf_tensor *t) {
     const double steps = nbf_code_count(t->type) - 1;
     const double lowest = nbf_midpoint(t->type) - (steps + 1) / 2;
     if (t->offset_kind == NBF_OFFSET_SUBTRACTED) {
         const double low = fmin(r.low, 0), high = fmax(r.high, 0);
         const float scale = round_outward((high - low) / steps, t->scale.type);
-        return (parameters){scale, (float)(lowest + (scale > 0 ? nbf_nearest(-low / scale) : 0))};
+        return (nbf_parameters){scale,
+                                (float)(lowest + (scale > 0 ? nbf_nearest(-low / scale) : 0))};
     }
     /* The offset is rounded first, and the scale then covers the range from where it landed. */
     const double step = ((double)r.high - r.low) / steps;
@@ -112,40 +106,38 @@ static parameters choose_asymmetric(range r, const nbf_tensor *t) {
     /* A side of the offset that has no codes may still reach half a step. */
     const double above = (r.high - (double)offset) / fmax(lowest + steps, 0.5);
     const double below = ((double)offset - r.low) / fmax(-lowest, 0.5);
-    return (parameters){round_outward(fmax(above, below), t->scale.type), offset};
+    return (nbf_parameters){round_outward(fmax(above, below), t->scale.type), offset};
 }
 
-static nbf_status choose_parameters(nbf_tensor *t, bool symmetric, const range *ranges,
-                                    void *scales, void *offsets, nbf_error *error) {
+static nbf_status choose_parameters(const nbf_tensor *dense, const nbf_tensor *t, bool symmetric,
+                                    bool search, const nbf_range *ranges, void *scales,
+                                    void *offsets, nbf_error *error) {
     for (int64_t i = 0, count = nbf_grid_count(&t->scale, t); i < count; i++) {
-        const range r = ranges[i];
-        const parameters p = symmetric ? choose_symmetric(r, t) : choose_asymmetric(r, t);
+        const nbf_range r = ranges[i];
+        nbf_parameters p = symmetric ? choose_symmetric(r, t) : choose_asymmetric(r, t);
         if (!isfinite(p.scale) || !isfinite(p.offset))
             return NBF_FAIL(error, NBF_INVALID,
                             "block %" PRId64 " spans %g to %g, too much for %s scales", i,
                             (double)r.low, (double)r.high, nbf_type_name(t->scale.type));
+        if (search) p = nbf_search_block(dense, t, symmetric, i, p);
         nbf_narrow(scales, t->scale.type, i, &p.scale, 1);
         if (offsets && (!symmetric || i == 0)) nbf_narrow(offsets, t->offset.type, i, &p.offset, 1);
     }
     return NBF_OK;
 }
 
-/* values = clamp(round((values - added) / scale) + zero), in place. */
+/* In place. */
 static void encode_run(float *values, int64_t count, float scale, float added, float zero,
-                       range codes) {
-    const float rounder = 0x1.8p23f; /* floats near this are whole numbers */
+                       nbf_range codes) {
     const float divisor = scale != 0 ? scale : 1;
-    for (int64_t i = 0; i < count; i++) {
-        const float code = ((values[i] - added) / divisor + rounder) - rounder + zero;
-        const float raised = code > codes.low ? code : codes.low;
-        values[i] = raised < codes.high ? raised : codes.high;
-    }
+    for (int64_t i = 0; i < count; i++)
+        values[i] = nbf_nearest_code(values[i], divisor, added, zero, codes);
 }
 
 static void encode(const nbf_tensor *dense, const nbf_tensor *t, bool symmetric, void *data) {
     const int64_t block = t->scale.block[t->rank - 1];
-    const float half = (float)nbf_code_count(t->type) / 2, middle = (float)nbf_midpoint(t->type);
-    const range codes = {middle - half, middle + half - 1};
+    const float middle = (float)nbf_midpoint(t->type);
+    const nbf_range codes = nbf_code_range(t->type);
     const bool added = t->offset_kind == NBF_OFFSET_ADDED;
     for (piece p = {0}; next_piece(dense, &p);) {
         int64_t at = nbf_grid_row_start(&t->scale, t, p.row) + p.first / block;
@@ -159,18 +151,19 @@ static void encode(const nbf_tensor *dense, const nbf_tensor *t, bool symmetric,
     }
 }
 
-NBF_NOINLINE static nbf_status quantize(const nbf_tensor *dense, nbf_tensor *t, bool symmetric,
-                                        nbf_error *error) {
+NBF_NOINLINE static nbf_status quantize(const nbf_tensor *dense, nbf_tensor *t,
+                                        const nbf_quantize_options *o, nbf_error *error) {
+    const bool symmetric = o->offset_kind == NBF_OFFSET_NONE;
     void *parts[NBF_PARTS];
     NBF_TRY(nbf_tensor_allocate_all(t, parts, error));
 
     const size_t blocks = (size_t)nbf_grid_count(&t->scale, t);
-    range *ranges = calloc(blocks, sizeof *ranges);
+    nbf_range *ranges = calloc(blocks, sizeof *ranges);
     if (!ranges) return nbf_no_memory(blocks * sizeof *ranges, error);
     nbf_status status = find_ranges(dense, &t->scale, ranges, error);
     if (status == NBF_OK)
-        status =
-            choose_parameters(t, symmetric, ranges, parts[NBF_SCALES], parts[NBF_OFFSETS], error);
+        status = choose_parameters(dense, t, symmetric, o->search, ranges, parts[NBF_SCALES],
+                                   parts[NBF_OFFSETS], error);
     if (status == NBF_OK) encode(dense, t, symmetric, parts[NBF_CODES]);
     free(ranges);
     return status;
@@ -217,7 +210,7 @@ nbf_status nbf_quantize(const nbf_tensor *dense, const nbf_quantize_options *opt
     NBF_TRY(NBF_READ_TAGGED(&o, options, "options", error));
     NBF_TRY(describe(&source, &o, &result, error));
     const nbf_float_mode host = nbf_float_mode_enter();
-    const nbf_status status = quantize(&source, &result, o.offset_kind == NBF_OFFSET_NONE, error);
+    const nbf_status status = quantize(&source, &result, &o, error);
     nbf_float_mode_leave(host);
     return nbf_tensor_replace(status, &result, dense, out, error);
 }

@@ -28,18 +28,18 @@ expect 2 'is the model itself' nibfold pack packed -o packed
     expect 0 'own/int8 .* table4-int8-' run nibfold-bench --model packed --benchmark_min_time=0.001
 
 # So it is for every type, and `inspect` names the kernels that the packed weights have.
-kernels() { nibfold inspect --json "$1" 2>/dev/null | grep '"kernel": "'; }
+kernels() { nibfold inspect --json "$@" 2>/dev/null | grep '"kernel": "'; }
 expect 3 '38 tensors were quantized already' nibfold pack "$golden/types.gguf" -o packed
 expect 3 '38 tensors in f32' nibfold dequantize "$golden/types.gguf" -o direct
 expect 3 '38 tensors in f32' nibfold dequantize packed -o through
 cmp direct through
 [[ $(kernels "$golden/types.gguf") == "$(kernels packed)" ]]
 for model in "$golden"/models/{gpt_oss,fp8_experts,bnb_nf4,bnb_nf4_odd,ct_3,ct_nvfp4}; do
-    expect 0 'kept exactly' nibfold pack "$model" -o packed
+    expect 0 'kept exactly' nibfold pack "$model" -o packed --orientation nk
     expect 0 '1 tensors in f32' nibfold dequantize "$model" -o direct
     expect 0 '1 tensors in f32' nibfold dequantize packed -o through
     cmp direct through
-    [[ $(kernels "$model") == "$(kernels packed)" ]]
+    [[ $(kernels "$model" --orientation nk) == "$(kernels packed)" ]]
 done
 expect 0 'down_proj +\[2, 64, 5\] +gpt-oss-mxfp4 +32 +4.25 +\[K,N\] +e2m1-' nibfold inspect "$golden/models/gpt_oss"
 
@@ -54,6 +54,13 @@ for source in types.gguf models/{bnb_nf4_nested,ct_nvfp4,fp8_experts,gpt_oss} wr
     expect $status 'in f32' nibfold dequantize "$stored" -o through
     cmp direct through
 done
+
+# Experts that could lie either way are copied, with no value changed.
+expect 0 'could lie either way .* experts.up_proj' nibfold pack "$golden/models/fp8_experts" -o packed
+expect 0 'experts.up_proj could lie either way' nibfold inspect packed
+expect 0 '1 tensors in f32' nibfold dequantize "$golden/models/fp8_experts" -o direct
+expect 0 '1 tensors in f32' nibfold dequantize packed -o through
+cmp direct through
 
 # Without its configuration, an FP8 weight is named, and it and its scales are copied.
 cp "$golden/models/fp8_experts/model.safetensors" alone
@@ -71,7 +78,15 @@ for bits in 2 3 4 5 6 7; do
     expect 0 "nibfold-i$bits +32 .* q$bits-int8-" nibfold inspect packed
 done
 
-expect 0 'quantized to 4 bits' nibfold pack dense -o packed --offsets added
+expect 0 'quantized to 8 bits' nibfold pack dense -o packed --offsets added
+
+write_model reversed '\u202eabc:4'
+expect 0 '^\\u202eabc ' nibfold inspect reversed
+expect 0 'such as \\u202eabc' nibfold pack reversed -o packed
+for command in pack dequantize; do
+    expect 0 '^\\u202eout: ' nibfold $command reversed -o $'\xe2\x80\xaeout'
+done
+expect 2 '\\u202e.gguf: nibfold writes' nibfold pack reversed -o $'\xe2\x80\xae.gguf'
 
 # Names need not be ASCII.
 cp dense βモ🙂
@@ -92,3 +107,36 @@ at=$(LC_ALL=C grep -abo 'q5_k.matrix' mixed.gguf | LC_ALL=C cut -d: -f1)
 printf '\x10' | dd of=mixed.gguf bs=1 seek=$((at + 31)) conv=notrunc 2>/dev/null
 expect 3 'tensor q5_k.matrix: nibfold does not read GGUF type IQ2_XXS' nibfold pack mixed.gguf -o rest
 expect 0 'q5_k.experts +\[2, 3, 256\]' nibfold inspect rest
+
+# One layer never costs the rest, whether its fault shows in the headers or only as it is read.
+mkdir faulty
+cp "$golden/writers/gptqmodel_4/model.safetensors" faulty/model-00001-of-00002.safetensors
+write_model faulty/model-00002-of-00002.safetensors norm.weight:8
+configure() { echo "{\"quantization_config\": {\"quant_method\": \"gptq\", $1}}" >faulty/config.json; }
+check_fault() {
+    configure "$1"
+    expect 3 "tensor fc.weight: .*$2.*; it is copied" nibfold pack faulty -o packed
+    for model in faulty packed; do
+        expect 3 "tensor fc.weight: .*$2" nibfold dequantize $model -o out
+        grep -qa '"norm.weight":{"dtype":"F32".*"fc.qweight":{"dtype":"I32"' out
+    done
+}
+check_fault '"sym": true' 'not every zero point is 8'
+check_fault '"quant_method": "fp8"' 'says quant_method fp8'
+check_fault '"novel": 1' 'accept novel'
+expect 0 '2 tensors in f32' nibfold dequantize packed -o out --accept other --accept novel
+
+# A weight that was packed as it is stored is still rotated, but an unknown setting has no hold on it.
+expect 0 'kept exactly' nibfold pack faulty -o packed --accept novel
+expect 0 '2 tensors in f32' nibfold dequantize packed -o out
+configure '"rotation": "novel"'
+expect 0 'kept exactly' nibfold pack faulty -o packed --accept rotation
+expect 3 'fc.weight: it is stored rotated.* left out' nibfold dequantize packed -o out
+expect 0 '2 tensors in f32' nibfold dequantize packed -o out --accept rotation
+expect 1 'it is stored rotated' nibfold pack packed -o again
+
+# Nor does a dense layer that cannot be rounded.
+write_model infinite a.fc.weight:4,32 b.fc.weight:4,32
+printf '\x7c' | dd of=infinite bs=1 seek=$(($(wc -c <infinite) - 1)) conv=notrunc 2>/dev/null
+expect 3 'tensor b.fc.weight: .*; it is copied' nibfold pack infinite -o packed
+expect 0 'a.fc.weight .* nibfold-i' nibfold inspect packed

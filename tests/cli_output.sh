@@ -41,3 +41,26 @@ expect 0 'warning: llama/tokenizer.json: No such file' nibfold dequantize llama 
 
 with_closed_output() { "$@" >&-; }
 expect 1 'standard output' with_closed_output nibfold inspect llama
+
+# stopped_by SIGNAL: a full pipe holds the tool at its first word of progress, until it has the signal.
+stopped_by() {
+    local status=0 tool tries=1000
+    exec 3<>pipe
+    dd if=/dev/zero of=pipe oflag=nonblock 2>/dev/null || true
+    env --default-signal "$programs/nibfold" pack llama -o out 2>&3 &
+    tool=$!
+    until compgen -G 'out.part-*' || ((--tries == 0)); do sleep 0.01; done
+    kill -s "$1" $tool
+    dd if=pipe of=/dev/null iflag=nonblock 2>/dev/null || true
+    wait $tool || status=$?
+    echo "ended by $(kill -l $status)"
+}
+
+if env --default-signal true 2>/dev/null; then # only GNU's tools have these flags
+    ulimit -c 0
+    for signal in INT TERM HUP QUIT ALRM USR1 USR2 XCPU; do
+        expect 0 "ended by $signal" stopped_by $signal
+        expect 1 '^$' compgen -G 'out.part-*'
+        cmp out right
+    done
+fi

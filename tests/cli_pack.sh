@@ -7,7 +7,7 @@ llama=$tests/golden/whole/llama
 
 # The packed file alone is the whole model, and every CPU writes the same one.
 expect 0 'attached: .*config.json, generation_config.json, tokenizer.json' nibfold pack "$llama" -o packed
-cmp packed "$tests/data/whole-llama.safetensors"
+expect 0 '^2220713095 31414$' cksum <packed
 expect 0 'llama: 1 layers of width 32, epsilon 1e-06' run read_model packed he
 expect 0 '272 tokens and 15 merges; "he" is token 2[0-9][0-9]' run read_model packed he
 expect 0 'logit for itself is 0\.01' run read_model packed he
@@ -32,9 +32,17 @@ format_of() {
     nibfold pack "$llama" -o packed "${@:2}" >/dev/null 2>&1
     nibfold inspect packed | grep "$1"
 }
-expect 0 nibfold-i8 format_of embed_tokens
-expect 0 nibfold-i4 format_of up_proj
-expect 0 nibfold-i4 format_of embed_tokens --bits 4
+
+# A layer has 8 bits unless a flag gives it another width, and only its name reaches the output layer.
+expect 0 '^  8 tensors quantized to 8 bits' nibfold pack "$llama" -o packed
+for flag in --offsets=added --block=16 '--set=*.down_proj.*=3'; do
+    expect 0 nibfold-i8 format_of up_proj "$flag"
+done
+expect 0 'nibfold-i8 +16 ' format_of embed_tokens
+expect 0 'nibfold-i8 +32 ' format_of embed_tokens --block 32
+expect 0 'nibfold-i8 +32 ' format_of embed_tokens --bits 4
+expect 0 'nibfold-i4 +32 ' format_of up_proj --bits 4
+expect 0 nibfold-i4 format_of embed_tokens --set '*=4'
 expect 0 nibfold-i6 format_of up_proj --set '*.mlp.*=6' --set '*.down_proj.*=keep'
 expect 0 F16 format_of down_proj --set '*.mlp.*=6' --set '*.down_proj.*=keep'
 expect 0 F16 format_of model.norm --set '*=2'
@@ -49,9 +57,9 @@ expect 2 'is not PATTERN=BITS' nibfold pack "$llama" -o packed --set '*'
 write_model moe a.experts.gate_up_proj:2,32,32 a.experts.down_proj:2,16,32 a.gate.weight:2,32 a.novel:4,32
 expect 0 '2 other tensors copied: 384 bytes stay dense' nibfold pack moe -o packed
 expect 0 '128 bytes in 1: routers, such as a.gate.weight' nibfold pack moe -o packed
-expect 0 'gate_up_proj +\[2, 32, 32\] +nibfold-i4 +32 .*\[K,N\]' nibfold inspect packed
+expect 0 'gate_up_proj +\[2, 32, 32\] +nibfold-i8 +32 .*\[K,N\]' nibfold inspect packed
 expect 0 '3 tensors quantized' nibfold pack moe -o packed --linear '*' --orientation kn
-expect 0 'a.novel +\[4, 32\] +nibfold-i4 .*\[K,N\]' nibfold inspect packed
+expect 0 'a.novel +\[4, 32\] +nibfold-i8 .*\[K,N\]' nibfold inspect packed
 # With a scale for each weight, only a value in the wrong place can be off by 1%.
 write_model moe a.experts.gate_up_proj:2,8,8 a.experts.down_proj:2,4,8
 expect 0 '2 tensors folded from' nibfold pack moe -o packed --bits 8 --block 1

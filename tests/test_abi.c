@@ -133,23 +133,23 @@ static const fact fixed[] = {
     IS(NBF_STAGE_GROUP, 2), IS(NBF_STAGE_SUM, 3), IS(NBF_MAX_LAYERS, 16),
 };
 
-/* Each struct's size in releases 1.0 and 1.1, or 0 before it existed. */
+/* Each struct's size in releases 1.0 to 1.2, or 0 before it existed. */
 #define SIZES(type, ...) {#type, sizeof(type), {__VA_ARGS__}}
 static const struct {
     const char *name;
-    size_t now, released[2];
+    size_t now, released[3];
 } sizes[] = {
-    SIZES(nbf_error, 1024, 1024),         SIZES(nbf_buffer, 24, 24),
-    SIZES(nbf_grid, 88, 88),              SIZES(nbf_tensor, 296, 576),
-    SIZES(nbf_quantize_options, 88, 88),  SIZES(nbf_shape_op, 88, 88),
-    SIZES(nbf_foreign, 144, 176),         SIZES(nbf_weights_options, 16, 16),
-    SIZES(nbf_weights_info, 80, 96),      SIZES(nbf_matmul_args, 128, 136),
-    SIZES(nbf_matmul_plan, 104, 120),     SIZES(nbf_layer, 0, 48),
-    SIZES(nbf_routing, 0, 64),            SIZES(nbf_opaque, 120, 120),
-    SIZES(nbf_finding, 32, 32),           SIZES(nbf_node, 208, 232),
-    SIZES(nbf_executor_options, 48, 48),  SIZES(nbf_model_options, 16, 16),
-    SIZES(nbf_model_entry, 168, 192),     SIZES(nbf_raw, 0, 120),
-    SIZES(nbf_metadata, 0, 48),
+    SIZES(nbf_error, 1024, 1024, 1024),        SIZES(nbf_buffer, 24, 24, 24),
+    SIZES(nbf_grid, 88, 88, 88),               SIZES(nbf_tensor, 296, 576, 576),
+    SIZES(nbf_quantize_options, 88, 88, 96),   SIZES(nbf_shape_op, 88, 88, 88),
+    SIZES(nbf_foreign, 144, 176, 184),         SIZES(nbf_weights_options, 16, 16, 16),
+    SIZES(nbf_weights_info, 80, 96, 96),       SIZES(nbf_matmul_args, 128, 136, 136),
+    SIZES(nbf_matmul_plan, 104, 120, 120),     SIZES(nbf_layer, 0, 48, 48),
+    SIZES(nbf_routing, 0, 64, 64),             SIZES(nbf_opaque, 120, 120, 120),
+    SIZES(nbf_finding, 32, 32, 32),            SIZES(nbf_node, 208, 232, 232),
+    SIZES(nbf_executor_options, 48, 48, 48),   SIZES(nbf_model_options, 16, 16, 24),
+    SIZES(nbf_model_entry, 168, 192, 192),     SIZES(nbf_raw, 0, 120, 120),
+    SIZES(nbf_metadata, 0, 48, 48),
 };
 // clang-format on
 

@@ -13,6 +13,44 @@ static void memory_is_aligned(UNUSED_STATE) {
         nbf_free(memory);
     }
     nbf_free(NULL);
+    assert_null(nbf_allocate(SIZE_MAX));
+}
+
+#ifdef __GLIBC__
+#include <malloc.h>
+
+/* As `pack` works: each tensor's buffers go, and a few small records of it stay. */
+static void freed_memory_is_used_again(UNUSED_STATE) {
+    enum { TENSORS = 2000, RECORDS = 8 };
+    static void *records[TENSORS][RECORDS];
+    const struct mallinfo2 before = mallinfo2();
+    for (size_t i = 0; i < TENSORS; i++) {
+        void *codes = nbf_allocate(3 << 20), *packed = nbf_allocate(800 << 10);
+        for (size_t j = 0; j < RECORDS; j++) records[i][j] = malloc(16 * j + 8);
+        nbf_free(codes);
+        nbf_free(packed);
+    }
+    assert_in_range(mallinfo2().arena, 0, before.arena + (32 << 20));
+    for (size_t i = 0; i < TENSORS; i++)
+        for (size_t j = 0; j < RECORDS; j++) free(records[i][j]);
+}
+#endif
+
+static void text_cannot_steer_a_terminal(UNUSED_STATE) {
+    const char *const cases[][2] = {{"a\033[2J\n\177", "a\\x1b[2J\\x0a\\x7f"},
+                                    {"\302\233 \233", "\\x9b \\x9b"},
+                                    {"a\342\200\256b\342\200\254", "a\\u202eb\\u202c"},
+                                    {"\342\201\247\342\201\251\330\234", "\\u2067\\u2069\\u061c"},
+                                    {"\342\200\250\342\200", "\\u2028\\xe2\\x80"},
+                                    {"\300\233", "\\xc0\\x9b"},
+                                    {"βモ🙂 שלום", "βモ🙂 שלום"}};
+    char out[64];
+    for (size_t i = 0; i < NBF_COUNT(cases); i++) {
+        nbf_escape(out, sizeof out, cases[i][0]);
+        assert_string_equal(out, cases[i][1]);
+    }
+    nbf_escape(out, 11, "モモモモ");
+    assert_string_equal(out, "モモ");
 }
 
 static void halves_go_to_the_even_number(UNUSED_STATE) {
@@ -52,7 +90,14 @@ static void a_fused_product_rounds_once(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(memory_is_aligned), TEST(halves_go_to_the_even_number),
-                                       TEST(a_fused_product_rounds_once)};
+    const struct CMUnitTest tests[] = {
+        TEST(memory_is_aligned),
+#ifdef __GLIBC__
+        TEST(freed_memory_is_used_again),
+#endif
+        TEST(text_cannot_steer_a_terminal),
+        TEST(halves_go_to_the_even_number),
+        TEST(a_fused_product_rounds_once),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -73,6 +73,7 @@ static void blocks_are_never_guessed(UNUSED_STATE) {
     accepted(FP8, four, "FP8-e4m3", 128);
     accepted(FP8 ",'weight_block_size':null", four, "FP8-e4m3", 96);
     accepted(FP8 ",'weight_block_size':[128,128]", E4M3 "a.scale U8 192,6", "FP8-e4m3", 32);
+    accepted("'block_size_out':128,'block_size_in':100", four, "FP8-e4m3", 100); /* Mistral's */
     unsupported(NULL, four, none);
     invalid(FP8 ",'weight_block_size':[64,64]", four, "scales [2, 2] to codes [192, 192]");
     invalid(FP8, E4M3 "a.weight_scale F32 3", none); /* fused layers need not be equally long */
@@ -81,6 +82,37 @@ static void blocks_are_never_guessed(UNUSED_STATE) {
     invalid(FP8, "e.up F8_E4M3 4,8,8;e.up_scale_inv F32 2,1,1", none);
     invalid(groups("'block_structure':[96,96]", "'block_structure':[128,128]"), four, none);
     invalid(groups("'strategy':'channel'", NULL), INT8 "a.weight_scale F32 4,2", none);
+}
+
+/* In blocks of 4 rows, two shards of 7 have as many scales as 14 rows would, and two of 5 more. */
+static void blocks_may_start_again_in_each_shard(UNUSED_STATE) {
+    const float scales[] = {1, 2, 4, 8};
+    uint8_t data[sizeof scales + 14 * 4];
+    memcpy(memset(data, 0x38, sizeof data), scales, sizeof scales); /* the codes are 1 */
+    write_text("config.json",
+               json_of("{'model_type':'mimo_v2','num_key_value_heads':2,"
+                       "'quantization_config':{" FP8 ",'weight_block_size':[4,4]}}"));
+    for (int rows = 5; rows <= 7; rows += 2) {
+        float values[14 * 4], read[14 * 4];
+        for (int i = 0; i < 2 * rows * 4; i++)
+            values[i] = scales[i / 4 / rows * 2 + i / 4 % rows / 4];
+        write_safetensors(
+            "m",
+            text_of(
+                "{'qkv_proj.weight_scale_inv':{'dtype':'F32','shape':[4,1],'data_offsets':[0,16]},"
+                "'qkv_proj.weight':{'dtype':'F8_E4M3','shape':[%d,4],'data_offsets':[16,%d]}}",
+                2 * rows, 16 + 8 * rows),
+            data, sizeof data);
+        nbf_model *model = open_model("m");
+        nbf_weights *weights = NULL;
+        const nbf_tensor expected = {sizeof expected, NBF_F32, 2, {2 * rows, 4}, .data = values};
+        assert_entry_equals(model, "qkv_proj.weight", &expected);
+        OK(nbf_model_weights(model, 0, &weights, &error));
+        OK(nbf_weights_read_rows(weights, 0, 2 * rows, NBF_F32, read, sizeof read, &error));
+        assert_same_floats(read, values, 8 * rows);
+        nbf_weights_destroy(weights);
+        nbf_model_destroy(model);
+    }
 }
 
 static void other_parts_of_plain_codes(UNUSED_STATE) {
@@ -107,6 +139,7 @@ static void packed_words_that_fit_twice_or_never(UNUSED_STATE) {
              "compressed-tensors-7", 64);
     invalid(three, packed(5, 40, 0), "no group or channel scheme");
     unsupported(groups("'num_bits':3", "'strategy':'block'"), packed(5, 40, 0), "no group or");
+    unsupported(groups("'num_bits':4,'type':'codebook'", NULL), packed(5, 40, 0), "no group or");
     invalid(three, "a.weight_packed I32 4,3;a.weight_scale F16 4,1;a.weight_shape I64 2 5,32",
             "weight_shape is [5, 32], but weight_packed is [4, 3]");
     unsupported(three,
@@ -141,6 +174,45 @@ static void mlx_modes(UNUSED_STATE) {
     invalid("'mode':'mxfp4'", MLX "a.scales U8 2,4", "not U8 [2, 4]");
     invalid("'mode':'mxfp4'", MLX "a.scales U8 4,2;a.biases F16 4,2", "and biases");
     accepted("'mode':'mxfp4','a':{'group_size':32}", MLX "a.scales U8 4,2", "MLX-mxfp4", 32);
+}
+
+/* An MLX layer of 16 rows with one group each, whose zero is in the middle of its codes. A code is
+ * the mean of `draws` even draws. Returns the width that it is read with, or 0 if it is ambiguous.
+ */
+static int mlx_width(int bits, int block, int draws) {
+    enum { ROWS = 16 };
+    const int bytes = ROWS * block * bits / 8;
+    float *data = scratch(2 * ROWS * sizeof *data + (size_t)bytes);
+    for (int i = 0; i < 2 * ROWS; i++) data[i] = i < ROWS ? 1 : (float)(1 - (1 << bits)) / 2;
+    for (int i = 0; i < ROWS * block; i++) {
+        float sum = 0;
+        for (int j = 0; j < draws; j++) sum += (random_unit() + 1) / 2.001f;
+        set_raw(unsigned_types[bits - 1], data + 2 * ROWS, i,
+                (uint32_t)(sum / (float)draws * (float)(1 << bits)));
+    }
+    write_text("config.json", json_of("{'quantization':{'bits':4,'group_size':64}}"));
+    write_safetensors("m",
+                      text_of("{'a.scales':{'dtype':'F32','shape':[16,1],'data_offsets':[0,64]},"
+                              "'a.biases':{'dtype':'F32','shape':[16,1],'data_offsets':[64,128]},"
+                              "'a.weight':{'dtype':'U32','shape':[16,%d],'data_offsets':[128,%d]}}",
+                              block * bits / 32, 128 + bytes),
+                      data, 128 + (size_t)bytes);
+    nbf_model *model = open_model("m");
+    const nbf_model_entry e = entry_named(model, "a.weight");
+    if (e.problem)
+        assert_entry_refused(model, "a.weight", NBF_UNSUPPORTED, "its width is ambiguous");
+    nbf_model_destroy(model);
+    return e.status ? 0 : nbf_type_bits(e.compact_type);
+}
+
+static void an_mlx_width_is_shown_by_the_data_or_refused(UNUSED_STATE) {
+    const int layers[][2] = {{6, 64}, {3, 128}, {8, 64}, {4, 128}, {4, 64}, {8, 32}, {2, 128}};
+    for (size_t i = 0; i < NBF_COUNT(layers); i++)
+        assert_int_equal(mlx_width(layers[i][0], layers[i][1], 3), layers[i][0]);
+    assert_int_equal(mlx_width(6, 64, 1), 0);
+    assert_int_equal(mlx_width(4, 128, 1), 0);
+    assert_int_equal(mlx_width(4, 64, 1), 4); /* the default */
+    assert_int_equal(mlx_width(5, 64, 1), 5); /* no other fits */
 }
 
 static void gpt_oss_blocks(UNUSED_STATE) {
@@ -186,6 +258,8 @@ int main(void) {
                                        FILE_TEST(packed_words_that_fit_twice_or_never),
                                        FILE_TEST(compressed_fp4),
                                        FILE_TEST(mlx_modes),
+                                       FILE_TEST(an_mlx_width_is_shown_by_the_data_or_refused),
+                                       FILE_TEST(blocks_may_start_again_in_each_shard),
                                        FILE_TEST(gpt_oss_blocks),
                                        FILE_TEST(bitsandbytes_states)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -29,6 +29,12 @@ static void a_flipped_bit_anywhere_is_found(UNUSED_STATE) {
     }
 }
 
+static void appended_bytes_are_found(UNUSED_STATE) {
+    const contents file = read_file(TESTS_DIR "/data/whole-gguf.safetensors");
+    write_file("m", file.data, file.bytes + 1);
+    REFUSED(open_and_verify("m"), NBF_INVALID, "m: the file has bytes after its last tensor");
+}
+
 static void flip(const contents *file, const char *text) {
     size_t at = 0;
     while (memcmp(file->data + at, text, strlen(text)) != 0) assert_true(++at < file->bytes);
@@ -63,8 +69,8 @@ static void damage_is_named_and_does_not_stop_opening(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(stored_files_verify),
-                                       FILE_TEST(a_flipped_bit_anywhere_is_found),
-                                       FILE_TEST(damage_is_named_and_does_not_stop_opening)};
+    const struct CMUnitTest tests[] = {
+        TEST(stored_files_verify), FILE_TEST(a_flipped_bit_anywhere_is_found),
+        FILE_TEST(appended_bytes_are_found), FILE_TEST(damage_is_named_and_does_not_stop_opening)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

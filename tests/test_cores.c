@@ -167,26 +167,49 @@ static void only_threads_with_work_are_started(UNUSED_STATE) {
     assert_in_range(*(int *)started, planned / 2, planned - 1);
 }
 
+static int own_cores(void) {
+    uint64_t mask[128] = {0};
+    int count = 0;
+    assert_true(syscall(SYS_sched_getaffinity, 0, sizeof mask, mask) > 0);
+    for (size_t i = 0; i < NBF_COUNT(mask); i++) count += __builtin_popcountll(mask[i]);
+    return count;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
+long __real_sysconf(int name), __wrap_sysconf(int name);
+
+/* As musl answers. */
+long __wrap_sysconf(int name) {
+    return name == _SC_NPROCESSORS_ONLN ? own_cores() : __real_sysconf(name);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+/* This runs first, so that the library is first asked by a thread that is pinned. */
 static void the_default_follows_affinity(UNUSED_STATE) {
     uint64_t all[128] = {0}, one[128] = {0};
-    call c = a_product(0);
-    c.args.parallel_for = shuffled_pool;
     assert_true(syscall(SYS_sched_getaffinity, 0, sizeof all, all) > 0);
     int word = 0;
     while (!all[word]) word++;
     one[word] = all[word] & (0 - all[word]);
     assert_int_equal(syscall(SYS_sched_setaffinity, 0, sizeof one, one), 0);
+    call c = a_product(0);
+    c.args.parallel_for = shuffled_pool;
     const int pooled = planned_threads(&c), usable = nbf_usable_cores();
     c.args.parallel_for = NULL;
     const int own = planned_threads(&c);
     assert_int_equal(syscall(SYS_sched_setaffinity, 0, sizeof all, all), 0);
     assert_int_equal(usable, 1);
     assert_true(pooled == 1 && (own == 1 || getenv("OMP_NUM_THREADS") || getenv("OMP_PROC_BIND")));
+    assert_int_equal(nbf_usable_cores(),
+                     nbf_min(own_cores(), nbf_cgroup_quota("/proc/self/cgroup", "/sys/fs/cgroup")));
 }
 #endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+#ifdef __linux__
+        TEST(the_default_follows_affinity),
+#endif
         TEST(a_team_shrinks_on_busy_cores),
         TEST(a_hitch_is_forgiven),
         TEST(a_team_keeps_the_size_that_jobs_need),
@@ -197,7 +220,6 @@ int main(void) {
 #ifdef __linux__
         FILE_TEST(quotas_of_both_versions),
         TEST(only_threads_with_work_are_started),
-        TEST(the_default_follows_affinity),
 #endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -104,6 +104,16 @@ static void shards_with_a_quantized_weight(UNUSED_STATE) {
     check_every_failure("2.safetensors");
 }
 
+static void doubts_and_amendments(UNUSED_STATE) {
+    write_checkpoint(
+        "'quantization_config':{'quant_method':'fp8','rotation':'random','dynamic':{'b':{'new':1,'"
+        "sym':false}},"
+        "'config_groups':{'x':{'weights':{'num_bits':8}}}}",
+        "q.weight F16 4,8;q.scale_weight F32 1;b.weight F8_E4M3 4,8;b.weight_scale F32 1;"
+        "b.comfy_quant U8 0 {'format':'x'};down_proj.weight F16 4,8");
+    check_every_failure("m");
+}
+
 static void gguf_and_packed_files(UNUSED_STATE) {
     check_every_failure(TESTS_DIR "/golden/whole/split");
     check_every_failure(TESTS_DIR "/data/whole-gguf.safetensors");
@@ -111,8 +121,8 @@ static void gguf_and_packed_files(UNUSED_STATE) {
 
 int main(void) {
     json_set_alloc_funcs(__wrap_malloc, free);
-    const struct CMUnitTest tests[] = {FILE_TEST(tokens_of_every_length),
-                                       FILE_TEST(shards_with_a_quantized_weight),
-                                       FILE_TEST(gguf_and_packed_files)};
+    const struct CMUnitTest tests[] = {
+        FILE_TEST(tokens_of_every_length), FILE_TEST(shards_with_a_quantized_weight),
+        FILE_TEST(doubts_and_amendments), FILE_TEST(gguf_and_packed_files)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

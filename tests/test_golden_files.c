@@ -61,9 +61,11 @@ static void gguf_files(UNUSED_STATE) { check_gguf_set(open_golden("gguf")); }
 static void every_gguf_type(UNUSED_STATE) { check_gguf_set(open_optional_golden("gguf_types")); }
 
 static void check_folders(const char *kind) {
+    /* For a lone stack of FP8 experts, which nothing else orients. */
+    const nbf_model_options upright = {.size = sizeof upright, .force_orientation = true};
     for (golden g = open_optional_golden(kind); next_case(&g);) {
         nbf_model *model =
-            open_model(golden_path(&g, text_of("%s/%s", kind, golden_text(&g, "name"))));
+            open_with(golden_path(&g, text_of("%s/%s", kind, golden_text(&g, "name"))), &upright);
         const char *name = golden_text(&g, "entry");
         const nbf_model_entry e = entry_named(model, name);
         const nbf_tensor expected = golden_field(&g, "");
@@ -80,7 +82,12 @@ static void check_folders(const char *kind) {
 }
 
 static void model_folders(UNUSED_STATE) { check_folders("models"); }
-static void folders_of_each_writer(UNUSED_STATE) { check_folders("writers"); }
+static void folders_of_each_writer(UNUSED_STATE) {
+    check_folders("writers");
+    check_folders("gptqmodel_5.8.0");
+    check_folders("gptqmodel_7.3.1");
+    check_folders("gptqmodel_7.3.4");
+}
 
 /* Such a struct would lose the table, and with it the values. */
 static void a_short_struct_gets_no_table(UNUSED_STATE) {

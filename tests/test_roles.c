@@ -133,6 +133,39 @@ static void experts_lie_as_shapes_or_family_say(UNUSED_STATE) {
     assert_kept(NBF_KEEP_ORIENTATION, "'model_type':'mixtral','hidden_size':8", GATED "2,8,6");
 }
 
+/* The first tensor of "m" gives no weights until the caller says how it lies. */
+static void assert_orientation_is_asked(const char *config, const char *tensors) {
+    const nbf_model_options mirrored = {sizeof mirrored, true, NBF_KN, NULL};
+    nbf_model *model = open_checkpoint(config, tensors);
+    nbf_model_entry e = NBF_INIT(nbf_model_entry);
+    nbf_weights *weights = NULL;
+    REFUSED(nbf_model_weights(model, 0, &weights, &error), NBF_UNSUPPORTED, "orientation");
+    nbf_model_destroy(model);
+    model = open_with("m", &mirrored);
+    OK(nbf_model_weights(model, 0, &weights, &error));
+    OK(nbf_model_describe(model, 0, &e, &error));
+    assert_int_equal(e.orientation, NBF_KN);
+    nbf_weights_destroy(weights);
+    nbf_model_destroy(model);
+}
+
+#define SQUARE "a.c_proj.weight F16 8,8"
+
+static void an_orientation_is_never_guessed(UNUSED_STATE) {
+    const char *both = "a.c_fc.weight F16 8,32;b.c_fc.weight F16 32,8";
+    assert_orientation_is_asked(NULL, SQUARE);
+    assert_orientation_is_asked("'model_type':'gpt2'", text_of(SQUARE ";%s", both));
+    assert_int_equal(first_of(NULL, both).orientation, NBF_KN);
+    assert_int_equal(first_of(NULL, SQUARE ";a.c_fc.weight F16 8,32").orientation, NBF_KN);
+    assert_orientation_is_asked("'hidden_size':8", LAYER ";a.up_proj.weight F16 8,32");
+    assert_kept(NBF_KEEP_NONE, "'hidden_size':8",
+                LAYER ";a.up_proj.weight F16 8,4;b.down_proj.weight F16 8,32");
+    assert_orientation_is_asked(NULL, "experts.up_proj F8_E4M3 2,8,8;experts.up_proj_scale F32 1");
+    assert_orientation_is_asked(
+        "'quantization_config':{'quant_method':'gptq'}",
+        "c_proj.qweight I32 4,32;c_proj.scales F16 1,32;c_proj.qzeros I32 1,4");
+}
+
 static void mirrored_experts_give_their_features_as_rows(UNUSED_STATE) {
     enum { E = 2, K = 4, N = 6 };
     uint8_t data[E * K * N + sizeof(float)];
@@ -191,6 +224,7 @@ int main(void) {
                                        FILE_TEST(doubtful_tensors_are_kept),
                                        FILE_TEST(a_quantized_model_keeps_its_floats),
                                        FILE_TEST(experts_lie_as_shapes_or_family_say),
+                                       FILE_TEST(an_orientation_is_never_guessed),
                                        FILE_TEST(mirrored_experts_give_their_features_as_rows),
                                        FILE_TEST(ties_need_a_model_that_predicts_tokens)};
     return cmocka_run_group_tests(tests, NULL, NULL);

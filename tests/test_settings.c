@@ -82,6 +82,8 @@ static void settings_must_fit_the_data(UNUSED_STATE) {
     assert_unread(NBF_INVALID, settings(GPTQ ",'desc_act':true"), gptq(AS_V1), "no g_idx");
     assert_unread(NBF_INVALID, settings("'quant_method':'fp8'"), gptq(AS_V1),
                   "says quant_method fp8");
+    assert_unread(NBF_INVALID, settings(GPTQ), text_of("%s;a.weight F16 8,64", gptq(AS_V1)),
+                  "a.qweight: the model has a.weight in another form too");
     assert_not_opened(settings(GPTQ ",'bits':8"), gptq(AS_V1),
                       "a.weight has 4 bits in groups of 32");
     assert_not_opened(settings(GPTQ ",'group_size':16"), gptq(AS_V1), "no layer has");
@@ -96,9 +98,12 @@ static void settings_must_fit_the_data(UNUSED_STATE) {
     assert_format(GROUP("'group_size':32"), words, "compressed-tensors-4");
     assert_unread(NBF_INVALID, GROUP("'group_size':16"), words, "in 2 groups");
     assert_unread(NBF_INVALID, GROUP("'group_size':32,'symmetric':false"), words, "no zero points");
+    assert_unread(NBF_INVALID,
+                  GROUP("'group_size':32,'symmetric':false}},'y':{'weights':{'num_bits':8"), words,
+                  "no zero points");
     assert_unread(NBF_INVALID, GROUP("'group_size':32,'actorder':'group'"), words, "no g_idx");
     /* 8 bits in groups of 64, or 4 in groups of 128: codes that are all alike do not tell. */
-    assert_unread(NBF_INVALID, "'quantization':{'bits':4,'group_size':64}",
+    assert_unread(NBF_UNSUPPORTED, "'quantization':{'bits':4,'group_size':64}",
                   "a.weight U32 32,16 0;a.scales F16 32,1;a.biases F16 32,1",
                   "the layer's own bits");
 }
@@ -120,6 +125,77 @@ static void the_writer_decides_what_a_zero_borrows(UNUSED_STATE) {
     assert_true(second_value("'quantizer':['gptqmodel:7.7.1']") == 4);
     assert_true(second_value("'quantizer':['gptqmodel:7.10.0']") == 4);
     assert_true(second_value("'quantizer':['auto_gptq:0.7.1']") == 4);
+}
+
+static void assert_asymmetric(const char *inside, const char *tensors) {
+    nbf_model *model = open_checkpoint(settings(inside), tensors);
+    assert_entry_refused(model, "a.weight", NBF_INVALID, "symmetric, but not every zero point is");
+    nbf_model_destroy(model);
+}
+
+static void symmetric_layers_have_only_the_midpoint(UNUSED_STATE) {
+    const char *awq = "a.qweight I32 64,1;a.scales F16 2,8;a.qzeros I32 2,1 ",
+               *ct = "'config_groups':{'x':{'weights':{'group_size':32,'symmetric':true}}}";
+    assert_asymmetric(GPTQ ",'sym':true", gptq(0x78));
+    assert_asymmetric(GPTQ ",'sym':true", gptq(0x66));
+    assert_asymmetric(GPTQ ",'sym':true,'dynamic':{'.*b':{'sym':false}}", gptq(0x66));
+    assert_format(settings(GPTQ ",'sym':true,'dynamic':{'.*a':{'sym':false}}"), gptq(0x66),
+                  "GPTQ-4");
+    assert_format(settings(GPTQ ",'sym':true,'meta':{'fallback':{'strategy':'median'}}"),
+                  gptq(0x66), "GPTQ-4");
+    assert_asymmetric("'quant_method':'awq','zero_point':false", text_of("%s%d", awq, 0x87));
+    assert_format(settings("'quant_method':'awq','zero_point':false"), text_of("%s%d", awq, 0x88),
+                  "AWQ-4");
+    assert_format(settings("'quant_method':'awq','zero_point':true,'sym':true"),
+                  text_of("%s%d", awq, 0x87), "AWQ-4");
+    assert_asymmetric(ct, "a.weight I8 4,64;a.weight_scale F16 4,2;a.weight_zero_point I8 4,2 1");
+
+    /* Only the last of them is wrong. */
+    write_checkpoint(settings(GPTQ ",'sym':true"), gptq(AS_V1));
+    const contents file = read_file("m");
+    file.data[file.bytes - 1] = 0x67;
+    write_file("m", file.data, file.bytes);
+    nbf_model *model = open_model("m");
+    assert_entry_refused(model, "a.weight", NBF_INVALID, "not every zero point is 8");
+    nbf_model_destroy(model);
+}
+
+/* A byte of 64 makes the E4M3 code 2, and two make the F16 scale 2.125. */
+static float fp8_value(const char *more) {
+    nbf_model *model = open_checkpoint(settings(text_of("'quant_method':'fp8'%s", more)),
+                                       "a.weight F8_E4M3 4,8 64;a.weight_scale_inv F16 4 64");
+    const nbf_tensor t = tensor_named(model, "a.weight");
+    nbf_model_destroy(model);
+    return dequantized(&t)[31];
+}
+
+static void the_scales_of_gptqmodels_fp8_divide(UNUSED_STATE) {
+    assert_true(fp8_value("") == 2 * 2.125f);
+    assert_true(fp8_value(",'weight_scale_semantics':'inverse'") == 2 / 2.125f);
+    assert_true(fp8_value(",'meta':{'quantizer':['gptqmodel:7.3.4']}") == 2 / 2.125f);
+    assert_unread(NBF_UNSUPPORTED, NULL, "a.weight F8_E4M3 4,8;a.weight_scale_inv F16 4",
+                  "multiply or divide");
+    assert_unread(NBF_UNSUPPORTED, settings("'quant_method':'fp8','weight_scale_semantics':'new'"),
+                  "a.weight F8_E4M3 4,8;a.weight_scale_inv F16 4", "weight_scale_semantics");
+}
+
+static void write_groups(int count, int kinds) {
+    char *groups = scratch(80 * (size_t)count), *end = groups;
+    for (int i = 0; i < count; i++)
+        end += sprintf(end, ",'%d':{'weights':{'num_bits':4,'group_size':%d}}", i,
+                       i % kinds ? 64 + i % kinds : 32);
+    write_checkpoint(settings(text_of("'config_groups':{%s}", groups + 1)),
+                     "a.weight_packed I32 4,8;a.weight_scale F16 4,2;a.weight_shape I64 2 4,64");
+}
+
+/* Each layer is matched with each kind, so those are what must be few. */
+static void groups_of_one_kind_count_once(UNUSED_STATE) {
+    write_groups(2000, 256);
+    nbf_model *model = open_model("m");
+    assert_int_equal(compact_tensor_named(model, "a.weight").type, NBF_U4);
+    nbf_model_destroy(model);
+    write_groups(2000, 257);
+    assert_model_refused("m", NBF_UNSUPPORTED, "limit of 256 different schemes");
 }
 
 static void a_method_that_we_lack_gives_no_values(UNUSED_STATE) {
@@ -145,9 +221,13 @@ static void a_method_that_we_lack_gives_no_values(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        FILE_TEST(settings_are_found_in_every_place), FILE_TEST(places_must_agree),
-        FILE_TEST(settings_must_fit_the_data), FILE_TEST(the_writer_decides_what_a_zero_borrows),
-        FILE_TEST(a_method_that_we_lack_gives_no_values)};
+    const struct CMUnitTest tests[] = {FILE_TEST(settings_are_found_in_every_place),
+                                       FILE_TEST(places_must_agree),
+                                       FILE_TEST(settings_must_fit_the_data),
+                                       FILE_TEST(the_writer_decides_what_a_zero_borrows),
+                                       FILE_TEST(symmetric_layers_have_only_the_midpoint),
+                                       FILE_TEST(the_scales_of_gptqmodels_fp8_divide),
+                                       FILE_TEST(groups_of_one_kind_count_once),
+                                       FILE_TEST(a_method_that_we_lack_gives_no_values)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

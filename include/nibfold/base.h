@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define NBF_VERSION_MAJOR 1
-#define NBF_VERSION_MINOR 1
+#define NBF_VERSION_MINOR 2
 #define NBF_VERSION_PATCH 0
 
 /* A build that embeds nibfold in its own shared library may define this as nothing. */

@@ -53,9 +53,11 @@ typedef enum nbf_scheme {
     /* weight, absmax, and quant_map as `table`; 4 bits. Blocks run on from row to row. A nested
      * absmax is a tensor itself, with a table and an added offset: dequantize it first. */
     NBF_SCHEME_BITSANDBYTES = 8,
-    /* GPTQ as GPTQModel writes it up to 7.7.0. It takes the ones from a whole word of zero points,
-     * so that a 0 borrows from the next. */
-    NBF_SCHEME_GPTQ_BORROWING = 9
+    /* GPTQ as GPTQModel writes it from 7.0.0 to 7.7.0. But for 3 bits, it takes the ones from a
+     * whole word of zero points, so that a 0 borrows from the next. */
+    NBF_SCHEME_GPTQ_BORROWING = 9,
+    /* The same before 7.0.0, when it took from words at 3 bits too, and not one from each field. */
+    NBF_SCHEME_GPTQ_BORROWING_V6 = 10
 } nbf_scheme;
 
 typedef struct nbf_buffer {
@@ -75,9 +77,13 @@ typedef struct nbf_foreign {
     void *storage;    /* set by nbf_export_matmulnbits */
     nbf_buffer table; /* the value of each code */
     int word_bits;    /* of GPTQ's qweight and qzeros: 8, 16, 32 (the default) or 64 */
+    /* For the borrowing schemes: the width whose ones were taken, or 0 for `bits`. Up to 7.3.1,
+     * GPTQModel took those of the model's width from a layer of any other. */
+    int64_t model_bits;
 } nbf_foreign;
 
-/* Checks the fields and the buffers' sizes as nbf_import does, without reading the buffers. */
+/* Checks the fields and the buffers' sizes as nbf_import does, without reading the buffers. Their
+ * shapes are the caller's to check: docs/formats.md has each scheme's. */
 NBF_API nbf_status nbf_foreign_check(const nbf_foreign *weight, nbf_error *error);
 
 /* Gives an [N, K] tensor with codes of the weight's own width, which may borrow the buffers. A

@@ -15,9 +15,13 @@ typedef struct nbf_model nbf_model;
 typedef struct nbf_model_options {
     size_t size;
     /* Dense matrices in safetensors lie as `orientation` says, whatever their names suggest. So do
-     * stacks of experts, if nothing else tells. */
+     * stacks of experts and quantized layers, if nothing else tells. */
     bool force_orientation;
     nbf_orientation orientation;
+    /* A weight is refused if a setting or a tensor that nibfold does not know may change what it
+     * means, or if it is stored rotated. Name those here, as the refusal does, to have such weights
+     * as they are stored. The list ends with NULL, and may be NULL. */
+    const char *const *accept;
 } nbf_model_options;
 
 /* Opens a GGUF or safetensors file, a set of shards (by its index or by any shard), or a folder
@@ -62,7 +66,7 @@ typedef enum nbf_keep {
     NBF_KEEP_TABLE = 3,   /* an embedding, a state matrix, a mask, indices */
     NBF_KEEP_ROUTER = 4,
     NBF_KEEP_NO_MATRIX = 5,   /* it has more axes, as a convolution has */
-    NBF_KEEP_ORIENTATION = 6, /* experts, but nothing says which way they lie */
+    NBF_KEEP_ORIENTATION = 6, /* a layer, but nothing says which way it lies */
     NBF_KEEP_SPARED = 7,      /* a matrix that a quantized model left in floats */
     NBF_KEEP_PART = 8,        /* it belongs to a quantized weight */
     NBF_KEEP_UNREAD = 9       /* a weight that nibfold cannot read: see `problem` */
@@ -109,7 +113,7 @@ NBF_API nbf_status nbf_model_tensor(const nbf_model *model, size_t index, nbf_te
 /* An entry as compact weights. K is its last axis or, if it is mirrored, the one before, and all
  * the others make up N: a stack of experts gives their features one after another. A packed entry
  * is used in place, with no pass over its data, so the model must outlive it. Any other is imported
- * and packed. */
+ * and packed. One whose `keep` is NBF_KEEP_ORIENTATION gives NBF_UNSUPPORTED. */
 NBF_API nbf_status nbf_model_weights(const nbf_model *model, size_t index, nbf_weights **out,
                                      nbf_error *error);
 

@@ -155,10 +155,13 @@ typedef struct nbf_quantize_options {
      * SUBTRACTED gives each block an integer zero point, and ADDED an offset in `scale_type`. */
     nbf_offset_kind offset_kind;
     int64_t block[NBF_MAX_RANK]; /* as in nbf_grid */
+    /* Tries several scales and offsets for each block, which takes a few times as long. No block's
+     * squared error grows, but its extreme values may be clipped. */
+    bool search;
 } nbf_quantize_options;
 
-/* Rounds a dense, finite tensor to the nearest codes, ties to even. Scales are chosen so that
- * nothing is clipped: every value ends within half a scale of its original. */
+/* Rounds a dense, finite tensor to the nearest codes, ties to even. Without `search`, nothing is
+ * clipped: every value ends within half a scale of its original. Every CPU gives the same bits. */
 NBF_API nbf_status nbf_quantize(const nbf_tensor *dense, const nbf_quantize_options *options,
                                 nbf_tensor *out, nbf_error *error);
 

@@ -12,6 +12,9 @@ static nbf_status check_gptq(nbf_source *s, nbf_error *error) {
     s->zeros = (nbf_packing){.down_columns = true, .run_bytes = run_bytes(f, f->n)};
     s->offsets = f->scheme == NBF_SCHEME_GPTQ_V2 ? NBF_ZEROS_PACKED : NBF_ZEROS_PACKED_LESS_ONE;
     s->mirrored_scales = true;
+    if (f->model_bits && (f->model_bits < 2 || (f->model_bits > 4 && f->model_bits != 8)))
+        return NBF_FAIL(error, NBF_INVALID, "the model's width is %" PRId64 ", not 2, 3, 4 or 8",
+                        f->model_bits);
     return nbf_check_grouped(s, error);
 }
 
@@ -27,28 +30,52 @@ static nbf_status gather_words(nbf_source *s, nbf_tensor *t, nbf_error *error) {
     return NBF_OK;
 }
 
-/* Adds a one to every field of the zero points, with carries that run to the end of each word. */
+/* What GPTQModel took from a word of a row of zero points. Its words for 3 bits are meant to hold
+ * ones, but do not. */
+static uint32_t taken_from(int64_t word, int bits) {
+    static const uint32_t at_three_bits[] = {0x24924924, 0x92492492, 0x49249249};
+    return bits == 3 ? at_three_bits[word % 3] : UINT32_MAX / ((1u << bits) - 1);
+}
+
+/* Carries run to the end of each word. */
+static void repay_words(uint8_t *row, int64_t bytes, int word_bytes, int bits) {
+    unsigned sum = 0;
+    for (int64_t i = 0; i < bytes; i++) {
+        const int64_t place = i % word_bytes;
+        const uint8_t taken = (uint8_t)(taken_from(i / word_bytes, bits) >> place % 4 * 8);
+        sum = row[i] + taken + (place ? sum >> 8 : 0);
+        row[i] = (uint8_t)sum;
+    }
+}
+
+static void repay_fields(uint8_t *row, int64_t bytes, int bits) {
+    for (int64_t i = 0; i < bytes * 8 / bits; i++)
+        nbf_set_bits(row, i, bits, (nbf_get_bits(row, i, bits) + 1) % (1u << bits));
+}
+
+/* Gives the zero points back what a borrowing scheme took. */
 static nbf_status repay_ones(nbf_source *s, nbf_tensor *t, nbf_error *error) {
-    const uint8_t *stored = s->f.offsets.data;
-    const unsigned ones = 0xffu / ((1u << s->f.bits) - 1);
+    const int bits = s->f.model_bits ? (int)s->f.model_bits : s->f.bits;
+    const int64_t bytes = s->zeros.run_bytes;
     void *zeros = NULL;
     NBF_TRY(nbf_tensor_allocate(t, s->f.offsets.bytes, &zeros, error));
-    unsigned sum = 0;
-    for (size_t i = 0; i < s->f.offsets.bytes; i++) {
-        const bool starts_word = i % (size_t)(s->f.word_bits / 8) == 0;
-        sum = stored[i] + ones + (starts_word ? 0 : sum >> 8);
-        ((uint8_t *)zeros)[i] = (uint8_t)sum;
-    }
-    s->f.offsets.data = zeros;
+    s->f.offsets.data = memcpy(zeros, s->f.offsets.data, s->f.offsets.bytes);
     s->offsets = NBF_ZEROS_PACKED;
+    for (int64_t group = 0; group < s->groups; group++) {
+        uint8_t *row = (uint8_t *)zeros + group * bytes;
+        if (bits == 3 && s->f.scheme == NBF_SCHEME_GPTQ_BORROWING)
+            repay_fields(row, bytes, bits);
+        else
+            repay_words(row, bytes, s->f.word_bits / 8, bits);
+    }
     return NBF_OK;
 }
 
-/* Fields of 3 bits cross words, so GPTQModel has no whole word to subtract from. */
 static nbf_status read_gptq(const nbf_source *source, nbf_tensor *t, nbf_error *error) {
     nbf_source s = *source;
     if (s.f.word_bits != 32) NBF_TRY(gather_words(&s, t, error));
-    if (s.f.scheme == NBF_SCHEME_GPTQ_BORROWING && s.f.bits != 3) NBF_TRY(repay_ones(&s, t, error));
+    if (s.f.scheme == NBF_SCHEME_GPTQ_BORROWING || s.f.scheme == NBF_SCHEME_GPTQ_BORROWING_V6)
+        NBF_TRY(repay_ones(&s, t, error));
     return nbf_read_grouped(&s, t, error);
 }
 

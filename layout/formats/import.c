@@ -12,6 +12,7 @@ static const nbf_scheme_traits *const schemes[] = {
     [NBF_SCHEME_COMPRESSED_TENSORS_PADDED] = &nbf_compressed_tensors_padded_scheme,
     [NBF_SCHEME_BITSANDBYTES] = &nbf_bitsandbytes_scheme,
     [NBF_SCHEME_GPTQ_BORROWING] = &nbf_gptq_scheme,
+    [NBF_SCHEME_GPTQ_BORROWING_V6] = &nbf_gptq_scheme,
 };
 
 static bool has_such_words(const nbf_foreign *f) {

@@ -54,15 +54,16 @@ static PyObject *concat(PyObject *module, PyObject *args) {
 static PyObject *quantize(PyObject *module, PyObject *args) {
     (void)module;
     nbf_tensor dense, out = NBF_INIT(nbf_tensor);
-    int type = 0, scale_type = 0, offset_kind = 0;
+    int type = 0, scale_type = 0, offset_kind = 0, search = 0;
     lengths block = {0};
-    if (!PyArg_ParseTuple(args, "O&iiiO&", to_tensor, &dense, &type, &scale_type, &offset_kind,
-                          to_lengths, &block))
+    if (!PyArg_ParseTuple(args, "O&iiiO&p", to_tensor, &dense, &type, &scale_type, &offset_kind,
+                          to_lengths, &block, &search))
         return NULL;
     nbf_quantize_options options = {.size = sizeof options,
                                     .type = (nbf_type)type,
                                     .scale_type = (nbf_type)scale_type,
-                                    .offset_kind = (nbf_offset_kind)offset_kind};
+                                    .offset_kind = (nbf_offset_kind)offset_kind,
+                                    .search = search};
     memcpy(options.block, block.values, sizeof block.values);
     nbf_error error = NBF_INIT(nbf_error);
     nbf_status status;

@@ -62,6 +62,16 @@ def _grid(
     return Grid(_native.TYPES[values.type], lengths, values.data)
 
 
+def _block_grid(name: str, values: Buffer, shape: tuple[int, ...], block: Ints | None) -> Grid:
+    """Four scales for 100 codes are as likely to mean blocks of 32 as of 25."""
+    grid = _grid(name, values, values.shape, shape, block)
+    for n, count in zip(shape, values.shape, strict=False) if block is None else ():
+        even, usual = n // count, max(16, 1 << (n // count - 1).bit_length())
+        if count > 1 and usual != even and -(-n // usual) == count:
+            raise Invalid(f"{name} fits blocks of {even} and of {usual}: say which with `block`")
+    return grid
+
+
 def _with_table(
     codes: object, table: Buffer, bits: int | None, vector_axis: int | None
 ) -> Description:
@@ -90,7 +100,7 @@ class Tensor:
 
     Each part is an array, a DLPack tensor or a `Buffer`, and is borrowed where it can be. `scale`
     and `offset` are scalars, or have a value for each block and the rank of the codes. Blocks
-    follow from their shapes; if the last block is short, give its full length as `block`.
+    follow from their shapes; if the last block is or might be short, give the length as `block`.
     `table` is `[2^bits]` or `[*blocks, 2^bits]`, with one more axis for vectors along
     `vector_axis`. `bits` is the width of integer codes that come one to an element.
 
@@ -120,11 +130,11 @@ class Tensor:
             raise Invalid(f"bits is {bits}, but the codes are {TYPE_NAMES[t.type]}")
         if scale is not None:
             values = as_buffer(float(scale) if type(scale) is int else scale, "scale")
-            t = t._replace(scale=_grid("scale", values, values.shape, t.shape, block))
+            t = t._replace(scale=_block_grid("scale", values, t.shape, block))
         if offset is not None:
             values = as_buffer(float(offset) if type(offset) is int else offset, "offset")
             t = t._replace(
-                offset=_grid("offset", values, values.shape, t.shape, block),
+                offset=_block_grid("offset", values, t.shape, block),
                 offset_kind=choose(_native.OFFSET_KINDS, offset_kind, "offset_kind"),
             )
         self._t = adopt(_native.fold(t), [t])
@@ -261,8 +271,10 @@ def quantize(
     signed: bool = True,
     offset_kind: OffsetKind | None = None,
     scale_type: Literal["f32", "f16", "bf16"] = "f32",
+    search: bool = False,
 ) -> Tensor:
-    """Rounds to the nearest codes, with scales that clip nothing.
+    """Rounds to the nearest codes, with scales that clip nothing. With `search`, as in
+    `nibfold pack`, a block's scale may clip its extreme values if that lowers its error.
 
     `block` is a length along the last axis, one for each axis, or None for whole rows. Codes are
     symmetric unless `offset_kind` asks for a zero point or an added offset in each block."""
@@ -275,5 +287,6 @@ def quantize(
         choose(_native.TYPES, scale_type, "scale_type"),
         0 if offset_kind is None else choose(_native.OFFSET_KINDS, offset_kind, "offset_kind"),
         _block_of(0 if block is None else block, dense.ndim),
+        search,
     )
     return Tensor._of(adopt(made))

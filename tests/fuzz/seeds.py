@@ -55,6 +55,19 @@ for case in cases("gguf_types"):
     blocks = raw[int(case["offset"]) :][: int(case["nbytes"])]
     save("gguf", case["name"], header + bytes(-len(header) % 32) + blocks)
 
+
+def gguf_text(text):
+    return struct.pack("<Q", len(text)) + text
+
+
+# A stack with a factor and a true shape, and the key that would make it rotated.
+header = struct.pack("<4sIQQ", b"GGUF", 3, 2, 2)
+header += gguf_text(b"comfy.gguf.orig_shape.w.weight") + struct.pack("<IIQ3i", 9, 5, 3, 2, 4, 64)
+header += gguf_text(b"prism.hadamard.weight_names") + struct.pack("<IIQ", 9, 8, 1) + gguf_text(b"v")
+header += gguf_text(b"w.weight") + struct.pack("<I3QIQ", 3, 256, 1, 2, 12, 0)
+header += gguf_text(b"w.scale") + struct.pack("<IQIQ", 1, 2, 0, 288)
+save("gguf", "amended", header + bytes(-len(header) % 32) + b"8" * 296)
+
 for path in TESTS.glob("data/version-*.safetensors"):
     metadata, tensors = read(path)
     for name, tensor in tensors.items():
@@ -76,6 +89,12 @@ save_model("unchecked", {"nan": float("nan"), "\0": "\ud800", "huge": 10**30}, m
 for folder in [*TESTS.glob("golden/models/*"), *TESTS.glob("golden/writers/*")]:
     config = json.loads((folder / "config.json").read_text())
     save_model(folder.name, config, *read(folder / "model.safetensors"))
+
+folder = TESTS / "golden/gptqmodel_5.8.0/3_among_4"
+config = json.loads((folder / "config.json").read_text())
+transform = {"apply": [{"targets": ["re:.*up_proj$", "Embedding"], "location": "input"}]}
+config["quantization_config"]["transform_config"] = {"config_groups": {"R": transform}}
+save_model("doubted", config, *read(folder / "model.safetensors"))
 
 for kind in ("mlx", "checkpoints"):
     _, tensors = read(TESTS / f"golden/{kind}.safetensors")

@@ -30,6 +30,12 @@ def test_quantize_errs_by_half_a_step(bits, offset_kind):
     assert same_bits(again.dequantize(), t.dequantize())
 
 
+def test_a_search_lowers_the_error():
+    w = floats(64, 256)
+    plain, searched = (nibfold.quantize(w, search=s).dequantize() - w for s in (False, True))
+    assert np.square(searched).sum() < 0.95 * np.square(plain).sum()
+
+
 def test_parts_mean_what_the_formula_says():
     codes, scale = rng.integers(0, 16, (4, 6)), floats(2, 3)
     zero, table = rng.integers(0, 16, (2, 3)), floats(16)
@@ -102,6 +108,7 @@ CODES = np.zeros((4, 8), np.int8)
     "call, error, words",
     [
         (lambda: nibfold.quantize(floats(4, 64)).reshape(4, 3, -1), nibfold.Invalid, "reshape"),
+        (lambda: nibfold.Tensor(np.zeros((4, 100), "b"), floats(4, 4)), ValueError, "25 and of 32"),
         (lambda: nibfold.quantize(floats(4, 100)).reshape(400), nibfold.Declined, "ragged"),
         (
             lambda: nibfold.quantize(floats(4, 64)).slice(1, 0, 48),

@@ -51,9 +51,8 @@ void *__real_malloc(size_t bytes), *__wrap_malloc(size_t bytes);
 void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
 void *__real_realloc(void *old, size_t bytes), *__wrap_realloc(void *old, size_t bytes);
 char *__real_strdup(const char *text), *__wrap_strdup(const char *text);
-int __real_posix_memalign(void **out, size_t alignment, size_t bytes);
-int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes);
-void __real_free(void *memory), __wrap_free(void *memory);
+void *__real_nbf_allocate(size_t bytes), *__wrap_nbf_allocate(size_t bytes);
+void __real_nbf_free(void *memory), __wrap_nbf_free(void *memory);
 
 void *__wrap_malloc(size_t bytes) { return granted(bytes) ? __real_malloc(bytes) : NULL; }
 void *__wrap_calloc(size_t count, size_t size) {
@@ -63,14 +62,14 @@ void *__wrap_realloc(void *old, size_t bytes) {
     return granted(bytes) ? __real_realloc(old, bytes) : NULL;
 }
 char *__wrap_strdup(const char *text) { return granted(strlen(text)) ? __real_strdup(text) : NULL; }
-int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes) {
-    const int failure = granted(bytes) ? __real_posix_memalign(out, alignment, bytes) : ENOMEM;
-    if (!failure && bytes >= 1 << 14) track_large(NULL, *out, bytes);
-    return failure;
+void *__wrap_nbf_allocate(size_t bytes) {
+    void *memory = __real_nbf_allocate(bytes);
+    if (memory && bytes >= 1 << 14) track_large(NULL, memory, bytes);
+    return memory;
 }
-void __wrap_free(void *memory) {
+void __wrap_nbf_free(void *memory) {
     if (memory && large.held) track_large(memory, NULL, 0);
-    __real_free(memory);
+    __real_nbf_free(memory);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 

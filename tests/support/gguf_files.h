@@ -17,7 +17,7 @@ static inline void put_string(const char *text) {
 }
 
 static inline void start_gguf(uint32_t version, uint64_t tensors, uint64_t keys) {
-    built = (contents){scratch(4096), 0};
+    built = (contents){scratch(1 << 16), 0};
     put(0x46554747, 4);
     put(version, 4);
     put(tensors, 8);
@@ -36,14 +36,33 @@ static inline void put_number_key(const char *key, uint32_t number) {
     put(number, 4);
 }
 
-/* Of one row. */
-static inline void put_tensor(const char *name, uint64_t k, uint32_t type, uint64_t offset) {
+/* The items follow. ggml's type 5 is i32, and 8 a string. */
+static inline void put_array_key(const char *key, uint32_t type, uint64_t count) {
+    put_string(key);
+    put(9, 4);
+    put(type, 4);
+    put(count, 8);
+}
+
+static inline void put_shaped_tensor(const char *name, int rank, const int64_t *shape,
+                                     uint32_t type, uint64_t offset) {
     put_string(name);
-    put(2, 4);
-    put(k, 8);
-    put(1, 8);
+    put((uint64_t)rank, 4);
+    while (rank--) put((uint64_t)shape[rank], 8);
     put(type, 4);
     put(offset, 8);
+}
+
+/* Of one row. */
+static inline void put_tensor(const char *name, uint64_t k, uint32_t type, uint64_t offset) {
+    put_shaped_tensor(name, 2, (int64_t[]){1, (int64_t)k}, type, offset);
+}
+
+/* After the header: the bytes of the next tensor. */
+static inline void put_data(const void *data, size_t bytes) {
+    built.bytes = (built.bytes + 31) / 32 * 32;
+    memcpy(built.data + built.bytes, data, bytes);
+    built.bytes += bytes;
 }
 
 static inline const char *saved(const char *path, size_t data_bytes) {

@@ -5,11 +5,13 @@
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 
-NBF_INLINE nbf_model *open_model(const char *path) {
+NBF_INLINE nbf_model *open_with(const char *path, const nbf_model_options *options) {
     nbf_model *model = NULL;
-    OK(nbf_model_open(path, NULL, &model, &error));
+    OK(nbf_model_open(path, options, &model, &error));
     return model;
 }
+
+NBF_INLINE nbf_model *open_model(const char *path) { return open_with(path, NULL); }
 
 NBF_INLINE void assert_model_refused(const char *path, nbf_status status, const char *words) {
     nbf_model *model = NULL;
@@ -27,6 +29,14 @@ NBF_INLINE nbf_model_entry entry_named(const nbf_model *model, const char *name)
     nbf_model_entry entry = NBF_INIT(nbf_model_entry);
     OK(nbf_model_describe(model, index_named(model, name), &entry, &error));
     return entry;
+}
+
+static inline void assert_entry_refused(const nbf_model *model, const char *name, nbf_status status,
+                                        const char *words) {
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    nbf_weights *weights = NULL;
+    REFUSED(nbf_model_tensor_compact(model, index_named(model, name), &t, &error), status, words);
+    REFUSED(nbf_model_weights(model, index_named(model, name), &weights, &error), status, words);
 }
 
 /* In scratch memory. */
