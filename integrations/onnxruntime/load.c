@@ -1,12 +1,11 @@
 /* Loading a node: its attributes, and its weights if they are constants. */
 #include "integrations/onnxruntime/plugin.h"
 
-static int64_t attribute(const kernel *self, const OrtKernelInfo *info, const char *name,
-                         int64_t otherwise) {
+static int64_t attribute(const OrtApi *api, const void *info, const char *name, int64_t otherwise) {
     int64_t value = 0;
-    OrtStatus *absent = self->api->KernelInfoGetAttribute_int64(info, name, &value);
+    OrtStatus *absent = api->KernelInfoGetAttribute_int64(info, name, &value);
     if (!absent) return value;
-    self->api->ReleaseStatus(absent);
+    api->ReleaseStatus(absent);
     return otherwise;
 }
 
@@ -35,7 +34,7 @@ static OrtStatus *read_constant(const kernel *self, const OrtKernelInfo *info, s
 
 /* The runtime keeps f32 beside g_idx or float zero points, whatever the accuracy_level. */
 static OrtStatus *takes_int8(const kernel *self, const OrtKernelInfo *info, bool *out) {
-    *out = attribute(self, info, "accuracy_level", 0) == 4 && !self->has_input[INPUT_G_IDX];
+    *out = attribute(self->api, info, "accuracy_level", 0) == 4 && !self->has_input[INPUT_G_IDX];
     if (!*out || !self->has_input[INPUT_ZERO_POINTS]) return NULL;
     OrtTypeInfo *type = NULL;
     operand zeros;
@@ -60,16 +59,10 @@ static OrtStatus *choose_precision(kernel *self, const OrtKernelInfo *info,
                   chosen);
 }
 
-static OrtStatus *read_attributes(kernel *self, const OrtKernelInfo *info) {
+static void read_name(kernel *self, const OrtKernelInfo *info) {
     size_t room = sizeof self->name;
     OrtStatus *too_long = self->api->KernelInfo_GetNodeName(info, self->name, &room);
     if (too_long) self->api->ReleaseStatus(too_long);
-    self->n = attribute(self, info, "N", 0);
-    self->k = attribute(self, info, "K", 0);
-    self->bits = attribute(self, info, "bits", 4);
-    self->block = attribute(self, info, "block_size", 0);
-    self->prepacked = attribute(self, info, "weight_prepacked", 0);
-    return check_attributes(self);
 }
 
 static bool offers_constants(const kernel *self, const OrtKeyValuePairs *settings) {
@@ -80,8 +73,9 @@ static bool offers_constants(const kernel *self, const OrtKeyValuePairs *setting
 static OrtStatus *load(kernel *self, const OrtKernelInfo *info, const OrtKeyValuePairs *settings,
                        route way) {
     operand input;
+    read_name(self, info);
     ORT_TRY(find_inputs(self, info));
-    ORT_TRY(read_attributes(self, info));
+    ORT_TRY(read_attributes(self, attribute, info));
     ORT_TRY(choose_precision(self, info, settings));
     ORT_TRY(read_constant(self, info, INPUT_BIAS, &input));
     nbf_buffer parts[INPUT_BIAS] = {0};

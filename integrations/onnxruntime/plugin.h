@@ -51,7 +51,7 @@ typedef struct first_seen {
 typedef struct kernel {
     const OrtApi *api;
     char name[128];
-    int64_t n, k, bits, block, prepacked;
+    int64_t n, k, bits, block;
     nbf_precision precision;
     bool has_input[INPUT_COUNT];
     nbf_weights *weights;        /* if all its parts were constants at load */
@@ -86,7 +86,9 @@ OrtStatus *status_of(const kernel *self, nbf_status status, const nbf_error *err
 /* rules.c. Both go by `has_input`. A node that fails with this code is not left to the runtime,
  * which might run it, wrongly. */
 #define NOT_FOR_THE_RUNTIME ORT_INVALID_GRAPH
-OrtStatus *check_attributes(const kernel *self);
+typedef int64_t attribute_fn(const OrtApi *api, const void *node, const char *name,
+                             int64_t otherwise);
+OrtStatus *read_attributes(kernel *self, attribute_fn *attribute, const void *node);
 OrtStatus *check_input(const kernel *self, size_t index, const operand *input);
 
 /* pool.c */

@@ -76,8 +76,7 @@ OrtStatus *register_kernel(factory *self) {
     return status;
 }
 
-static int64_t attribute(const OrtApi *api, const OrtNode *of, const char *name,
-                         int64_t otherwise) {
+static int64_t attribute(const OrtApi *api, const void *of, const char *name, int64_t otherwise) {
     const OrtOpAttr *found = NULL;
     size_t bytes = 0;
     int64_t value = otherwise;
@@ -90,14 +89,8 @@ static int64_t attribute(const OrtApi *api, const OrtNode *of, const char *name,
 
 static OrtStatus *check_node(const OrtApi *api, const OrtNode *candidate,
                              const OrtValueInfo *const inputs[INPUT_COUNT]) {
-    const kernel stated = {.api = api,
-                           .n = attribute(api, candidate, "N", 0),
-                           .k = attribute(api, candidate, "K", 0),
-                           .bits = attribute(api, candidate, "bits", 4),
-                           .block = attribute(api, candidate, "block_size", 0),
-                           .prepacked = attribute(api, candidate, "weight_prepacked", 0),
-                           .has_input[INPUT_G_IDX] = inputs[INPUT_G_IDX] != NULL};
-    ORT_TRY(check_attributes(&stated));
+    kernel stated = {.api = api, .has_input[INPUT_G_IDX] = inputs[INPUT_G_IDX] != NULL};
+    ORT_TRY(read_attributes(&stated, attribute, candidate));
     for (size_t i = INPUT_B; i < INPUT_BIAS; i++) {
         if (!inputs[i]) continue;
         const OrtTypeInfo *type = NULL;

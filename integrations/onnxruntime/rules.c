@@ -5,8 +5,12 @@
 
 #include <inttypes.h>
 
-OrtStatus *check_attributes(const kernel *self) {
-    if (self->prepacked)
+OrtStatus *read_attributes(kernel *self, attribute_fn *attribute, const void *node) {
+    self->n = attribute(self->api, node, "N", 0);
+    self->k = attribute(self->api, node, "K", 0);
+    self->bits = attribute(self->api, node, "bits", 4);
+    self->block = attribute(self->api, node, "block_size", 0);
+    if (attribute(self->api, node, "weight_prepacked", 0))
         return refuse(self, ORT_NOT_IMPLEMENTED, "its weight is prepacked for another provider");
     if (self->bits != 2 && self->bits != 4 && self->bits != 8)
         return refuse(self, ORT_NOT_IMPLEMENTED, "it has %" PRId64 " bits, not 2, 4 or 8",
