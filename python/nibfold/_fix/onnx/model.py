@@ -149,11 +149,11 @@ class OnnxModel(Model[Node]):
         _write(folder / out.name, self._proto)
         return type(self)(folder / out.name, None)
 
-    def _rounds_activations(self) -> bool:
+    def _rounds_activations(self, dequantized: list[Weight[Node]]) -> bool:
         halves = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
         return (
             any(tensor.data_type in halves for tensor in all_tensors(self._proto))
-            or any(w.ops[0].op in DEQUANTIZE and fusion.may_fuse(w) for w in self.weights())
+            or any(map(fusion.may_fuse, dequantized))
             or any(
                 re.search("Quantize|QLinear", node.op)
                 or (node.op == "Cast" and node.integer("to") in halves)
@@ -163,8 +163,9 @@ class OnnxModel(Model[Node]):
         )
 
     def compare(self, staged: Self) -> list[str]:
-        dense = sum(math.prod(w.shape or ()) for w in self.weights() if w.ops[0].op in DEQUANTIZE)
-        rounds, frugal = self._rounds_activations(), dense > _MOST_HELD_DENSE
+        dequantized = [weight for weight in self.weights() if weight.ops[0].op in DEQUANTIZE]
+        rounds = self._rounds_activations(dequantized)
+        frugal = sum(math.prod(weight.shape or ()) for weight in dequantized) > _MOST_HELD_DENSE
         return compare(self._path, staged._path, self._operators, rounds, frugal)
 
     def close(self) -> None:
