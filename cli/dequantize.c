@@ -11,7 +11,7 @@ static bool all_finite(const float *values, size_t count) {
 
 static nbf_status write_f32(const request *r, nbf_writer *writer, size_t index, nbf_model_entry e) {
     nbf_tensor t = NBF_INIT(nbf_tensor);
-    const nbf_status status = nbf_model_tensor_compact(r->model, index, &t, &failure);
+    const nbf_status status = nbf_model_tensor(r->model, index, &t, &failure);
     if (status != NBF_OK) return status;
     const size_t count = (size_t)elements_of(&e);
     float *values = allocate(count, sizeof *values);

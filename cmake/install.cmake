@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/nibfold)
 install(DIRECTORY include/nibfold TYPE INCLUDE)
 configure_file(cmake/nibfold-config.cmake.in nibfold-config.cmake @ONLY)
-write_basic_package_version_file(nibfold-config-version.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(nibfold-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/nibfold-config.cmake
               ${PROJECT_BINARY_DIR}/nibfold-config-version.cmake cmake/homebrew-openmp.cmake
         DESTINATION ${package_dir})

@@ -16,7 +16,7 @@ static inline bool is_multiplied(const nbf_model_entry *e) {
 
 /* Whether it holds codes, which stand for its values exactly. */
 static inline bool is_quantized(const nbf_model_entry *e) {
-    return !e->problem && nbf_type_bits(e->compact_type) <= 8;
+    return !e->problem && nbf_type_bits(e->type) <= 8;
 }
 
 /* As opposed to being in a format that nibfold merely lacks. */

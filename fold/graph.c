@@ -206,7 +206,8 @@ nbf_status nbf_graph_describe(const nbf_graph *graph, nbf_value value, nbf_node 
     node *n = NULL;
     NBF_TRY(nbf_find_node(graph, value, "value", &n, error));
     NBF_TRY(NBF_CHECK_TAG(out, "node", error));
-    nbf_node ours = {.kind = n->kind,
+    nbf_node ours = {.size = sizeof ours,
+                     .kind = n->kind,
                      .name = n->name,
                      .label = nbf_node_label(n),
                      .operands = n->operands,
@@ -223,7 +224,7 @@ nbf_status nbf_graph_describe(const nbf_graph *graph, nbf_value value, nbf_node 
                      .type = n->type};
     memcpy(ours.shape, n->dims.shape, sizeof ours.shape);
     memcpy(ours.op_args, n->op.args, n->op.count * sizeof *n->op.args);
-    NBF_WRITE_TAGGED(out, &ours);
+    *out = ours;
     return NBF_OK;
 }
 
@@ -237,5 +238,5 @@ nbf_status nbf_graph_tensor(const nbf_graph *graph, nbf_value value, nbf_tensor 
                         nbf_node_label(n));
     nbf_tensor view = *n->tensor;
     view.storage = NULL;
-    return nbf_tensor_finish(NBF_OK, &view, out, error);
+    return nbf_tensor_finish(NBF_OK, &view, out);
 }

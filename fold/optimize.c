@@ -36,8 +36,8 @@ static nbf_status record(pass *p, const node *n, bool rewrote, const char *forma
     NBF_TRY(nbf_list_reserve(findings, 1, sizeof(nbf_finding), p->error));
     const char *text = strdup(printable);
     if (!text) return nbf_no_memory(strlen(printable), p->error);
-    ((nbf_finding *)findings->items)[findings->count++] =
-        (nbf_finding){.pass = p->id, .rewrote = rewrote, .value = n->value, .text = text};
+    ((nbf_finding *)findings->items)[findings->count++] = (nbf_finding){
+        sizeof(nbf_finding), .pass = p->id, .rewrote = rewrote, .value = n->value, .text = text};
     p->rewrites += rewrote;
     return NBF_OK;
 }
@@ -115,6 +115,6 @@ nbf_status nbf_graph_finding(const nbf_graph *graph, size_t index, nbf_finding *
     if (index >= nbf_graph_finding_count(graph))
         return NBF_FAIL(error, NBF_INVALID, "finding %zu is not among the %zu", index,
                         nbf_graph_finding_count(graph));
-    NBF_WRITE_TAGGED(finding, &((const nbf_finding *)graph->findings.items)[index]);
+    *finding = ((const nbf_finding *)graph->findings.items)[index];
     return NBF_OK;
 }

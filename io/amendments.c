@@ -39,8 +39,7 @@ nbf_status nbf_find_factor(const nbf_model *m, nbf_entry *e, nbf_error *error) {
     e->factor = e->parts[about->raw_count++ - 1] = factor;
     about->bytes += factor->bytes;
     about->array = NULL;
-    if (!nbf_holds_codes(about)) about->compact_type = NBF_F32;
-    if (!e->span) about->type = NBF_F32;
+    if (!nbf_holds_codes(about)) about->type = NBF_F32;
     return NBF_OK;
 }
 
@@ -61,9 +60,9 @@ static nbf_status read_true_shape(const nbf_metadata *lengths, nbf_entry *e, nbf
     memcpy(about->shape, shape, sizeof shape);
     e->reshaped = true;
     const int64_t k = shape[about->rank - 1];
-    if (e->span && k % e->span) about->compact_type = about->type;
+    if (e->span && k % e->span) about->type = e->has_table ? NBF_I8 : nbf_wide_type(about->type);
     if (e->span && k % about->block) { /* no grid has blocks that cross rows */
-        about->compact_type = about->type = NBF_F32;
+        about->type = NBF_F32;
         about->block = 0;
         about->keep = NBF_KEEP_SPARED;
     }

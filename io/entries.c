@@ -13,8 +13,7 @@ static nbf_status describe_gguf(nbf_entry *e, nbf_error *error) {
         return NBF_FAIL(error, NBF_UNSUPPORTED, "shape %s has no elements", NBF_SHAPE_TEXT(s));
     NBF_TRY(nbf_describe_gguf(s->ggml_type, s->rank, s->shape, &t, error));
     e->about.type = t.type;
-    NBF_TRY(nbf_describe_gguf_compact(s->ggml_type, s->rank, s->shape, &t, error));
-    e->about.compact_type = t.type;
+    e->has_table = t.table.type;
     e->about.block = t.scale.type ? t.scale.block[t.rank - 1] : 0;
     e->span = t.super_scale.type ? t.super_scale.block[t.rank - 1] : e->about.block;
     return NBF_OK;
@@ -35,7 +34,7 @@ static nbf_status describe(const nbf_model *m, const nbf_model_options *options,
                         *method ? " under quant_method " : "", method);
     if (!s->bytes)
         return NBF_FAIL(error, NBF_UNSUPPORTED, "shape %s has no elements", NBF_SHAPE_TEXT(s));
-    e->about.type = e->about.compact_type = s->type;
+    e->about.type = s->type;
     return NBF_OK;
 }
 
@@ -49,13 +48,14 @@ static nbf_status set_problem(nbf_entry *e, nbf_error *why, nbf_error *error) {
 
 nbf_status nbf_refuse_entry(nbf_entry *e, nbf_error *why, nbf_error *error) {
     e->about.keep = NBF_KEEP_UNREAD;
-    e->about.type = e->about.compact_type = NBF_TYPE_DEFAULT;
+    e->about.type = NBF_TYPE_DEFAULT;
     return set_problem(e, why, error);
 }
 
 static nbf_status make_entry(const nbf_model *m, const nbf_model_options *options, nbf_entry *e,
                              const nbf_stored *s, nbf_error *error) {
-    *e = (nbf_entry){.about = {.name = s->name,
+    *e = (nbf_entry){.about = {.size = sizeof e->about,
+                               .name = s->name,
                                .file = s->file->path,
                                .format = s->format,
                                .rank = s->rank,

@@ -21,7 +21,7 @@ static int find_scales(const nbf_stored_layer *l, nbf_stored **scales) {
     return count;
 }
 
-/* A packed file with no checksums is 1.0's, which rounded the scales of such codes. */
+/* In a packed file with no checksums, the scales of such codes were rounded. */
 static bool recognizes(const nbf_stored_layer *l) {
     nbf_stored *scales = NULL;
     return nbf_type_of_codes(l->codes) &&

@@ -92,11 +92,7 @@ nbf_status nbf_model_describe(const nbf_model *model, size_t index, nbf_model_en
                               nbf_error *error) {
     NBF_TRY(nbf_check_entry_index(model, index, error));
     NBF_TRY(NBF_CHECK_TAG(entry, "entry", error));
-    nbf_model_entry about = model->entries[index].about;
-    /* To a program that was built for 1.0, a linear layer is a matrix. */
-    if (entry->size == NBF_FIRST_SIZE(entry) && about.rank > 2 && !about.packed)
-        about.role = NBF_ROLE_OTHER;
-    NBF_WRITE_TAGGED(entry, &about);
+    *entry = model->entries[index].about;
     return NBF_OK;
 }
 
@@ -109,15 +105,15 @@ nbf_status nbf_model_raw(const nbf_model *model, size_t index, size_t part, nbf_
         return NBF_FAIL(error, NBF_INVALID, "part %zu is not among the %zu of tensor %s", part,
                         e->about.raw_count, e->about.name);
     const nbf_stored *s = part ? e->parts[part - 1] : e->stored;
-    nbf_raw raw = {.name = s->name,
-                   .format = s->format,
-                   .ggml_type = s->ggml_type,
-                   .from_gguf = s->in_gguf,
-                   .rank = s->rank,
-                   .data = s->data,
-                   .bytes = s->bytes};
-    memcpy(raw.shape, s->shape, sizeof raw.shape);
-    NBF_WRITE_TAGGED(out, &raw);
+    *out = (nbf_raw){.size = sizeof *out,
+                     .name = s->name,
+                     .format = s->format,
+                     .ggml_type = s->ggml_type,
+                     .from_gguf = s->in_gguf,
+                     .rank = s->rank,
+                     .data = s->data,
+                     .bytes = s->bytes};
+    memcpy(out->shape, s->shape, sizeof out->shape);
     return NBF_OK;
 }
 

@@ -15,9 +15,9 @@ typedef struct nbf_entry {
     const nbf_stored *parts[NBF_MOST_PARTS]; /* the others that `raw_count` counts */
     nbf_recipe *recipe;   /* owned; only for a weight that several tensors make */
     char *name, *problem; /* owned; the name only if it is not the stored one */
-    /* These three are for amendments.c. */
+    /* These four are for amendments.c. */
     const nbf_stored *factor;
-    bool reshaped;
+    bool reshaped, has_table;
     int64_t span; /* the values along K that share a scale of the top level; 0 if it has none */
     char format[40];
     nbf_name_kind kind;
@@ -25,7 +25,7 @@ typedef struct nbf_entry {
 
 /* Whether it is readable, and quantized. */
 NBF_INLINE bool nbf_holds_codes(const nbf_model_entry *e) {
-    return !e->problem && nbf_type_bits(e->compact_type) <= 8;
+    return !e->problem && nbf_type_bits(e->type) <= 8;
 }
 
 struct nbf_model {

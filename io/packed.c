@@ -102,10 +102,10 @@ nbf_status nbf_describe_packed(const nbf_model *m, nbf_entry *e, nbf_error *erro
     nbf_weights_destroy(weights);
     NBF_TRY(status);
     NBF_TRY(nbf_check_packed_shape(&about, &info, error));
-    snprintf(e->format, sizeof e->format, "nibfold-%s", nbf_type_name(info.compact_type));
+    snprintf(e->format, sizeof e->format, "nibfold-%s", nbf_type_name(info.type));
     about.format = e->format;
     about.type = info.type;
-    about.compact_type = info.compact_type;
+    e->has_table = info.has_table;
     about.block = info.block_k;
     e->span = nbf_max(info.block_k, info.super_block_k);
     about.orientation_reason = "the packed file records it";

@@ -10,20 +10,6 @@ static const nbf_checkpoint_family *const families[] = {
     &nbf_bitsandbytes_family,       &nbf_gptq_family,    &nbf_mlx_family,
     &nbf_compressed_tensors_family, &nbf_gpt_oss_family, &nbf_scaled_family};
 
-/* The recipe's codes and table, as a tensor of one element. */
-static nbf_tensor sample_of(const nbf_recipe *r) {
-    static const float zero = 0;
-    const nbf_foreign *f = &r->foreign;
-    return (nbf_tensor){.size = sizeof(nbf_tensor),
-                        .type =
-                            f->scheme ? nbf_integer_type(NBF_UNSIGNED, f->bits) : r->tensor.type,
-                        .rank = 1,
-                        .shape = {1},
-                        .data = &zero,
-                        .scale = {NBF_F32, .data = &zero},
-                        .table = {f->table.type, .data = f->table.data}};
-}
-
 /* Checks what a family has described, and works out the rest. */
 static nbf_status complete(nbf_stored_layer *l) {
     const nbf_recipe *r = l->recipe;
@@ -32,11 +18,7 @@ static nbf_status complete(nbf_stored_layer *l) {
     NBF_TRY(r->foreign.scheme ? nbf_foreign_check(&r->foreign, l->error)
                               : nbf_tensor_check(t, l->error));
     if (!r->foreign.scheme) l->about.block = t->scale.block[t->rank - 1];
-    nbf_tensor sample = sample_of(r);
-    l->about.compact_type = sample.type;
-    NBF_TRY(nbf_tensor_widen(&sample, &sample, l->error));
-    l->about.type = sample.type;
-    nbf_tensor_release(&sample);
+    l->about.type = r->foreign.scheme ? nbf_integer_type(NBF_UNSIGNED, r->foreign.bits) : t->type;
     return NBF_OK;
 }
 

@@ -1,8 +1,6 @@
 /* From an entry to a tensor or to weights. */
 #include "io/amendments.h"
 
-#include "layout/parts.h"
-
 #include <stdlib.h>
 
 static nbf_status check_readable(const nbf_model *model, size_t index, nbf_error *error) {
@@ -26,17 +24,16 @@ static nbf_status unpack(const nbf_entry *e, nbf_tensor *t, nbf_error *error) {
     nbf_weights *weights = NULL;
     NBF_TRY(nbf_weights_open(e->stored->data, e->stored->bytes, &weights, error));
     const nbf_orientation orientation = comes_turned(e) ? NBF_NK : e->about.orientation;
-    const nbf_status status = nbf_weights_unpack_compact(weights, orientation, t, error);
+    const nbf_status status = nbf_weights_unpack(weights, orientation, t, error);
     nbf_weights_destroy(weights);
     return status;
 }
 
-/* The compact tensor, in whichever shape its source gives. */
+/* The tensor, in whichever shape its source gives. */
 static nbf_status read_entry(const nbf_entry *e, nbf_tensor *t, nbf_error *error) {
     const nbf_stored *s = e->stored;
     if (s->in_gguf)
-        return nbf_import_gguf_compact(s->ggml_type, s->rank, s->shape, s->data, s->bytes, t,
-                                       error);
+        return nbf_import_gguf(s->ggml_type, s->rank, s->shape, s->data, s->bytes, t, error);
     if (e->recipe) return nbf_follow_recipe(e->recipe, t, error);
     if (e->about.packed) return unpack(e, t, error);
     *t = (nbf_tensor){.size = sizeof *t, .type = s->type, .rank = s->rank, .data = s->data};
@@ -101,30 +98,18 @@ static nbf_status read_tensor(const nbf_entry *e, nbf_tensor *t, nbf_error *erro
     return e->factor ? nbf_apply_factor(e, t, error) : NBF_OK;
 }
 
-static nbf_status give_tensor(bool compact, const nbf_model *model, size_t index, nbf_tensor *out,
-                              nbf_error *error) {
+nbf_status nbf_model_tensor(const nbf_model *model, size_t index, nbf_tensor *out,
+                            nbf_error *error) {
     NBF_TRY(check_readable(model, index, error));
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     const nbf_entry *e = &model->entries[index];
     nbf_tensor t = NBF_INIT(nbf_tensor);
-    nbf_status status = read_tensor(e, &t, error);
-    if (status == NBF_OK && !compact) status = nbf_tensor_widen(&t, &t, error);
-    if (status == NBF_OK) status = nbf_check_room(&t, out, error);
+    const nbf_status status = read_tensor(e, &t, error);
     if (status == NBF_OK)
-        NBF_WRITE_TAGGED(out, &t);
+        *out = t;
     else
         nbf_tensor_release(&t);
     return in_entry(e, status, error);
-}
-
-nbf_status nbf_model_tensor(const nbf_model *model, size_t index, nbf_tensor *out,
-                            nbf_error *error) {
-    return give_tensor(false, model, index, out, error);
-}
-
-nbf_status nbf_model_tensor_compact(const nbf_model *model, size_t index, nbf_tensor *out,
-                                    nbf_error *error) {
-    return give_tensor(true, model, index, out, error);
 }
 
 static nbf_status pack_gguf(const nbf_stored *s, nbf_weights **out, nbf_error *error) {

@@ -21,7 +21,7 @@ static nbf_status follow_with(const nbf_recipe *r, float *scales, size_t bytes, 
     if (r->foreign.scheme) {
         nbf_foreign f = r->foreign;
         f.scales.data = scales;
-        NBF_TRY(nbf_import_compact(&f, t, error));
+        NBF_TRY(nbf_import(&f, t, error));
         return t->scale.data == scales ? nbf_tensor_copy(t, t, error) : NBF_OK;
     }
     nbf_tensor borrowed = r->tensor;
@@ -31,7 +31,7 @@ static nbf_status follow_with(const nbf_recipe *r, float *scales, size_t bytes, 
 
 static nbf_status follow(const nbf_recipe *r, nbf_tensor *t, nbf_error *error) {
     if (!r->scales.data) {
-        if (r->foreign.scheme) return nbf_import_compact(&r->foreign, t, error);
+        if (r->foreign.scheme) return nbf_import(&r->foreign, t, error);
         *t = r->tensor;
         return NBF_OK;
     }

@@ -17,7 +17,7 @@ typedef struct nbf_recipe {
     bool turned;    /* the result has the entry's last two axes swapped */
 } nbf_recipe;
 
-/* Gives the compact tensor, which may borrow the model's buffers. Release it even on failure. */
+/* Gives the tensor, which may borrow the model's buffers. Release it even on failure. */
 nbf_status nbf_follow_recipe(const nbf_recipe *recipe, nbf_tensor *t, nbf_error *error);
 
 #endif

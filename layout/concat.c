@@ -222,5 +222,5 @@ nbf_status nbf_concat(const nbf_tensor *const *tensors, size_t count, int axis, 
     const nbf_tensor *replaced = NULL;
     for (size_t i = 0; i < count; i++)
         if (tensors[i] == out) replaced = out;
-    return nbf_tensor_replace(status, &t, replaced, out, error);
+    return nbf_tensor_replace(status, &t, replaced, out);
 }

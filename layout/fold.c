@@ -41,11 +41,9 @@ static void add_move(route *r, nbf_move move) {
 static nbf_status plan(const nbf_shape_op *ops, size_t count, nbf_dims *dims, route *r,
                        nbf_error *error) {
     for (size_t i = 0; i < count; i++) {
-        /* The caller's structs may be larger than ours. */
-        const void *op = (const uint8_t *)ops + i * ops->size;
         const nbf_dims from = *dims;
         nbf_shape_op plain;
-        NBF_TRY_IN(nbf_resolve_shape_op(op, &from, &plain, dims, error), error, "op %zu", i);
+        NBF_TRY_IN(nbf_resolve_shape_op(&ops[i], &from, &plain, dims, error), error, "op %zu", i);
         if (plain.kind == NBF_TRANSPOSE) add_move(r, without_ones(&plain, &from));
     }
     for (size_t i = 0; i < r->count; i++) r->moves[i] = nbf_simplify_move(&r->moves[i]);
@@ -163,5 +161,5 @@ nbf_status nbf_fold(const nbf_tensor *tensor, const nbf_shape_op *ops, size_t co
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_tensor_accept(tensor, &t, error));
     if (count) NBF_TRY(NBF_CHECK_TAG(ops, "ops", error));
-    return nbf_tensor_replace(fold_with_room(&t, ops, count, true, error), &t, tensor, out, error);
+    return nbf_tensor_replace(fold_with_room(&t, ops, count, true, error), &t, tensor, out);
 }

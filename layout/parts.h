@@ -76,25 +76,10 @@ NBF_INLINE int64_t nbf_entry_length(const nbf_tensor *t, nbf_part part) {
     return part == NBF_TABLE ? nbf_code_count(t->type) * nbf_vector_length(t) : 1;
 }
 
-/* Whether a checked tensor has parts that a struct of the first release cannot describe. */
-NBF_INLINE bool nbf_has_compact_parts(const nbf_tensor *t) {
-    return t->super_scale.type || t->super_offset.type || t->table.type;
-}
-
-/* A tensor that has lost a part has other values. */
-static inline nbf_status nbf_check_room(const nbf_tensor *made, const nbf_tensor *out,
-                                        nbf_error *error) {
-    if (!nbf_has_compact_parts(made) || out->size >= offsetof(nbf_tensor, coreml_op)) return NBF_OK;
-    return NBF_FAIL(error, NBF_DECLINED,
-                    "the result has a table or a second level, which an nbf_tensor of %zu bytes "
-                    "cannot describe: widen it, or use newer headers",
-                    out->size);
-}
-
 NBF_INLINE bool nbf_is_compact(const nbf_tensor *t) {
     for (nbf_part part = NBF_CODES; part <= NBF_OFFSETS; part++)
         if (nbf_part_type(t, part) != nbf_wide_type(nbf_part_type(t, part))) return true;
-    return nbf_has_compact_parts(t);
+    return t->super_scale.type || t->super_offset.type || t->table.type;
 }
 
 #endif

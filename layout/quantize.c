@@ -212,5 +212,5 @@ nbf_status nbf_quantize(const nbf_tensor *dense, const nbf_quantize_options *opt
     const nbf_float_mode host = nbf_float_mode_enter();
     const nbf_status status = quantize(&source, &result, &o, error);
     nbf_float_mode_leave(host);
-    return nbf_tensor_replace(status, &result, dense, out, error);
+    return nbf_tensor_replace(status, &result, dense, out);
 }

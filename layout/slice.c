@@ -151,7 +151,7 @@ nbf_status nbf_slice_range(const nbf_tensor *tensor, nbf_range range, bool views
     nbf_tensor t;
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_tensor_accept(tensor, &t, error));
-    return nbf_tensor_replace(slice(&t, range, views, error), &t, tensor, out, error);
+    return nbf_tensor_replace(slice(&t, range, views, error), &t, tensor, out);
 }
 
 nbf_status nbf_slice(const nbf_tensor *tensor, int axis, int64_t first, int64_t count,

@@ -51,20 +51,16 @@ static void free_storage(owned *link) {
 void nbf_tensor_release(nbf_tensor *tensor) {
     if (NBF_CHECK_TAG(tensor, "tensor", NULL) != NBF_OK) return;
     free_storage(tensor->storage);
-    const nbf_tensor empty = NBF_INIT(nbf_tensor);
-    NBF_WRITE_TAGGED(tensor, &empty);
+    *tensor = (nbf_tensor)NBF_INIT(nbf_tensor);
 }
 
-nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *out,
-                             nbf_error *error) {
-    if (status == NBF_OK) status = nbf_check_room(made, out, error);
-    if (status != NBF_OK) {
+nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *out) {
+    assert(status != NBF_OK || made->size == sizeof *made);
+    if (status == NBF_OK)
+        *out = *made;
+    else
         free_storage(made->storage);
-        return status;
-    }
-    NBF_WRITE_TAGGED(out, made);
-    out->storage = made->storage; /* tells static analyzers that it has an owner */
-    return NBF_OK;
+    return status;
 }
 
 /* A slice may point into the middle of a buffer. */
@@ -75,8 +71,7 @@ static bool uses(const nbf_tensor *t, const owned *link) {
 }
 
 nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_tensor *input,
-                              nbf_tensor *out, nbf_error *error) {
-    if (status == NBF_OK) status = nbf_check_room(made, out, error);
+                              nbf_tensor *out) {
     for (owned *link = status == NBF_OK && out == input ? out->storage : NULL, *next; link;
          link = next) {
         const bool used = uses(made, link);
@@ -87,7 +82,7 @@ nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_ten
         else
             free_storage(link);
     }
-    return nbf_tensor_finish(status, made, out, error);
+    return nbf_tensor_finish(status, made, out);
 }
 
 nbf_status nbf_tensor_share(nbf_tensor *t, const nbf_tensor *owner, nbf_error *error) {
@@ -117,5 +112,5 @@ nbf_status nbf_tensor_copy(const nbf_tensor *tensor, nbf_tensor *out, nbf_error 
     nbf_tensor copy;
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_tensor_accept(tensor, &copy, error));
-    return nbf_tensor_replace(own_all(&copy, error), &copy, tensor, out, error);
+    return nbf_tensor_replace(own_all(&copy, error), &copy, tensor, out);
 }

@@ -1,5 +1,5 @@
-/* Checked tensors. One that has passed nbf_tensor_accept has the struct size of this release,
- * every `bytes` set, block lengths in [1, length], unused fields zero and no `storage`. */
+/* Checked tensors. One that has passed nbf_tensor_accept has every `bytes` set, block lengths in
+ * [1, length], unused fields zero and no `storage`. */
 #ifndef NBF_TENSOR_H
 #define NBF_TENSOR_H
 
@@ -33,13 +33,12 @@ nbf_status nbf_tensor_settle(nbf_tensor *t, nbf_error *error);
 
 /* Ends a function that makes a tensor: on success `*out` takes over `made`, and otherwise `made`
  * is released. Returns `status`. */
-nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *out,
-                             nbf_error *error);
+nbf_status nbf_tensor_finish(nbf_status status, nbf_tensor *made, nbf_tensor *out);
 
 /* The same for a tensor made from the caller's `input`. If `out` is that very struct, the result
  * takes over the buffers that it still uses, and the others are freed. */
 nbf_status nbf_tensor_replace(nbf_status status, nbf_tensor *made, const nbf_tensor *input,
-                              nbf_tensor *out, nbf_error *error);
+                              nbf_tensor *out);
 
 /* Allocates a buffer that `tensor` will own. Only its last byte is zeroed, which is all the
  * padding that a stream has. */

@@ -115,12 +115,12 @@ nbf_status nbf_widen_checked(nbf_tensor *t, nbf_error *error) {
     const nbf_float_mode host = nbf_float_mode_enter();
     const nbf_status status = fill(t, &wide, error);
     nbf_float_mode_leave(host);
-    return nbf_tensor_replace(status, &wide, t, t, error);
+    return nbf_tensor_replace(status, &wide, t, t);
 }
 
 nbf_status nbf_tensor_widen(const nbf_tensor *tensor, nbf_tensor *out, nbf_error *error) {
     nbf_tensor t;
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_tensor_accept(tensor, &t, error));
-    return nbf_tensor_replace(nbf_widen_checked(&t, error), &t, tensor, out, error);
+    return nbf_tensor_replace(nbf_widen_checked(&t, error), &t, tensor, out);
 }

@@ -42,7 +42,6 @@ function(nibfold_script_test name)
 endfunction()
 
 # Tests labelled `isa` run kernels, so CI repeats them on each emulated CPU.
-nibfold_test(abi)
 nibfold_test(base)
 nibfold_test(tensor)
 nibfold_test(compact_tensors)
@@ -153,4 +152,3 @@ if(NIBFOLD_INSTALL AND WITH_IO AND NOT CMAKE_CROSSCOMPILING AND NOT WIN32)
     add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check ${PROJECT_BINARY_DIR})
     set_tests_properties(package PROPERTIES LABELS slow)
 endif()
-add_subdirectory(released)

@@ -34,7 +34,7 @@ static blocks random_blocks(int type, const char *shape) {
     for (size_t i = 0; i < b.bytes; i++)
         b.data[i] =
             (uint8_t)(0x28 + random_below(0x30) + 0x80 * (type != MXFP4 && random_below(2)));
-    OK(nbf_import_gguf_compact(type, b.rank, b.shape, b.data, b.bytes, &t, &error));
+    OK(nbf_import_gguf(type, b.rank, b.shape, b.data, b.bytes, &t, &error));
     t = into_scratch(&t);
     b.values = values_of(&t);
     return b;
@@ -179,7 +179,7 @@ static void a_true_shape_keeps_the_codes_where_it_can(UNUSED_STATE) {
     for (size_t i = 0; i < NBF_COUNT(cases); i++) {
         const blocks b = random_blocks(cases[i].type, "9,256");
         write_with_true_shape(&b, cases[i].shape);
-        assert_int_equal(assert_values("m", cases[i].shape, b.values).compact_type, cases[i].codes);
+        assert_int_equal(assert_values("m", cases[i].shape, b.values).type, cases[i].codes);
         pack_unamended(&b, NULL, 0);
         assert_values("packed", cases[i].shape, b.values);
     }

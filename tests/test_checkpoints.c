@@ -14,7 +14,7 @@ static void refused(nbf_status status, const char *settings, const char *tensors
     nbf_model *model = checkpoint(settings, tensors);
     nbf_tensor t = NBF_INIT(nbf_tensor);
     nbf_weights *weights = NULL;
-    REFUSED(nbf_model_tensor_compact(model, 0, &t, &error), status, words);
+    REFUSED(nbf_model_tensor(model, 0, &t, &error), status, words);
     REFUSED(nbf_model_weights(model, 0, &weights, &error), status, "m: tensor ");
     for (size_t i = 1; i < nbf_model_count(model); i++) {
         nbf_model_entry e = NBF_INIT(nbf_model_entry);
@@ -35,7 +35,7 @@ static void unsupported(const char *settings, const char *tensors, const char *w
 static void accepted(const char *settings, const char *tensors, const char *format, int64_t block) {
     nbf_model *model = checkpoint(settings, tensors);
     assert_int_equal(nbf_model_count(model), 1);
-    compact_tensor_named(model, "a.weight");
+    tensor_named(model, "a.weight");
     assert_string_equal(entry_named(model, "a.weight").format, format);
     assert_int_equal(entry_named(model, "a.weight").block, block);
     nbf_model_destroy(model);
@@ -202,7 +202,7 @@ static int mlx_width(int bits, int block, int draws) {
     if (e.problem)
         assert_entry_refused(model, "a.weight", NBF_UNSUPPORTED, "its width is ambiguous");
     nbf_model_destroy(model);
-    return e.status ? 0 : nbf_type_bits(e.compact_type);
+    return e.status ? 0 : nbf_type_bits(e.type);
 }
 
 static void an_mlx_width_is_shown_by_the_data_or_refused(UNUSED_STATE) {

@@ -166,36 +166,11 @@ static void bad_second_levels_are_named(UNUSED_STATE) {
     REFUSED_WITH(t.table.type = NBF_F32, "table.data is NULL");
 }
 
-static void a_struct_of_the_first_release_never_loses_a_part(UNUSED_STATE) {
-    for (int form = 0; form < 2; form++) {
-        nbf_tensor t = random_weight(NBF_U2, 4, 8, 4), out, before;
-        (form ? &t.table : &t.super_scale)->type = NBF_F32;
-        fill_tensor(&t);
-        memset(&out, 0x5a, sizeof out);
-        out.size = NBF_FIRST_SIZE(&out);
-        memcpy(&before, &out, sizeof out);
-        nbf_weights *w = NULL;
-        OK(nbf_weights_pack(&t, NULL, &w, &error));
-        REFUSED(nbf_tensor_copy(&t, &out, &error), NBF_DECLINED, "296 bytes");
-        REFUSED(nbf_fold(&t, &OP(NBF_TRANSPOSE, 1, 0), 1, &out, &error), NBF_DECLINED, "widen it");
-        REFUSED(nbf_weights_unpack_compact(w, NBF_NK, &out, &error), NBF_DECLINED, "widen it");
-        nbf_weights_destroy(w);
-        assert_memory_equal(&out, &before, sizeof out);
-        OK(nbf_tensor_widen(&t, &out, &error));
-        assert_same_floats(dequantized(&out), values_of(&t), 32);
-        nbf_tensor_release(&out);
-        assert_memory_equal(&out.super_scale, &before.super_scale, sizeof out - out.size);
-    }
-}
-
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(every_code_of_every_type),
-                                       TEST(minifloats_have_their_published_values),
-                                       TEST(dequantize_follows_the_definition),
-                                       TEST(widening_keeps_every_bit),
-                                       TEST(widening_changes_only_what_it_must),
-                                       TEST(bad_tables_are_named),
-                                       TEST(bad_second_levels_are_named),
-                                       TEST(a_struct_of_the_first_release_never_loses_a_part)};
+    const struct CMUnitTest tests[] = {
+        TEST(every_code_of_every_type),           TEST(minifloats_have_their_published_values),
+        TEST(dequantize_follows_the_definition),  TEST(widening_keeps_every_bit),
+        TEST(widening_changes_only_what_it_must), TEST(bad_tables_are_named),
+        TEST(bad_second_levels_are_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -64,7 +64,7 @@ static void a_midpoint_offset_makes_only_wide_codes_signed(UNUSED_STATE) {
         check_round_trip(&t);
         nbf_weights *w = pack(&t, NBF_NK);
         const bool wide = bits == 4 || bits == 8;
-        assert_int_equal(info_of(w).compact_type, (wide ? signed_types : unsigned_types)[bits - 1]);
+        assert_int_equal(info_of(w).type, (wide ? signed_types : unsigned_types)[bits - 1]);
         assert_int_equal(info_of(w).offset_kind, wide ? NBF_OFFSET_NONE : NBF_OFFSET_SUBTRACTED);
         nbf_weights_destroy(w);
     }
@@ -90,7 +90,7 @@ static void compact_weights_keep_their_size(UNUSED_STATE) {
                                          t.offset.bytes + t.super_scale.bytes +
                                          t.super_offset.bytes + t.table.bytes * sizeof(float));
         assert_int_equal(w->packed[VERSION], t.type == NBF_I4 || t.type == NBF_I8 ? 1 : 2);
-        assert_int_equal(info.compact_type, t.type);
+        assert_int_equal(info.type, t.type);
         assert_int_equal(info.has_table, form == NBF_IQ4_XS);
         assert_int_equal(info.super_block_k, super ? 256 : 0);
         nbf_weights_destroy(w);
@@ -179,7 +179,7 @@ static void what_a_sealed_header_claims_stays_in_bounds(UNUSED_STATE) {
             nbf_weights *w = NULL;
             if (nbf_weights_open(s.packed, s.bytes, &w, NULL) == NBF_OK) {
                 nbf_tensor t = NBF_INIT(nbf_tensor);
-                OK(nbf_weights_unpack_compact(w, NBF_NK, &t, &error));
+                OK(nbf_weights_unpack(w, NBF_NK, &t, &error));
                 t = into_scratch(&t);
                 assert_reads_back(w, &t);
                 multiply(NULL, w, args_for(scratch(4 * (size_t)w->k), 1, NBF_PRECISION_INT8));

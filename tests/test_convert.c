@@ -208,7 +208,7 @@ static void check_packing(nbf_scheme scheme, int bits, int64_t n, int64_t k, boo
                       (float)(codes[awq ? i % k * n + row : i] - zeros[group * n + row]);
     }
     nbf_tensor t = NBF_INIT(nbf_tensor);
-    OK(nbf_import_compact(&f, &t, &error));
+    OK(nbf_import(&f, &t, &error));
     assert_int_equal(nbf_type_bits(t.type), bits);
     assert_same_floats(dequantized(&t), expected, n * k);
     const bool as_it_lies =
@@ -244,7 +244,7 @@ static void bitsandbytes_buffers_are_checked(UNUSED_STATE) {
                               .scales = {NBF_F32, scales, sizeof scales},
                               .table = {NBF_F32, table, sizeof table}};
     nbf_tensor t = NBF_INIT(nbf_tensor);
-    OK(nbf_import_compact(&good, &t, &error));
+    OK(nbf_import(&good, &t, &error));
     assert_same_floats(dequantized(&t), expected, 3);
     nbf_tensor_release(&t);
 
@@ -259,7 +259,7 @@ static void bitsandbytes_buffers_are_checked(UNUSED_STATE) {
     f[4].offsets = good.scales;
     f[5].scheme = NBF_SCHEME_MLX;
     for (size_t i = 0; i < NBF_COUNT(f); i++)
-        REFUSED(nbf_import_compact(&f[i], &t, &error), NBF_INVALID, words[i]);
+        REFUSED(nbf_import(&f[i], &t, &error), NBF_INVALID, words[i]);
 }
 
 static void assert_exports_exactly(const nbf_tensor *t) {

@@ -22,7 +22,7 @@ static nbf_weights_info check_packing(const nbf_model *model, const char *name,
     float *rows = scratch(expected->bytes);
     OK(nbf_model_weights(model, index_named(model, name), &weights, &error));
     OK(nbf_weights_describe(weights, &info, &error));
-    assert_int_equal(nbf_type_bits(info.compact_type), nbf_type_bits(e.compact_type));
+    assert_int_equal(nbf_type_bits(info.type), nbf_type_bits(e.type));
     assert_int_equal(info.k, e.shape[e.rank - (e.orientation == NBF_KN ? 2 : 1)]);
     assert_int_equal(info.block_k, e.block);
     OK(nbf_weights_read_rows(weights, 0, info.n, NBF_F32, rows, expected->bytes, &error));
@@ -72,7 +72,7 @@ static void check_folders(const char *kind) {
         assert_entry_equals(model, name, &expected);
         assert_int_equal(nbf_model_count(model), 1); /* it took all its parts */
         assert_string_equal(e.format, golden_text(&g, "format"));
-        assert_string_equal(nbf_type_name(e.compact_type), golden_text(&g, "codes"));
+        assert_string_equal(nbf_type_name(e.type), golden_text(&g, "codes"));
         assert_int_equal(e.orientation, golden_number(&g, "mirrored") ? NBF_KN : NBF_NK);
         assert_null(e.array);
         const nbf_weights_info info = check_packing(model, name, &expected);
@@ -89,17 +89,6 @@ static void folders_of_each_writer(UNUSED_STATE) {
     check_folders("gptqmodel_7.3.4");
 }
 
-/* Such a struct would lose the table, and with it the values. */
-static void a_short_struct_gets_no_table(UNUSED_STATE) {
-    nbf_model *model = open_model(TESTS_DIR "/golden/models/bnb_nf4");
-    nbf_tensor t = {.size = offsetof(nbf_tensor, super_scale)};
-    REFUSED(nbf_model_tensor_compact(model, 0, &t, &error), NBF_DECLINED, "has a table");
-    OK(nbf_model_tensor(model, 0, &t, &error));
-    assert_int_equal(t.type, NBF_F32);
-    nbf_tensor_release(&t);
-    nbf_model_destroy(model);
-}
-
 /* Opens the set's own file in a folder with this configuration, and checks the current case. */
 static void check_case(const golden *g, const char *file, const char *config,
                        const char *expected_field) {
@@ -108,8 +97,7 @@ static void check_case(const golden *g, const char *file, const char *config,
     const nbf_tensor expected = golden_field(g, expected_field);
     const char *name = text_of("%s.weight", golden_text(g, "name"));
     assert_entry_equals(model, name, &expected);
-    assert_int_equal(nbf_type_bits(entry_named(model, name).compact_type),
-                     golden_number(g, "bits"));
+    assert_int_equal(nbf_type_bits(entry_named(model, name).type), golden_number(g, "bits"));
     check_packing(model, name, &expected);
     assert_int_equal(entry_named(model, name).role,
                      expected.rank == 2 ? NBF_ROLE_LINEAR : NBF_ROLE_OTHER);
@@ -172,12 +160,9 @@ static void gptq_awq_and_compressed_tensors_folders(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {FILE_TEST(gguf_files),
-                                       FILE_TEST(every_gguf_type),
-                                       FILE_TEST(model_folders),
-                                       FILE_TEST(folders_of_each_writer),
-                                       TEST(a_short_struct_gets_no_table),
-                                       FILE_TEST(mlx_folders),
-                                       FILE_TEST(gptq_awq_and_compressed_tensors_folders)};
+    const struct CMUnitTest tests[] = {
+        FILE_TEST(gguf_files),    FILE_TEST(every_gguf_type),
+        FILE_TEST(model_folders), FILE_TEST(folders_of_each_writer),
+        FILE_TEST(mlx_folders),   FILE_TEST(gptq_awq_and_compressed_tensors_folders)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -48,7 +48,7 @@ static void assert_packs_near_file_size(int type) {
     nbf_tensor t = NBF_INIT(nbf_tensor);
     size_t in_file = 0, packed = 0;
     OK(nbf_gguf_size(type, 2, shape, &in_file, &error));
-    OK(nbf_import_gguf_compact(type, 2, shape, scratch(in_file), in_file, &t, &error));
+    OK(nbf_import_gguf(type, 2, shape, scratch(in_file), in_file, &t, &error));
     OK(nbf_weights_packed_size(&t, NULL, &packed, &error));
     nbf_tensor_release(&t);
     /* Trits take two bits each, as in TQ2_0. */
@@ -64,12 +64,12 @@ static void every_gguf_type(UNUSED_STATE) {
         const float *expected = golden_field(&g, "").data;
         int64_t shape[NBF_MAX_RANK];
         const int type = (int)golden_number(&g, "type_id"), rank = golden_list(&g, "shape", shape);
-        for (int compact = 0; compact < 2; compact++) {
+        for (int wide = 0; wide < 2; wide++) {
             nbf_tensor t = NBF_INIT(nbf_tensor);
-            const nbf_status status = (compact ? nbf_import_gguf_compact : nbf_import_gguf)(
-                type, rank, shape, blocks, bytes, &t, &error);
+            const nbf_status status = nbf_import_gguf(type, rank, shape, blocks, bytes, &t, &error);
             REFUSED(status, expected ? NBF_OK : NBF_UNSUPPORTED,
                     expected ? "" : golden_text(&g, "type"));
+            if (expected && wide) OK(nbf_tensor_widen(&t, &t, &error));
             if (expected) assert_same_floats(dequantized(&t), expected, element_count(&t));
             if (expected && rank == 2) assert_runs_packed(&t);
             nbf_tensor_release(&t);
@@ -87,8 +87,8 @@ static nbf_buffer buffer(const golden *g, const char *field) {
 static nbf_tensor imported(nbf_foreign f) {
     nbf_tensor t = NBF_INIT(nbf_tensor), wide = t;
     f.size = sizeof f;
-    OK(nbf_import_compact(&f, &t, &error));
-    OK(nbf_import(&f, &wide, &error));
+    OK(nbf_import(&f, &t, &error));
+    OK(nbf_tensor_widen(&t, &wide, &error));
     assert_int_equal(nbf_type_bits(t.type), f.bits);
     assert_int_equal(wide.type, f.bits <= 4 ? NBF_U4 : NBF_U8);
     assert_same_floats(dequantized(&wide), dequantized(&t), f.n * f.k);

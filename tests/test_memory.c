@@ -109,16 +109,14 @@ static nbf_status quantize_fold_pack(const nbf_tensor *floats) {
 }
 
 static nbf_status unpack_widen_optimize(const nbf_tensor *compact) {
-    nbf_tensor turned = NBF_INIT(nbf_tensor), wide = turned;
+    nbf_tensor turned = NBF_INIT(nbf_tensor);
     nbf_weights *w = NULL;
     nbf_status status = nbf_weights_pack(compact, NULL, &w, &error);
-    if (status == NBF_OK) status = nbf_weights_unpack(w, NBF_KN, &wide, &error);
-    if (status == NBF_OK) status = nbf_weights_unpack_compact(w, NBF_KN, &turned, &error);
+    if (status == NBF_OK) status = nbf_weights_unpack(w, NBF_KN, &turned, &error);
     if (status == NBF_OK) status = optimize_and_run(&turned);
     if (status == NBF_OK) status = nbf_tensor_widen(&turned, &turned, &error);
     nbf_weights_destroy(w);
     nbf_tensor_release(&turned);
-    nbf_tensor_release(&wide);
     return status;
 }
 

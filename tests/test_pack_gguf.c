@@ -38,7 +38,7 @@ static void check_type(int type, int64_t n, int64_t k) {
     in_case("%s [%" PRId64 ", %" PRId64 "]", nbf_gguf_type_name(type), n, k);
     OK(nbf_gguf_size(type, 2, shape, &bytes, &error));
     const void *blocks = guarded(random_stream(NBF_U8, (int64_t)bytes, 0), bytes);
-    OK(nbf_import_gguf_compact(type, 2, shape, blocks, bytes, &t, &error));
+    OK(nbf_import_gguf(type, 2, shape, blocks, bytes, &t, &error));
     OK(nbf_weights_pack_gguf(type, n, k, blocks, bytes, &direct, &error));
     nbf_weights *expected = pack(&t, NBF_NK);
     assert_int_equal(direct->plane_start[NBF_PARTS], expected->plane_start[NBF_PARTS]);
@@ -60,7 +60,7 @@ static void every_type_gives_the_same_bytes(UNUSED_STATE) {
         nbf_tensor t = NBF_INIT(nbf_tensor);
         size_t bytes = 0;
         int64_t block = 1;
-        if (nbf_describe_gguf_compact(type, 1, (int64_t[]){256}, &t, NULL) != NBF_OK) continue;
+        if (nbf_describe_gguf(type, 1, (int64_t[]){256}, &t, NULL) != NBF_OK) continue;
         while (nbf_gguf_size(type, 1, &block, &bytes, NULL) != NBF_OK) block *= 2;
         check_type(type, 1, block);
         check_type(type, 16, 3 * block);

@@ -188,10 +188,6 @@ static void mirrored_experts_give_their_features_as_rows(UNUSED_STATE) {
     OK(nbf_weights_read_rows(w, 0, E * N, NBF_F32, rows, sizeof rows, &error));
     assert_same_floats(rows[0], expected[0], E * N * K);
     nbf_weights_destroy(w);
-
-    nbf_model_entry old = {.size = offsetof(nbf_model_entry, compact_type)};
-    OK(nbf_model_describe(model, 0, &old, &error));
-    assert_int_equal(old.role, NBF_ROLE_OTHER); /* 1.0 had no linear layers of rank 3 */
     nbf_model_destroy(model);
 }
 

@@ -192,7 +192,7 @@ static void write_groups(int count, int kinds) {
 static void groups_of_one_kind_count_once(UNUSED_STATE) {
     write_groups(2000, 256);
     nbf_model *model = open_model("m");
-    assert_int_equal(compact_tensor_named(model, "a.weight").type, NBF_U4);
+    assert_int_equal(tensor_named(model, "a.weight").type, NBF_U4);
     nbf_model_destroy(model);
     write_groups(2000, 257);
     assert_model_refused("m", NBF_UNSUPPORTED, "limit of 256 different schemes");

@@ -212,20 +212,6 @@ static void out_may_be_an_input(UNUSED_STATE) {
     nbf_tensor_release(&own);
 }
 
-static void structs_of_the_first_release_serve(UNUSED_STATE) {
-    nbf_tensor wide = random_weight(NBF_I4, 4, 64, 32);
-    const nbf_tensor compact = super_weight(NBF_Q5_K, 4, 256);
-    wide.size = NBF_FIRST_SIZE(&wide);
-    nbf_tensor *old = guarded(&wide, wide.size);
-    OK(nbf_slice(old, 1, 32, 32, old, &error));
-    OK(nbf_concat(PIECES(old, old), 0, old, &error));
-    assert_string_equal(NBF_SHAPE_TEXT(old), "[8, 32]");
-    REFUSED(nbf_slice(&compact, 0, 1, 2, old, &error), NBF_DECLINED, "cannot describe");
-    REFUSED(nbf_concat(PIECES(&compact, &compact), 0, old, &error), NBF_DECLINED,
-            "cannot describe");
-    nbf_tensor_release(old);
-}
-
 static void bad_slices_are_explained(UNUSED_STATE) {
     const nbf_tensor t = random_weight(NBF_I4, 4, 100, 32), levels = super_weight(NBF_Q5_K, 1, 512);
     nbf_tensor out = NBF_INIT(nbf_tensor);
@@ -291,7 +277,6 @@ int main(void) {
                                        TEST(act_order_splits_where_its_groups_do),
                                        TEST(what_need_not_move_is_borrowed),
                                        TEST(out_may_be_an_input),
-                                       TEST(structs_of_the_first_release_serve),
                                        TEST(bad_slices_are_explained),
                                        TEST(bad_concats_are_explained)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -80,21 +80,15 @@ static void bad_descriptions_are_named(UNUSED_STATE) {
     assert_same_floats(out, (float[12]){0}, 12);
 }
 
-static void structs_from_a_later_release_work(UNUSED_STATE) {
-    struct {
-        nbf_tensor t;
-        int64_t added;
-    } in = {random_weight(NBF_U8, 3, 4, 2), 0}, out = {.added = 7};
-    in.t.size = out.t.size = sizeof in;
-    OK(nbf_tensor_copy(&in.t, &out.t, &error));
-    assert_int_equal(out.t.size, sizeof out);
-    assert_int_equal(out.added, 0);
-    assert_ptr_not_equal(out.t.scale.data, in.t.scale.data);
-    assert_same_floats(dequantized(&out.t), values_of(&in.t), 12);
-    nbf_tensor_release(&out.t);
-    assert_null(out.t.data);
-    in.added = 1;
-    REFUSED(nbf_tensor_check(&in.t, &error), NBF_UNSUPPORTED, "newer nibfold");
+static void structs_from_other_headers_are_refused(UNUSED_STATE) {
+    const nbf_tensor t = random_weight(NBF_U8, 3, 4, 2);
+    for (size_t size = sizeof t - 8; size <= sizeof t + 8; size += 16) {
+        nbf_tensor other = t;
+        other.size = size;
+        REFUSED(nbf_tensor_check(&other, &error), NBF_INVALID, "this release's headers");
+        REFUSED(nbf_tensor_copy(&t, &other, &error), NBF_INVALID, "this release's headers");
+        assert_ptr_equal(other.data, t.data);
+    }
 }
 
 static nbf_tensor array(nbf_type type, int rank, int64_t first, int64_t second) {
@@ -121,7 +115,7 @@ static void core_ml_forms_are_checked(UNUSED_STATE) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(dequantize_follows_the_definition), TEST(every_half_converts_and_rounds_to_even),
-        TEST(bad_descriptions_are_named),        TEST(structs_from_a_later_release_work),
+        TEST(bad_descriptions_are_named),        TEST(structs_from_other_headers_are_refused),
         TEST(core_ml_forms_are_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

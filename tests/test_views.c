@@ -19,8 +19,7 @@ static void check_values(const nbf_weights *view, const float *values) {
     REFUSED(nbf_weights_read_rows(view, 1, info.n, NBF_F32, rows, bytes, &error), NBF_INVALID,
             "not among");
     nbf_tensor t = NBF_INIT(nbf_tensor);
-    OK((random_below(2) ? nbf_weights_unpack : nbf_weights_unpack_compact)(view, NBF_NK, &t,
-                                                                           &error));
+    OK(nbf_weights_unpack(view, NBF_NK, &t, &error));
     assert_int_equal(t.shape[0], info.n);
     assert_same_floats(dequantized(&t), values, info.n * info.k);
     nbf_tensor_release(&t);

@@ -14,13 +14,12 @@ typedef struct functions {
     __typeof__(nbf_import_gguf) *import;
     __typeof__(nbf_dequantize) *dequantize;
     __typeof__(nbf_tensor_release) *release;
-    __typeof__(nbf_weights_pack) *pack;
-    __typeof__(nbf_weights_pack_gguf) *pack_gguf; /* NULL in 1.0, which has no flags either */
+    __typeof__(nbf_weights_pack_gguf) *pack_gguf;
     __typeof__(nbf_weights_describe) *describe;
     __typeof__(nbf_weights_destroy) *destroy;
     __typeof__(nbf_matmul_query) *query;
     __typeof__(nbf_matmul) *matmul;
-    __typeof__(nbf_matmul_layers_query) *query_layers; /* these two are NULL in 1.0 too */
+    __typeof__(nbf_matmul_layers_query) *query_layers;
     __typeof__(nbf_matmul_layers) *matmul_layers;
 } functions;
 
@@ -55,14 +54,13 @@ static functions open_library(const char *path) {
                        .import = find(library, "nbf_import_gguf"),
                        .dequantize = find(library, "nbf_dequantize"),
                        .release = find(library, "nbf_tensor_release"),
-                       .pack = find(library, "nbf_weights_pack"),
                        .describe = find(library, "nbf_weights_describe"),
                        .destroy = find(library, "nbf_weights_destroy"),
                        .query = find(library, "nbf_matmul_query"),
                        .matmul = find(library, "nbf_matmul"),
-                       .pack_gguf = dlsym(library, "nbf_weights_pack_gguf"),
-                       .query_layers = dlsym(library, "nbf_matmul_layers_query"),
-                       .matmul_layers = dlsym(library, "nbf_matmul_layers")};
+                       .pack_gguf = find(library, "nbf_weights_pack_gguf"),
+                       .query_layers = find(library, "nbf_matmul_layers_query"),
+                       .matmul_layers = find(library, "nbf_matmul_layers")};
 }
 
 static nbf_isa isa_named(const functions *nbf, const char *name) {
@@ -92,22 +90,10 @@ void contender_destroy(contender *c) {
 
 const char *contender_version(const contender *c) { return c->nbf.version(); }
 
-static nbf_tensor import(const contender *c, const gguf_weight *w) {
-    nbf_tensor t = NBF_INIT(nbf_tensor);
-    check(c->nbf.import(w->type, 2, (int64_t[]){w->n, w->k}, w->blocks, w->bytes, &t, &failure));
-    return t;
-}
-
 const char *contender_load(contender *c, int index, const gguf_weight *weight) {
     layer *l = &c->layers[index];
-    if (c->nbf.pack_gguf) {
-        check(c->nbf.pack_gguf(weight->type, weight->n * nbf_max(1, weight->experts), weight->k,
-                               weight->blocks, weight->bytes, &l->weights, &failure));
-    } else {
-        nbf_tensor t = import(c, weight);
-        check(c->nbf.pack(&t, NULL, &l->weights, &failure));
-        c->nbf.release(&t);
-    }
+    check(c->nbf.pack_gguf(weight->type, weight->n * nbf_max(1, weight->experts), weight->k,
+                           weight->blocks, weight->bytes, &l->weights, &failure));
 
     nbf_weights_info info = NBF_INIT(nbf_weights_info);
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
@@ -130,7 +116,9 @@ void contender_unload(contender *c) {
 
 void contender_dequantize(const contender *c, const gguf_weight *weight, float *values) {
     const size_t bytes = (size_t)(weight->n * weight->k) * sizeof *values;
-    nbf_tensor t = import(c, weight);
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    check(c->nbf.import(weight->type, 2, (int64_t[]){weight->n, weight->k}, weight->blocks,
+                        weight->bytes, &t, &failure));
     check(c->nbf.dequantize(&t, NBF_F32, values, bytes, &failure));
     c->nbf.release(&t);
 }
@@ -179,7 +167,7 @@ void contender_plan(contender *c, const batches *input, int precision, int threa
                                 .precision = (nbf_precision)precision,
                                 .isa = c->args.isa,
                                 .threads = threads,
-                                .flags = c->nbf.pack_gguf ? NBF_MATMUL_SUPER_BLOCKS : 0};
+                                .flags = NBF_MATMUL_SUPER_BLOCKS};
     for (layer *l = c->layers; l < c->layers + c->count; l++) {
         nbf_free(l->y);
         l->y = nbf_allocate((size_t)(input->m * input->choices * l->shape.n) * sizeof *l->y);

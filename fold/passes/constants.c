@@ -49,7 +49,7 @@ nbf_status nbf_fold_constant(const node *n, const nbf_shape_op *ops, size_t coun
     NBF_TRY(nbf_fold(n->tensor, ops, count, &folded, error));
     nbf_status status = negate ? negate_tensor(&folded, error) : NBF_OK;
     if (status == NBF_OK) status = nbf_tensor_share(&folded, n->tensor, error);
-    return nbf_tensor_finish(status, &folded, out, error);
+    return nbf_tensor_finish(status, &folded, out);
 }
 
 nbf_status nbf_report_fold(pass *p, const node *n, const nbf_tensor *made, const node *source,

@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define NBF_VERSION_MAJOR 1
-#define NBF_VERSION_MINOR 2
+#define NBF_VERSION_MAJOR 2
+#define NBF_VERSION_MINOR 0
 #define NBF_VERSION_PATCH 0
 
 /* A build that embeds nibfold in its own shared library may define this as nothing. */
@@ -55,7 +55,7 @@ typedef struct nbf_error {
     char message[1012]; /* one line of printable text */
 } nbf_error;
 
-/* The version of the library that is running, such as "1.1.0". */
+/* The version of the library that is running, such as "2.0.0". */
 NBF_API const char *nbf_version(void);
 
 NBF_API const char *nbf_status_name(nbf_status status);

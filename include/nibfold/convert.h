@@ -17,21 +17,14 @@ NBF_API const char *nbf_gguf_type_name(int ggml_type);
 NBF_API nbf_status nbf_gguf_size(int ggml_type, int rank, const int64_t *shape, size_t *bytes,
                                  nbf_error *error);
 
-/* What the two imports below would give, but with no buffers other than a table. */
-NBF_API nbf_status nbf_describe_gguf(int ggml_type, int rank, const int64_t *shape, nbf_tensor *out,
-                                     nbf_error *error);
-NBF_API nbf_status nbf_describe_gguf_compact(int ggml_type, int rank, const int64_t *shape,
-                                             nbf_tensor *out, nbf_error *error);
-
 /* Gives a tensor of about the size of `data`, which it borrows if that is a plain array. The
  * lattice types (IQ1, IQ2, IQ3) and those that are not weights give NBF_UNSUPPORTED. */
-NBF_API nbf_status nbf_import_gguf_compact(int ggml_type, int rank, const int64_t *shape,
-                                           const void *data, size_t bytes, nbf_tensor *out,
-                                           nbf_error *error);
-
-/* The same, then nbf_tensor_widen. */
 NBF_API nbf_status nbf_import_gguf(int ggml_type, int rank, const int64_t *shape, const void *data,
                                    size_t bytes, nbf_tensor *out, nbf_error *error);
+
+/* What that would give, but with no buffers other than a table. */
+NBF_API nbf_status nbf_describe_gguf(int ggml_type, int rank, const int64_t *shape, nbf_tensor *out,
+                                     nbf_error *error);
 
 /* Writes Q4_0 or Q8_0 blocks, or returns NBF_DECLINED if they cannot hold the values exactly. Both
  * exports widen a compact tensor first. */
@@ -89,9 +82,6 @@ NBF_API nbf_status nbf_foreign_check(const nbf_foreign *weight, nbf_error *error
 /* Gives an [N, K] tensor with codes of the weight's own width, which may borrow the buffers. A
  * shuffled g_idx becomes the tensor's `order`; one with uneven groups gives each weight its own
  * scale. */
-NBF_API nbf_status nbf_import_compact(const nbf_foreign *weight, nbf_tensor *out, nbf_error *error);
-
-/* The same, then nbf_tensor_widen. */
 NBF_API nbf_status nbf_import(const nbf_foreign *weight, nbf_tensor *out, nbf_error *error);
 
 /* Makes the operator's inputs, with f32 scales, from an [N, K] tensor, or returns NBF_DECLINED.

@@ -81,17 +81,16 @@ typedef struct nbf_model_entry {
     const char *format; /* such as "BF16", "Q4_K", "GPTQ-4" or "nibfold-i4" */
     int rank;
     int64_t shape[NBF_MAX_RANK]; /* of a packed entry, before it was folded */
-    nbf_type type;               /* of the wide tensor that it gives */
+    nbf_type type;               /* of the tensor that it gives */
     int64_t block;               /* along K; 0 if it has no scales */
     nbf_role role;
     nbf_orientation orientation;
     const char *orientation_reason; /* most files do not record it: this says what it rests on */
     bool packed;
-    nbf_status status;     /* what reading it as a tensor will give, as far as the headers tell */
-    const char *problem;   /* the message, unless that is NBF_OK */
-    const void *array;     /* its bytes, if `format` is a plain element type; otherwise NULL */
-    size_t bytes;          /* in the files */
-    nbf_type compact_type; /* of the compact tensor that it gives */
+    nbf_status status;   /* what reading it as a tensor will give, as far as the headers tell */
+    const char *problem; /* the message, unless that is NBF_OK */
+    const void *array;   /* its bytes, if `format` is a plain element type; otherwise NULL */
+    size_t bytes;        /* in the files */
     nbf_keep keep;
     bool output_layer; /* it makes the model's logits; true of a tied embedding */
     size_t raw_count;  /* the stored tensors that make it up: see nbf_model_raw */
@@ -103,14 +102,10 @@ NBF_API nbf_status nbf_model_describe(const nbf_model *model, size_t index, nbf_
 /* An entry as a tensor, exactly, with the codes that the file has. It may borrow from the model,
  * which must then outlive it. A format that nibfold lacks gives NBF_UNSUPPORTED and does not affect
  * the other entries. */
-NBF_API nbf_status nbf_model_tensor_compact(const nbf_model *model, size_t index, nbf_tensor *out,
-                                            nbf_error *error);
-
-/* The same, then nbf_tensor_widen. */
 NBF_API nbf_status nbf_model_tensor(const nbf_model *model, size_t index, nbf_tensor *out,
                                     nbf_error *error);
 
-/* An entry as compact weights. K is its last axis or, if it is mirrored, the one before, and all
+/* An entry as weights. K is its last axis or, if it is mirrored, the one before, and all
  * the others make up N: a stack of experts gives their features one after another. A packed entry
  * is used in place, with no pass over its data, so the model must outlive it. Any other is imported
  * and packed. One whose `keep` is NBF_KEEP_ORIENTATION gives NBF_UNSUPPORTED. */

@@ -119,8 +119,7 @@ NBF_API nbf_status nbf_tensor_check(const nbf_tensor *tensor, nbf_error *error);
 NBF_API nbf_status nbf_tensor_copy(const nbf_tensor *tensor, nbf_tensor *out, nbf_error *error);
 
 /* A tensor is wide if all its types are among the first seven and it has no second level and no
- * table; otherwise it is compact. Every function takes both. Imports and unpacking give wide
- * tensors, unless they have `compact` in their name.
+ * table; otherwise it is compact. Every function takes both, and only this one widens.
  *
  * This gives a wide tensor with the same values, bit for bit. Codes become 4 or 8 bits, two levels
  * one of f32, minifloat scales bf16, and a single table of int8 values the codes themselves. What

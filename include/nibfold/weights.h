@@ -28,7 +28,7 @@ typedef struct nbf_weights_options {
     nbf_orientation orientation;
 } nbf_weights_options;
 
-/* Packs any valid rank-2 tensor, exactly, and keeps it compact. The tensor may be freed afterwards.
+/* Packs any valid rank-2 tensor, exactly, at its own size. The tensor may be freed afterwards.
  *
  * The fast, interleaved layout needs scales and offsets that are constant along whole rows or
  * runs of K that are a multiple of 16, and tables likewise, with one finite value for a code. Any
@@ -46,7 +46,7 @@ NBF_API nbf_status nbf_weights_pack_into(const nbf_tensor *tensor,
                                          const nbf_weights_options *options, void *packed,
                                          size_t bytes, nbf_error *error);
 
-/* nbf_import_gguf_compact and nbf_weights_pack in one pass, with no tensor in between. `data` is N
+/* nbf_import_gguf and nbf_weights_pack in one pass, with no tensor in between. `data` is N
  * rows of K values, in blocks of ggml's type number `ggml_type`. */
 NBF_API nbf_status nbf_weights_pack_gguf(int ggml_type, int64_t n, int64_t k, const void *data,
                                          size_t bytes, nbf_weights **out, nbf_error *error);
@@ -89,14 +89,13 @@ NBF_API nbf_status nbf_weights_expert(const nbf_weights *stack, int64_t experts,
 typedef struct nbf_weights_info {
     size_t size;
     int64_t n, k;
-    /* This and the next: as nbf_weights_unpack gives them, so wide; 0 where there is none. */
+    /* This and the next: as nbf_weights_unpack gives them; 0 where there is none. */
     nbf_type type, scale_type, offset_type;
     nbf_offset_kind offset_kind;
     int64_t block_n, block_k; /* the weights that share a scale */
     bool interleaved;         /* false if the direct kernels run */
-    const void *packed;    /* what nbf_weights_open takes; NULL for a borrowed tensor or a view */
-    size_t bytes;          /* of `packed` or the borrowed buffers, or a view's share of them */
-    nbf_type compact_type; /* of the codes as they are stored */
+    const void *packed; /* what nbf_weights_open takes; NULL for a borrowed tensor or a view */
+    size_t bytes;       /* of `packed` or the borrowed buffers, or a view's share of them */
     bool has_table;
     int64_t super_block_k; /* the weights along K that share a super_scale, or 0 */
 } nbf_weights_info;
@@ -109,17 +108,11 @@ NBF_API nbf_status nbf_weights_describe(const nbf_weights *weights, nbf_weights_
 NBF_API nbf_status nbf_weights_read_rows(const nbf_weights *weights, int64_t first, int64_t count,
                                          nbf_type type, void *out, size_t bytes, nbf_error *error);
 
-/* Gives the weights back as a wide tensor that lies as `orientation` says and borrows nothing. It
- * has the values of the tensor that was packed, though its grids may be finer. A view of weights
- * that are not interleaved is declined if nbf_slice would decline it. */
+/* Gives the weights back as a tensor that lies as `orientation` says and borrows nothing. It has
+ * the values of the tensor that was packed, though its grids may be finer, and of wider types. A
+ * view of weights that are not interleaved is declined if nbf_slice would decline it. */
 NBF_API nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orientation,
                                       nbf_tensor *out, nbf_error *error);
-
-/* The same with the codes as they are stored. Grids and tables may have wider types than they had.
- */
-NBF_API nbf_status nbf_weights_unpack_compact(const nbf_weights *weights,
-                                              nbf_orientation orientation, nbf_tensor *out,
-                                              nbf_error *error);
 
 NBF_API void nbf_weights_destroy(nbf_weights *weights); /* NULL is allowed */
 

@@ -24,7 +24,7 @@ OrtStatus *pack(const kernel *self, const nbf_buffer parts[INPUT_BIAS], nbf_weig
                                 .groups = parts[INPUT_G_IDX]};
     nbf_error error = NBF_INIT(nbf_error);
     nbf_tensor tensor = NBF_INIT(nbf_tensor);
-    nbf_status status = nbf_import_compact(&weight, &tensor, &error);
+    nbf_status status = nbf_import(&weight, &tensor, &error);
     if (status == NBF_OK) status = nbf_weights_pack(&tensor, NULL, out, &error);
     nbf_tensor_release(&tensor);
     return status_of(self, status, &error);

@@ -114,9 +114,8 @@ nbf_status nbf_read_layers(const nbf_layer *layers, size_t count, const nbf_rout
                         "args sets y, y_stride or bias: each layer has its own");
     if (routing) NBF_TRY(read_routing(routing, job, error));
     for (size_t i = 0; i < count; i++) {
-        const void *layer = (const uint8_t *)layers + i * layers->size;
-        NBF_TRY_IN(NBF_READ_TAGGED(&job->layers[i].given, layer, "it", error), error, "layer %zu",
-                   i);
+        NBF_TRY_IN(NBF_READ_TAGGED(&job->layers[i].given, &layers[i], "it", error), error,
+                   "layer %zu", i);
         NBF_TRY_IN(add_layer(job, error), error, "layer %zu", i);
     }
     return settle_x(job, error);

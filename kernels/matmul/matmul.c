@@ -42,7 +42,8 @@ static nbf_status query(nbf_job *job, nbf_matmul_plan *plan, nbf_error *error) {
         workers = (int)nbf_max(workers, tasks.workers);
     }
     const nbf_job_layer *first = job->layers;
-    nbf_matmul_plan ours = {
+    *plan = (nbf_matmul_plan){
+        .size = sizeof *plan,
         .workspace_bytes = job->workspace_bytes,
         .isa = first->method.isa,
         .precision = first->method.precision,
@@ -54,8 +55,7 @@ static nbf_status query(nbf_job *job, nbf_matmul_plan *plan, nbf_error *error) {
         .group_tasks = counts[NBF_STAGE_GROUP],
         .sum_tasks = counts[NBF_STAGE_SUM],
     };
-    name_kernel(first, ours.kernel, sizeof ours.kernel);
-    NBF_WRITE_TAGGED(plan, &ours);
+    name_kernel(first, plan->kernel, sizeof plan->kernel);
     return NBF_OK;
 }
 

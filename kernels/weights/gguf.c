@@ -111,7 +111,7 @@ nbf_status nbf_weights_read_gguf(const nbf_weights *weights, size_t offset, void
 static nbf_status describe(int ggml_type, int64_t n, int64_t k, nbf_weights *source,
                            nbf_error *error) {
     *source = (nbf_weights){.tensor = NBF_INIT(nbf_tensor), .k_axis = 1};
-    NBF_TRY(nbf_describe_gguf_compact(ggml_type, 2, (int64_t[]){n, k}, &source->tensor, error));
+    NBF_TRY(nbf_describe_gguf(ggml_type, 2, (int64_t[]){n, k}, &source->tensor, error));
     return nbf_weights_measure(source, error);
 }
 

@@ -7,7 +7,7 @@
 #include <math.h>
 
 /* Unsigned codes with their midpoint as the only offset are signed codes with none. Compact codes
- * keep it: callers who see them widened know them as unsigned, with an offset. */
+ * keep it, since it is not the midpoint of their wide type: see nbf_kernel_midpoint. */
 static bool offset_is_midpoint(const nbf_tensor *t) {
     if (t->offset_kind != NBF_OFFSET_SUBTRACTED || nbf_grid_count(&t->offset, t) != 1 ||
         nbf_is_compact(t))

@@ -3,7 +3,6 @@
 
 #include "layout/fields.h"
 #include "layout/transpose.h"
-#include "layout/widen.h"
 
 static void unpack_fields(const nbf_weights *w, void *codes) {
     for (int64_t n = 0; n < w->features; n++) {
@@ -68,8 +67,8 @@ static nbf_status copy_rows(const nbf_weights *w, nbf_tensor *t, nbf_error *erro
     return nbf_tensor_copy(t, t, error);
 }
 
-static nbf_status give_back(const nbf_weights *weights, nbf_orientation orientation, bool compact,
-                            nbf_tensor *out, nbf_error *error) {
+nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orientation,
+                              nbf_tensor *out, nbf_error *error) {
     NBF_TRY(nbf_require(weights, "weights", error));
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     if ((unsigned)orientation > NBF_KN)
@@ -80,16 +79,5 @@ static nbf_status give_back(const nbf_weights *weights, nbf_orientation orientat
     nbf_tensor t = weights->tensor;
     nbf_status status = (weights->interleaved ? unpack : copy_rows)(weights, &t, error);
     if (status == NBF_OK && turn) status = nbf_fold(&t, &transpose, 1, &t, error);
-    if (status == NBF_OK && !compact) status = nbf_widen_checked(&t, error);
-    return nbf_tensor_finish(status, &t, out, error);
-}
-
-nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orientation,
-                              nbf_tensor *out, nbf_error *error) {
-    return give_back(weights, orientation, false, out, error);
-}
-
-nbf_status nbf_weights_unpack_compact(const nbf_weights *weights, nbf_orientation orientation,
-                                      nbf_tensor *out, nbf_error *error) {
-    return give_back(weights, orientation, true, out, error);
+    return nbf_tensor_finish(status, &t, out);
 }

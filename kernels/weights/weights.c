@@ -1,8 +1,6 @@
 /* The life of a weights handle. */
 #include "kernels/weights/header.h"
 
-#include "layout/widen.h"
-
 #include <stdlib.h>
 
 nbf_status nbf_weights_accept(const nbf_tensor *tensor, const nbf_weights_options *options,
@@ -112,27 +110,25 @@ nbf_status nbf_weights_describe(const nbf_weights *weights, nbf_weights_info *in
     NBF_TRY(nbf_require(weights, "weights", error));
     NBF_TRY(NBF_CHECK_TAG(info, "info", error));
     const nbf_tensor *t = &weights->tensor;
-    const nbf_tensor wide = nbf_describe_wide(t);
     size_t borrowed = 0;
     for (nbf_part part = NBF_CODES; part < NBF_ORDER; part++) borrowed += nbf_part_bytes(t, part);
     const size_t bytes = weights->packed ? (size_t)weights->plane_start[NBF_PARTS] : borrowed;
     const bool view = weights->features < weights->n;
-    const nbf_weights_info ours = {
+    *info = (nbf_weights_info){
+        .size = sizeof *info,
         .n = weights->features,
         .k = weights->k,
-        .type = wide.type,
-        .scale_type = wide.scale.type,
-        .offset_type = wide.offset.type,
-        .offset_kind = wide.offset_kind,
+        .type = t->type,
+        .scale_type = t->scale.type,
+        .offset_type = t->offset.type,
+        .offset_kind = t->offset_kind,
         .block_n = t->scale.block[1 - weights->k_axis],
         .block_k = t->scale.block[weights->k_axis],
         .interleaved = weights->interleaved,
         .packed = view ? NULL : weights->packed,
         .bytes = view ? bytes / (size_t)weights->n * (size_t)weights->features : bytes,
-        .compact_type = t->type,
         .has_table = t->table.type != NBF_TYPE_DEFAULT,
         .super_block_k = t->super_scale.block[weights->k_axis],
     };
-    NBF_WRITE_TAGGED(info, &ours);
     return NBF_OK;
 }

@@ -96,10 +96,10 @@ nbf_status nbf_coreml_check(const nbf_tensor *tensor, nbf_coreml_op op, nbf_erro
     return nbf_coreml_fits(&t, op, error);
 }
 
-static nbf_status finish(nbf_tensor *t, nbf_coreml_op op, const nbf_tensor *input, nbf_tensor *out,
-                         nbf_error *error) {
+static nbf_status finish(nbf_tensor *t, nbf_coreml_op op, const nbf_tensor *input,
+                         nbf_tensor *out) {
     t->coreml_op = nbf_coreml_fits(t, op, NULL) == NBF_OK ? op : NBF_COREML_NONE;
-    return nbf_tensor_replace(NBF_OK, t, input, out, error);
+    return nbf_tensor_replace(NBF_OK, t, input, out);
 }
 
 typedef nbf_status grid_fn(const nbf_tensor *parameter, const nbf_tensor *data, int axis,
@@ -166,7 +166,7 @@ nbf_status nbf_from_coreml_blockwise(const nbf_tensor *data, const nbf_tensor *s
     if (offset && memcmp(t.scale.block, t.offset.block, sizeof t.scale.block) != 0)
         return NBF_FAIL(error, NBF_INVALID, "offset has shape %s, but scale has %s",
                         NBF_SHAPE_TEXT(offset), NBF_SHAPE_TEXT(scale));
-    return finish(&t, NBF_COREML_BLOCKWISE, data, out, error);
+    return finish(&t, NBF_COREML_BLOCKWISE, data, out);
 }
 
 nbf_status nbf_from_coreml_affine(const nbf_tensor *data, const nbf_tensor *scale,
@@ -175,7 +175,7 @@ nbf_status nbf_from_coreml_affine(const nbf_tensor *data, const nbf_tensor *scal
     nbf_tensor t;
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(describe(affine_grid, data, scale, zero_point, axis, &t, error));
-    return finish(&t, NBF_COREML_AFFINE, data, out, error);
+    return finish(&t, NBF_COREML_AFFINE, data, out);
 }
 
 /* Makes `t`, the indices, into the tensor that they stand for. */
@@ -209,5 +209,5 @@ nbf_status nbf_from_coreml_lut(const nbf_tensor *indices, const nbf_tensor *lut,
     NBF_TRY(nbf_array_accept(lut, "lut", &table, error));
     NBF_TRY(attach_lut(&codes, &table, vector_axis, error));
     NBF_TRY(nbf_tensor_accept(&codes, &t, error));
-    return finish(&t, NBF_COREML_LUT, indices, out, error);
+    return finish(&t, NBF_COREML_LUT, indices, out);
 }

@@ -3,7 +3,6 @@
 
 #include "layout/fields.h"
 #include "layout/formats/gguf_blocks.h"
-#include "layout/widen.h"
 
 const char *nbf_gguf_type_name(int ggml_type) {
     const nbf_gguf_type *g = nbf_find_gguf_type(ggml_type);
@@ -42,7 +41,7 @@ static nbf_grid row_grid(const nbf_tensor *t, nbf_type type, int64_t length) {
     return grid;
 }
 
-/* The compact tensor, with no buffer but its table. */
+/* The tensor, with no buffer but its table. */
 static nbf_status describe(int ggml_type, int rank, const int64_t *shape, nbf_tensor *t,
                            size_t *bytes, nbf_error *error) {
     NBF_TRY(nbf_gguf_size(ggml_type, rank, shape, bytes, error));
@@ -64,24 +63,14 @@ static nbf_status describe(int ggml_type, int rank, const int64_t *shape, nbf_te
     return NBF_OK;
 }
 
-static nbf_status describe_as(bool compact, int ggml_type, int rank, const int64_t *shape,
-                              nbf_tensor *out, nbf_error *error) {
+nbf_status nbf_describe_gguf(int ggml_type, int rank, const int64_t *shape, nbf_tensor *out,
+                             nbf_error *error) {
     nbf_tensor t;
     size_t bytes = 0;
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(describe(ggml_type, rank, shape, &t, &bytes, error));
-    if (!compact) t = nbf_describe_wide(&t);
-    return nbf_tensor_finish(NBF_OK, &t, out, error);
-}
-
-nbf_status nbf_describe_gguf(int ggml_type, int rank, const int64_t *shape, nbf_tensor *out,
-                             nbf_error *error) {
-    return describe_as(false, ggml_type, rank, shape, out, error);
-}
-
-nbf_status nbf_describe_gguf_compact(int ggml_type, int rank, const int64_t *shape, nbf_tensor *out,
-                                     nbf_error *error) {
-    return describe_as(true, ggml_type, rank, shape, out, error);
+    *out = t;
+    return NBF_OK;
 }
 
 static nbf_status decode(const nbf_gguf_type *g, const uint8_t *data, nbf_tensor *t,
@@ -114,23 +103,11 @@ nbf_status nbf_accept_gguf(int ggml_type, int rank, const int64_t *shape, const 
     return NBF_OK;
 }
 
-static nbf_status import_as(bool compact, int ggml_type, int rank, const int64_t *shape,
-                            const void *data, size_t bytes, nbf_tensor *out, nbf_error *error) {
+nbf_status nbf_import_gguf(int ggml_type, int rank, const int64_t *shape, const void *data,
+                           size_t bytes, nbf_tensor *out, nbf_error *error) {
     nbf_tensor t;
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_accept_gguf(ggml_type, rank, shape, data, bytes, &t, error));
     const nbf_gguf_type *g = nbf_find_gguf_type(ggml_type);
-    nbf_status status = g->decode ? decode(g, data, &t, error) : NBF_OK;
-    if (status == NBF_OK && !compact) status = nbf_widen_checked(&t, error);
-    return nbf_tensor_finish(status, &t, out, error);
-}
-
-nbf_status nbf_import_gguf(int ggml_type, int rank, const int64_t *shape, const void *data,
-                           size_t bytes, nbf_tensor *out, nbf_error *error) {
-    return import_as(false, ggml_type, rank, shape, data, bytes, out, error);
-}
-
-nbf_status nbf_import_gguf_compact(int ggml_type, int rank, const int64_t *shape, const void *data,
-                                   size_t bytes, nbf_tensor *out, nbf_error *error) {
-    return import_as(true, ggml_type, rank, shape, data, bytes, out, error);
+    return nbf_tensor_finish(g->decode ? decode(g, data, &t, error) : NBF_OK, &t, out);
 }

@@ -1,6 +1,5 @@
 /* Imports a weight in any of the formats of nbf_scheme. */
 #include "layout/formats/schemes.h"
-#include "layout/widen.h"
 
 static const nbf_scheme_traits *const schemes[] = {
     [NBF_SCHEME_MATMULNBITS] = &nbf_matmulnbits_scheme,
@@ -53,8 +52,7 @@ nbf_status nbf_foreign_check(const nbf_foreign *weight, nbf_error *error) {
     return accept(weight, &s, error);
 }
 
-static nbf_status import_as(bool compact, const nbf_foreign *weight, nbf_tensor *out,
-                            nbf_error *error) {
+nbf_status nbf_import(const nbf_foreign *weight, nbf_tensor *out, nbf_error *error) {
     nbf_source s = {0};
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(accept(weight, &s, error));
@@ -63,15 +61,5 @@ static nbf_status import_as(bool compact, const nbf_foreign *weight, nbf_tensor 
                     .rank = 2,
                     .shape = {s.f.n, s.f.k}};
     t.bytes = nbf_stream_bytes(t.type, nbf_tensor_count(&t));
-    nbf_status status = schemes[s.f.scheme]->read(&s, &t, error);
-    if (status == NBF_OK && !compact) status = nbf_widen_checked(&t, error);
-    return nbf_tensor_finish(status, &t, out, error);
-}
-
-nbf_status nbf_import(const nbf_foreign *weight, nbf_tensor *out, nbf_error *error) {
-    return import_as(false, weight, out, error);
-}
-
-nbf_status nbf_import_compact(const nbf_foreign *weight, nbf_tensor *out, nbf_error *error) {
-    return import_as(true, weight, out, error);
+    return nbf_tensor_finish(schemes[s.f.scheme]->read(&s, &t, error), &t, out);
 }

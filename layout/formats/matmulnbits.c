@@ -102,7 +102,8 @@ nbf_status nbf_export_matmulnbits(const nbf_tensor *tensor, nbf_foreign *out, nb
         return NBF_FAIL(error, NBF_DECLINED, "MatMulNBits cannot store N out of order");
     NBF_TRY(nbf_widen_for_export(&t, 16, "MatMulNBits", error));
     /* ONNX Runtime miscomputes blocks longer than 256. */
-    nbf_foreign f = {.scheme = NBF_SCHEME_MATMULNBITS,
+    nbf_foreign f = {.size = sizeof f,
+                     .scheme = NBF_SCHEME_MATMULNBITS,
                      .bits = nbf_bits(t.type),
                      .n = t.shape[0],
                      .k = t.shape[1],
@@ -114,7 +115,7 @@ nbf_status nbf_export_matmulnbits(const nbf_tensor *tensor, nbf_foreign *out, nb
     nbf_tensor_release(&t);
     f.storage = owner.storage;
     if (status == NBF_OK)
-        NBF_WRITE_TAGGED(out, &f);
+        *out = f;
     else
         nbf_tensor_release(&owner);
     return status;
@@ -123,6 +124,5 @@ nbf_status nbf_export_matmulnbits(const nbf_tensor *tensor, nbf_foreign *out, nb
 void nbf_foreign_release(nbf_foreign *weight) {
     if (NBF_CHECK_TAG(weight, "weight", NULL) != NBF_OK) return;
     nbf_tensor_release(&(nbf_tensor){.size = sizeof(nbf_tensor), .storage = weight->storage});
-    const nbf_foreign empty = NBF_INIT(nbf_foreign);
-    NBF_WRITE_TAGGED(weight, &empty);
+    *weight = (nbf_foreign)NBF_INIT(nbf_foreign);
 }

@@ -77,7 +77,8 @@ void exercise_weights(const nbf_weights *weights) {
 
     nbf_tensor wide = NBF_INIT(nbf_tensor), compact = wide;
     must(nbf_weights_unpack(weights, NBF_NK, &wide, NULL));
-    must(nbf_weights_unpack_compact(weights, NBF_KN, &compact, NULL));
+    must(nbf_tensor_widen(&wide, &wide, NULL));
+    must(nbf_weights_unpack(weights, NBF_KN, &compact, NULL));
     exercise_tensor(&compact);
     const size_t bytes = (size_t)info.k * sizeof(float);
     float *values = values_of(&wide), *last = malloc(bytes);

@@ -35,7 +35,7 @@ static inline void assert_entry_refused(const nbf_model *model, const char *name
                                         const char *words) {
     nbf_tensor t = NBF_INIT(nbf_tensor);
     nbf_weights *weights = NULL;
-    REFUSED(nbf_model_tensor_compact(model, index_named(model, name), &t, &error), status, words);
+    REFUSED(nbf_model_tensor(model, index_named(model, name), &t, &error), status, words);
     REFUSED(nbf_model_weights(model, index_named(model, name), &weights, &error), status, words);
 }
 
@@ -46,26 +46,14 @@ NBF_INLINE nbf_tensor tensor_named(const nbf_model *model, const char *name) {
     return into_scratch(&t);
 }
 
-static inline nbf_tensor compact_tensor_named(const nbf_model *model, const char *name) {
-    nbf_tensor t = NBF_INIT(nbf_tensor);
-    OK(nbf_model_tensor_compact(model, index_named(model, name), &t, &error));
-    return into_scratch(&t);
-}
-
-/* Checks both the wide tensor and the compact one. */
 static inline void assert_entry_equals(const nbf_model *model, const char *name,
                                        const nbf_tensor *expected) {
-    const nbf_tensor wide = tensor_named(model, name), compact = compact_tensor_named(model, name);
+    const nbf_tensor t = tensor_named(model, name);
     const nbf_model_entry entry = entry_named(model, name);
-    const float *values = values_of(expected);
-    assert_string_equal(NBF_SHAPE_TEXT(&wide), NBF_SHAPE_TEXT(expected));
-    assert_string_equal(NBF_SHAPE_TEXT(&compact), NBF_SHAPE_TEXT(expected));
+    assert_string_equal(NBF_SHAPE_TEXT(&t), NBF_SHAPE_TEXT(expected));
     assert_string_equal(NBF_SHAPE_TEXT(&entry), NBF_SHAPE_TEXT(expected));
-    assert_int_equal(entry.type, wide.type);
-    assert_int_equal(entry.compact_type, compact.type);
-    assert_true(wide.type <= NBF_U4 && wide.scale.type <= NBF_U4 && !wide.table.type);
-    assert_same_floats(dequantized(&wide), values, element_count(expected));
-    assert_same_floats(dequantized(&compact), values, element_count(expected));
+    assert_int_equal(entry.type, t.type);
+    assert_same_floats(dequantized(&t), values_of(expected), element_count(expected));
 }
 
 #endif

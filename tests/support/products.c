@@ -64,19 +64,14 @@ void assert_reads_back(const nbf_weights *w, const nbf_tensor *t) {
     assert_same_floats(rows, expected.values + first * k, count * k);
 
     const nbf_weights_info info = info_of(w);
-    for (int compact = 0; compact < 2; compact++) {
-        const nbf_orientation orientation = (nbf_orientation)random_below(2);
-        nbf_tensor out = NBF_INIT(nbf_tensor);
-        OK((compact ? nbf_weights_unpack_compact : nbf_weights_unpack)(w, orientation, &out,
-                                                                       &error));
-        assert_same_floats(dequantized(&out), (orientation == NBF_NK ? expected : turned).values,
-                           element_count(t));
-        assert_int_equal(out.type, compact ? info.compact_type : info.type);
-        assert_true(compact ||
-                    (!nbf_is_compact(&out) && out.scale.type == info.scale_type &&
-                     out.offset.type == info.offset_type && out.offset_kind == info.offset_kind));
-        nbf_tensor_release(&out);
-    }
+    const nbf_orientation orientation = (nbf_orientation)random_below(2);
+    nbf_tensor out = NBF_INIT(nbf_tensor);
+    OK(nbf_weights_unpack(w, orientation, &out, &error));
+    assert_same_floats(dequantized(&out), (orientation == NBF_NK ? expected : turned).values,
+                       element_count(t));
+    assert_true(out.type == info.type && out.scale.type == info.scale_type &&
+                out.offset.type == info.offset_type && out.offset_kind == info.offset_kind);
+    nbf_tensor_release(&out);
 }
 
 nbf_matmul_args args_for(const float *x, int64_t m, nbf_precision precision) {
