@@ -4,6 +4,7 @@
 #define NBF_ERRORS_H
 
 #include <nibfold/graph.h>
+#include <nibfold/weights.h>
 
 #include "base/escape.h"
 #include "base/sizes.h"
@@ -63,6 +64,11 @@ static inline void nbf_add_context(nbf_error *error, nbf_status status, const ch
 
 NBF_INLINE nbf_status nbf_require(const void *pointer, const char *name, nbf_error *error) {
     return pointer ? NBF_OK : NBF_FAIL(error, NBF_INVALID, "%s is NULL", name);
+}
+
+NBF_INLINE nbf_status nbf_check_orientation(nbf_orientation orientation, nbf_error *error) {
+    if ((unsigned)orientation <= NBF_KN) return NBF_OK;
+    return NBF_FAIL(error, NBF_INVALID, "%d is not an orientation", (int)orientation);
 }
 
 NBF_INLINE nbf_status nbf_no_memory(size_t bytes, nbf_error *error) {

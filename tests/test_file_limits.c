@@ -1,7 +1,6 @@
 /* Files at and past the limits. */
+#include "io/containers/json.h"
 #include "tests/support/checkpoints.h"
-
-#include "io/json.h"
 
 static void *no_memory(size_t bytes) {
     (void)bytes;

@@ -1,5 +1,5 @@
 /* What differs between systems' files: names, sizes past 32 bits, and files that are in use. */
-#include "io/replacement.h"
+#include "io/system/replacement.h"
 #include "tests/support/checkpoints.h"
 
 #include <sys/stat.h>

@@ -38,13 +38,6 @@ NBF_INLINE bool nbf_is_link(const node *n) {
     return n->kind == NBF_NODE_SHAPE_OP || n->kind == NBF_NODE_CAST;
 }
 
-NBF_INLINE nbf_shape_op nbf_swap_of_last_axes(int rank) {
-    nbf_shape_op op = {.size = sizeof op, .kind = NBF_TRANSPOSE, .count = (size_t)rank};
-    for (int axis = 0; axis < rank; axis++)
-        op.args[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
-    return op;
-}
-
 /* Checks what any fold needs of its source. A shared one passes if it `may_be_shared`. */
 nbf_status nbf_check_source(const nbf_graph *g, const node *source, bool may_be_shared,
                             nbf_error *why);

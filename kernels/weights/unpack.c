@@ -71,8 +71,7 @@ nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orient
                               nbf_tensor *out, nbf_error *error) {
     NBF_TRY(nbf_require(weights, "weights", error));
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
-    if ((unsigned)orientation > NBF_KN)
-        return NBF_FAIL(error, NBF_INVALID, "%d is not an orientation", (int)orientation);
+    NBF_TRY(nbf_check_orientation(orientation, error));
     const nbf_shape_op transpose = {
         .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
     const bool turn = (orientation == NBF_NK) != (weights->k_axis == 1);

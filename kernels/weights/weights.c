@@ -7,8 +7,7 @@ nbf_status nbf_weights_accept(const nbf_tensor *tensor, const nbf_weights_option
                               nbf_weights *w, nbf_error *error) {
     nbf_weights_options o = NBF_INIT(nbf_weights_options);
     if (options) NBF_TRY(NBF_READ_TAGGED(&o, options, "options", error));
-    if ((unsigned)o.orientation > NBF_KN)
-        return NBF_FAIL(error, NBF_INVALID, "%d is not an orientation", (int)o.orientation);
+    NBF_TRY(nbf_check_orientation(o.orientation, error));
     *w = (nbf_weights){.k_axis = o.orientation == NBF_NK};
     NBF_TRY(nbf_tensor_accept(tensor, &w->tensor, error));
     if (w->tensor.rank != 2)

@@ -133,10 +133,9 @@ void exercise_model(const uint8_t *data, size_t bytes, const uint8_t *config, si
     file->data = data;
     file->bytes = bytes;
     const nbf_stored beside = {.file = file, .data = config, .bytes = config_bytes};
-    if (config_bytes) must(nbf_attach(model, "config.json", &beside, NULL));
-    if (nbf_read_file(model, file, &(nbf_shard){0}, &error) == NBF_OK &&
-        nbf_read_configuration(model, &error) == NBF_OK &&
-        nbf_list_entries(model, &options, &error) == NBF_OK)
+    if (config_bytes) must(nbf_attach(&model->contents, "config.json", &beside, NULL));
+    if (nbf_read_file(&model->contents, file, &(nbf_shard){0}, &error) == NBF_OK &&
+        nbf_interpret_contents(model, &options, &error) == NBF_OK)
         exercise_open_model(model, &error);
     nbf_model_destroy(model);
     free(file);

@@ -4,7 +4,7 @@
 
 #include <nibfold/nibfold.h>
 
-#include "io/model.h"
+#include "io/model/model.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
 

@@ -1,4 +1,4 @@
-#include "io/gguf.h"
+#include "io/containers/gguf.h"
 #include "tests/fuzz/exercise.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
