@@ -1,17 +1,6 @@
-#include "cli/inspect.h"
+#include "cli/rows.h"
 
 #include <stdlib.h>
-
-row row_of(const request *r, size_t index) {
-    row out = {.entry = entry_of(r->model, index), .kernel = ""};
-    const nbf_model_entry *e = &out.entry;
-    const bool oriented = e->keep != NBF_KEEP_ORIENTATION, known = e->role && oriented;
-    out.orientation = e->orientation == NBF_KN ? "[K,N]" : known ? "[N,K]" : NULL;
-    out.bits = elements_of(e) ? 8 * (double)e->bytes / (double)elements_of(e) : 0;
-    if (!e->problem && oriented && (is_multiplied(e) || is_quantized(e)))
-        out.kernel = kernel_of(r, index);
-    return out;
-}
 
 /* A column grows to hold its texts, up to a limit. */
 static int widened(int width, const char *text) {

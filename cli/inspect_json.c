@@ -1,4 +1,4 @@
-#include "cli/inspect.h"
+#include "cli/rows.h"
 
 #include <jansson.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Joins tensors along an axis: check that the pieces are alike, choose each grid's block along the
  * axis, and only then copy. A seam is where one piece ends and the next begins. */
-#include "layout/formats/coreml.h"
+#include "layout/coreml_ops.h"
 #include "layout/slice.h"
 
 #include <stdlib.h>

@@ -1,8 +1,6 @@
 /* Conversions between element types. They have no branches, so that the loops vectorize. */
 #include "layout/elements.h"
 
-#include "layout/fields.h"
-
 const char *nbf_type_name(nbf_type type) { return nbf_traits_of(type)->name; }
 
 int nbf_type_bits(nbf_type type) { return nbf_bits(type); }

@@ -2,7 +2,7 @@
 #ifndef NBF_ELEMENTS_H
 #define NBF_ELEMENTS_H
 
-#include "layout/types.h"
+#include "layout/fields.h"
 
 NBF_INLINE uint32_t nbf_float_bits(float value) {
     uint32_t bits;
@@ -14,22 +14,6 @@ NBF_INLINE float nbf_bits_float(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
-}
-
-/* A field has at most 8 bits, so it touches at most two bytes. */
-NBF_INLINE uint32_t nbf_get_field(const void *stream, int64_t index, int bits) {
-    const uint8_t *bytes = (const uint8_t *)stream + (index * bits >> 3);
-    const int shift = (int)(index * bits & 7);
-    const uint32_t window = bytes[0] | (shift + bits > 8 ? (uint32_t)bytes[1] << 8 : 0);
-    return window >> shift & ((1u << bits) - 1);
-}
-
-NBF_INLINE void nbf_set_field(void *stream, int64_t index, int bits, uint32_t value) {
-    uint8_t *bytes = (uint8_t *)stream + (index * bits >> 3);
-    const int shift = (int)(index * bits & 7);
-    const uint32_t mask = ((1u << bits) - 1) << shift, placed = value << shift & mask;
-    bytes[0] = (uint8_t)((bytes[0] & ~mask) | placed);
-    if (shift + bits > 8) bytes[1] = (uint8_t)((bytes[1] & ~mask >> 8) | placed >> 8);
 }
 
 /* The raw bits of one element. */

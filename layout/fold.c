@@ -1,6 +1,6 @@
 /* Folds a chain of shape ops: reduce it to a few moves, check that every grid can follow them,
  * and only then move the buffers. */
-#include "layout/formats/coreml.h"
+#include "layout/coreml_ops.h"
 #include "layout/pattern.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * blocks there, and only then take them. An axis that is in order has one run. */
 #include "layout/slice.h"
 
-#include "layout/formats/coreml.h"
+#include "layout/coreml_ops.h"
 
 nbf_status nbf_resolve_range(nbf_range *range, const nbf_dims *in, nbf_error *error) {
     NBF_TRY_IN(nbf_resolve_axis(&range->axis, in->rank, "axis", error), error, "slice of %s",

@@ -1,7 +1,7 @@
 /* Making new constants from old ones, and putting them in the graph. */
 #include "fold/passes/pass.h"
 
-#include "layout/formats/coreml.h"
+#include "layout/coreml_ops.h"
 
 #include <stdlib.h>
 

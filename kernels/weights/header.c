@@ -1,63 +1,17 @@
 /* A header is read into a description, from which it must follow again byte for byte. */
 #include "kernels/weights/header.h"
 
+#include "kernels/weights/format.h"
+
 enum { LAYOUT_INTERLEAVED = 1, LAYOUT_NK = 2, LAYOUT_KN = 3 };
 
 static const char magic[8] = "nibfold";
-
-typedef struct first_header {
-    char magic[8];
-    uint32_t version;
-    uint8_t layout, type, scale_type, offset_type;
-    uint8_t offset_kind;
-    uint8_t ordered_axis; /* 1 + the axis that is out of order, or 0 */
-    uint8_t zero[6];
-    int64_t bytes; /* of everything, header included */
-    int64_t shape[2], scale_block[2], offset_block[2];
-    uint8_t reserved[48];
-} first_header;
-
-typedef struct plane_record {
-    uint8_t part; /* 1 + its nbf_part */
-    uint8_t type;
-    uint8_t zero[6];
-    int64_t block[2], start, bytes;
-} plane_record;
-
-typedef struct second_header {
-    char magic[8];
-    uint32_t version;
-    uint8_t layout, offset_kind, ordered_axis, vector_axis;
-    int32_t vector_length;
-    uint32_t plane_count;
-    int64_t bytes;
-    int64_t shape[2];
-    uint8_t reserved[12];
-    uint32_t checksum;
-    plane_record planes[NBF_PARTS]; /* only plane_count are stored */
-} second_header;
-
-enum { DIRECTORY = offsetof(second_header, planes), MOST_HEADER_BYTES = 384 };
-
-_Static_assert(sizeof(first_header) == 128 && DIRECTORY == 64 && sizeof(plane_record) == 40,
-               "the headers have no padding");
-_Static_assert(sizeof(second_header) <= MOST_HEADER_BYTES, "a full directory fits");
 
 typedef union header {
     first_header first;
     second_header second;
     uint8_t bytes[MOST_HEADER_BYTES];
 } header;
-
-static int64_t second_header_bytes(int64_t planes) {
-    return nbf_round_up(DIRECTORY + planes * (int64_t)sizeof(plane_record), NBF_ALIGNMENT);
-}
-
-int64_t nbf_header_bytes(const nbf_tensor *t) {
-    int64_t planes = 0;
-    for (nbf_part part = NBF_CODES; part < NBF_PARTS; part++) planes += nbf_part_bytes(t, part) > 0;
-    return nbf_is_compact(t) ? second_header_bytes(planes) : (int64_t)sizeof(first_header);
-}
 
 /* FNV-1a, over every byte but its own. */
 static uint32_t checksum_of(const uint8_t *packed, size_t bytes) {

@@ -1,10 +1,8 @@
-/* The header of packed weights. Wide weights are written in version 1, and compact ones in 2. */
+/* Writing and reading the header that format.h lays out. */
 #ifndef NBF_HEADER_H
 #define NBF_HEADER_H
 
 #include "kernels/weights/weights.h"
-
-int64_t nbf_header_bytes(const nbf_tensor *t);
 
 void nbf_write_header(const nbf_weights *w, uint8_t *packed);
 

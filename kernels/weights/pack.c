@@ -1,4 +1,3 @@
-/* Packing: choose the layout, then write the header and each plane. */
 #include "kernels/weights/pack.h"
 
 #include "base/memory.h"

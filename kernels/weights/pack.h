@@ -1,26 +1,8 @@
-/* Interleaving the planes that weights.h draws. `source` is the tensor as it lies, and `w` the
- * description of the result. */
+/* Packing: choose the layout, then write the header and each plane. */
 #ifndef NBF_PACK_H
 #define NBF_PACK_H
 
-#include "kernels/weights/weights.h"
-
-void nbf_pack_codes(const nbf_weights *source, const nbf_weights *w, uint8_t *codes);
-void nbf_pack_grid(const nbf_weights *source, const nbf_weights *w, nbf_part part,
-                   uint8_t *first_panel);
-
-/* Makes `chunks` chunks of a panel of `t` from its 16 rows of codes, a byte each. */
-void nbf_pack_byte_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64_t chunks,
-                        const nbf_tensor *t);
-
-/* Makes a panel's entries, from index `place` of its plane on, of 16 rows of `count` entries each
- * that begin at index `first`. */
-void nbf_interleave_entries(void *plane, int64_t place, const void *entries, int64_t first,
-                            int64_t count, int bits);
-
-/* Makes a panel of weights that are `from_gguf`, of the blocks of its rows, `stride` apart. */
-void nbf_pack_gguf_panel(const nbf_weights *w, int64_t panel, const uint8_t *blocks,
-                         int64_t stride);
+#include "kernels/weights/interleave.h"
 
 /* The size, packing into the caller's memory, and packing into memory that the handle owns. A plane
  * whose part has no data is left to the caller. */

@@ -1,5 +1,5 @@
 /* Interleaves codes, or dense values. */
-#include "kernels/weights/pack.h"
+#include "kernels/weights/interleave.h"
 
 #include "layout/fields.h"
 #include "layout/shuffles.h"

@@ -1,6 +1,6 @@
 /* From GGUF's blocks straight to packed weights, a panel at a time. Importing first gives the same
  * bytes, but takes memory for a tensor and three times as long. */
-#include "kernels/weights/pack.h"
+#include "kernels/weights/interleave.h"
 
 #include "layout/formats/gguf_blocks.h"
 #include "layout/shuffles.h"

@@ -1,5 +1,5 @@
 /* Interleaves scales and offsets, of either level. */
-#include "kernels/weights/pack.h"
+#include "kernels/weights/interleave.h"
 
 #include "layout/shuffles.h"
 #include "layout/transpose.h"

@@ -1,5 +1,6 @@
 /* The form that interleaved weights take, and the places of their planes. */
-#include "kernels/weights/header.h"
+#include "kernels/weights/format.h"
+#include "kernels/weights/weights.h"
 
 /* The run of K along which a grid is constant; 0 for a whole row. */
 static int64_t run_length(const nbf_grid *grid, const nbf_weights *source) {

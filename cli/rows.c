@@ -1,6 +1,6 @@
 /* Which kernel an entry gets. Only real weights can tell, but entries of one kind get the same, so
  * the smallest of them is packed and the rest of the file stays unread. */
-#include "cli/inspect.h"
+#include "cli/rows.h"
 
 #include <stdlib.h>
 
@@ -44,7 +44,9 @@ static nbf_matmul_plan plan_of(const request *r, size_t index) {
     return plan;
 }
 
-const char *kernel_of(const request *r, size_t index) {
+/* The kernel that a readable entry gets for one row of int8 activations, until the next call. If
+ * its data turns out to be damaged, this says so and gives "". */
+static const char *kernel_of(const request *r, size_t index) {
     static nbf_matmul_plan own;
     const nbf_model_entry e = entry_of(r->model, index);
     if (e.packed) {
@@ -65,4 +67,15 @@ bool forget_kernels(void) {
         free(kinds);
     }
     return !met_damage;
+}
+
+row row_of(const request *r, size_t index) {
+    row out = {.entry = entry_of(r->model, index), .kernel = ""};
+    const nbf_model_entry *e = &out.entry;
+    const bool oriented = e->keep != NBF_KEEP_ORIENTATION, known = e->role && oriented;
+    out.orientation = e->orientation == NBF_KN ? "[K,N]" : known ? "[N,K]" : NULL;
+    out.bits = elements_of(e) ? 8 * (double)e->bytes / (double)elements_of(e) : 0;
+    if (!e->problem && oriented && (is_multiplied(e) || is_quantized(e)))
+        out.kernel = kernel_of(r, index);
+    return out;
 }

@@ -1,6 +1,6 @@
 /* What `inspect` shows of each entry, in a table or in JSON. */
-#ifndef NBF_CLI_INSPECT_H
-#define NBF_CLI_INSPECT_H
+#ifndef NBF_CLI_ROWS_H
+#define NBF_CLI_ROWS_H
 
 #include "cli/commands.h"
 
@@ -13,13 +13,10 @@ typedef struct row {
 
 row row_of(const request *r, size_t index);
 
+/* inspect_json.c */
 void print_json(const request *r);
 
-/* The kernel that a readable entry gets for one row of int8 activations, until the next call. If
- * its data turns out to be damaged, this says so and gives "". */
-const char *kernel_of(const request *r, size_t index);
-
-/* Frees what kernel_of has learned. False if it met damage. */
+/* Frees what row_of has learned of kernels. False if it met damage. */
 bool forget_kernels(void);
 
 #endif

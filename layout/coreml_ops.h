@@ -1,6 +1,6 @@
 /* Whether tensors fit Core ML's ops. */
-#ifndef NBF_FORMATS_COREML_H
-#define NBF_FORMATS_COREML_H
+#ifndef NBF_COREML_OPS_H
+#define NBF_COREML_OPS_H
 
 #include "layout/tensor.h"
 

@@ -1,10 +1,10 @@
-/* The pipeline and its findings. */
+/* The passes by name, and the order in which they run. */
 #include "fold/passes/pass.h"
 
 static const struct {
     const char *name;
     pass_fn *run;
-} table[] = {
+} passes_by_id[] = {
     [NBF_PASS_FOLD_DENSE] = {"fold-dense", nbf_fold_dense},
     [NBF_PASS_FOLD_QUANTIZED] = {"fold-quantized", nbf_fold_quantized},
     [NBF_PASS_TRANSPOSE_FLAG] = {"transpose-flag", nbf_transpose_flag},
@@ -22,47 +22,14 @@ static const nbf_pass pipeline[] = {NBF_PASS_MERGE_DUPLICATES, NBF_PASS_FOLD_DEN
                                     NBF_PASS_DEAD_CODE};
 
 const char *nbf_pass_name(nbf_pass id) {
-    return (size_t)id < NBF_COUNT(table) ? table[id].name : NULL;
-}
-
-NBF_PRINTF(4, 0)
-static nbf_status record(pass *p, const node *n, bool rewrote, const char *format,
-                         va_list arguments) {
-    char reason[600], line[1000], printable[1000];
-    vsnprintf(reason, sizeof reason, format, arguments);
-    snprintf(line, sizeof line, "%.300s: %s", n->name, reason);
-    nbf_escape(printable, sizeof printable, line);
-    nbf_list *findings = &p->graph->findings;
-    NBF_TRY(nbf_list_reserve(findings, 1, sizeof(nbf_finding), p->error));
-    const char *text = strdup(printable);
-    if (!text) return nbf_no_memory(strlen(printable), p->error);
-    ((nbf_finding *)findings->items)[findings->count++] = (nbf_finding){
-        sizeof(nbf_finding), .pass = p->id, .rewrote = rewrote, .value = n->value, .text = text};
-    p->rewrites += rewrote;
-    return NBF_OK;
-}
-
-nbf_status nbf_rewrote(pass *p, const node *n, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    const nbf_status status = record(p, n, true, format, arguments);
-    va_end(arguments);
-    return status;
-}
-
-nbf_status nbf_declined(pass *p, const node *n, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    const nbf_status status = record(p, n, false, format, arguments);
-    va_end(arguments);
-    return status;
+    return (size_t)id < NBF_COUNT(passes_by_id) ? passes_by_id[id].name : NULL;
 }
 
 static nbf_status run_pass(pass *p, nbf_pass id) {
     p->id = id;
     nbf_count_uses(p->graph);
     const nbf_float_mode host = nbf_float_mode_enter();
-    const nbf_status status = table[id].run(p);
+    const nbf_status status = passes_by_id[id].run(p);
     nbf_float_mode_leave(host);
     return status;
 }
@@ -105,16 +72,4 @@ nbf_status nbf_graph_optimize(nbf_graph *graph, const nbf_pass *passes, size_t c
     if (status != NBF_OK && graph->frees_dead) nbf_remove_dead(graph);
     graph->frees_dead = false;
     return status;
-}
-
-size_t nbf_graph_finding_count(const nbf_graph *graph) { return graph ? graph->findings.count : 0; }
-
-nbf_status nbf_graph_finding(const nbf_graph *graph, size_t index, nbf_finding *finding,
-                             nbf_error *error) {
-    NBF_TRY(NBF_CHECK_TAG(finding, "finding", error));
-    if (index >= nbf_graph_finding_count(graph))
-        return NBF_FAIL(error, NBF_INVALID, "finding %zu is not among the %zu", index,
-                        nbf_graph_finding_count(graph));
-    *finding = ((const nbf_finding *)graph->findings.items)[index];
-    return NBF_OK;
 }
