@@ -1,5 +1,5 @@
 /* To teach nibfold a layer, add its name to `modules`. Only what is listed here is ever quantized,
- * and tests/test_roles.c checks the lists against the module types of real models. */
+ * and tests/io/test_roles.c checks the lists against the module types of real models. */
 #include "io/checkpoints/names.h"
 
 typedef struct rule {

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # nibfold-bench as a user runs it. Nothing here depends on speed. Usage: bench.sh PROGRAMS
 set -euo pipefail
-golden=$(cd "$(dirname "$0")/golden" && pwd)
-source "$(dirname "$0")/support/expect.sh"
+golden=$(cd "$(dirname "$0")/../golden" && pwd)
+source "$(dirname "$0")/../support/expect.sh"
 bench=(run nibfold-bench --benchmark_min_time=0.001)
 
 expect 0 'attention is not included' "${bench[@]}" --shape smollm2-135m --layers 1 --weights int4

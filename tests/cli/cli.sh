@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The nibfold tool as a user runs it. Usage: cli.sh PROGRAMS
 set -euo pipefail
-golden=$(cd "$(dirname "$0")/golden" && pwd)
-source "$(dirname "$0")/support/expect.sh"
+golden=$(cd "$(dirname "$0")/../golden" && pwd)
+source "$(dirname "$0")/../support/expect.sh"
 
 expect 0 'usage: nibfold inspect' nibfold --help
 expect 0 '^nibfold [0-9]+\.' nibfold --version

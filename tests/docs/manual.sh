@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Each line that the manual's diffs add is in the file that they name.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 lines=0
 while IFS= read -r line; do
     if [[ $line == '+++ '* ]]; then

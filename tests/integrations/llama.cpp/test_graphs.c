@@ -1,5 +1,5 @@
 /* Graphs that ggml's scheduler shares out, against the same on the CPU's back end alone. */
-#include "tests/llama.cpp/support.h"
+#include "tests/integrations/llama.cpp/support.h"
 
 #include <math.h>
 #include <sys/resource.h>

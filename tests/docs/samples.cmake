@@ -14,5 +14,5 @@ foreach(page ${pages})
 endforeach()
 file(CONFIGURE OUTPUT samples.h CONTENT "@code@" @ONLY)
 
-nibfold_test(samples)
+nibfold_test(docs/samples)
 target_include_directories(test_samples PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

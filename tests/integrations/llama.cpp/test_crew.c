@@ -1,7 +1,7 @@
 /* How the threads inside a custom op wait for each other. If one that should sleep does not, or is
  * never woken, an alarm ends the program. */
 #include "integrations/llama.cpp/threads.h"
-#include "tests/llama.cpp/support.h"
+#include "tests/integrations/llama.cpp/support.h"
 
 #include <fcntl.h>
 #include <stdio.h>

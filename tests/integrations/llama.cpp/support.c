@@ -1,4 +1,4 @@
-#include "tests/llama.cpp/support.h"
+#include "tests/integrations/llama.cpp/support.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What `pack` quantizes, carries along and says. Usage: cli_pack.sh PROGRAMS
 set -euo pipefail
-tests=$(cd "$(dirname "$0")" && pwd)
+tests=$(cd "$(dirname "$0")/.." && pwd)
 source "$tests/support/expect.sh"
 llama=$tests/golden/whole/llama
 

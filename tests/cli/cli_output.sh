@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The tool's output is whole or absent, and harms no other file. Usage: cli_output.sh PROGRAMS
 set -euo pipefail
-source_model=$(cd "$(dirname "$0")" && pwd)/golden/whole/llama
-source "$(dirname "$0")/support/expect.sh"
+source_model=$(cd "$(dirname "$0")/.." && pwd)/golden/whole/llama
+source "$(dirname "$0")/../support/expect.sh"
 cp -R "$source_model" llama
 chmod -R u+w llama
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The scripts empty only the folders that they made.
 set -euo pipefail
-source "$(dirname "$0")/../scripts/common.sh"
+source "$(dirname "$0")/../../scripts/common.sh"
 source "$root/tests/support/expect.sh"
 
 mkdir theirs

@@ -410,7 +410,7 @@ def test_bad_settings_and_inputs_are_named():
 
 def test_the_manuals_samples(route, tmp_path):
     """In a process of their own, since a provider is registered only once."""
-    text = (Path(__file__).parents[1] / "docs/onnxruntime.md").read_text()
+    text = (Path(__file__).parents[3] / "docs/onnxruntime.md").read_text()
     provider, custom_op, setting = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     layer = Layer()
     a = layer.input(3)

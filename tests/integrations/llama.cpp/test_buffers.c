@@ -1,5 +1,5 @@
 /* The weights that the back end asks for, and how its buffers keep them. */
-#include "tests/llama.cpp/support.h"
+#include "tests/integrations/llama.cpp/support.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
