@@ -9,8 +9,8 @@ project(nibfold VERSION ${version} LANGUAGES C
 include(cmake/options.cmake)
 include(cmake/libraries.cmake)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c layout/*.c kernels/*.c fold/*.c)
-list(FILTER sources EXCLUDE REGEX "/kernels/isa/[^/]*$")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c runtime/*.c layout/*.c kernels/*.c fold/*.c)
+list(FILTER sources EXCLUDE REGEX "/(kernels/isa|runtime/pools)/[^/]*$")
 file(GLOB headers CONFIGURE_DEPENDS include/nibfold/*.h)
 list(FILTER headers EXCLUDE REGEX "/io.h$")
 nibfold_library(nibfold ${sources})
@@ -19,6 +19,10 @@ include(cmake/kernels.cmake)
 if(WITH_OPENMP)
     target_link_libraries(nibfold_objects PRIVATE OpenMP::OpenMP_C)
     nibfold_link_privately(nibfold OpenMP::OpenMP_C nibfold::openmp)
+endif()
+
+if(NIBFOLD_ONNXRUNTIME OR NIBFOLD_LLAMA_CPP OR NIBFOLD_PYTHON OR WITH_TESTS)
+    add_subdirectory(runtime/pools)
 endif()
 
 if(WITH_IO)

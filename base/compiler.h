@@ -77,6 +77,15 @@ NBF_INLINE void nbf_prefetch_again(const void *base, int64_t distance) {
     if (NBF_PREFETCH_LEVEL > 1) __builtin_prefetch(nbf_address_past(base, distance));
 }
 
+/* For a loop that waits: leaves the core to its other thread. */
+NBF_INLINE void nbf_pause(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 /* Hosts run with flush-to-zero, traps or other rounding modes. Every float computation is
  * bracketed by these two, which select the IEEE defaults and put the host's mode back. The work
  * between them must be a call that is not inlined, or go through memory. */

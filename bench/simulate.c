@@ -48,18 +48,14 @@ typedef struct machine {
     int slow; /* the cores that are this modulo 4 run at half speed; -1 for none */
 } machine;
 
-static double time_of_stage(const nbf_tasks *tasks, machine m) {
-    static nbf_patch_fn *const timers[] = {[NBF_STAGE_PREPARE] = time_preparing,
-                                           [NBF_STAGE_GROUP] = time_grouping,
-                                           [NBF_STAGE_MULTIPLY] = time_multiplying,
-                                           [NBF_STAGE_SUM] = time_summing};
+static double time_of_stage(const nbf_work *work, machine m) {
     double free_at[MOST_CORES] = {0}, end = 0;
-    for (int64_t i = 0; i < tasks->count; i++) {
+    for (int64_t i = 0; i < work->tasks; i++) {
         int core = 0;
-        for (int other = 1; other < tasks->workers; other++)
+        for (int other = 1; other < work->workers; other++)
             if (free_at[other] < free_at[core]) core = other;
         patch_times = start_task;
-        nbf_run_task(tasks, i, timers[tasks->table->stage]);
+        nbf_run_task(work, i);
         free_at[core] += patch_times * (core % 4 == m.slow ? 2 : 1);
         end = fmax(end, free_at[core]);
     }
@@ -68,14 +64,20 @@ static double time_of_stage(const nbf_tasks *tasks, machine m) {
 
 /* As on OpenMP: the team is as large as any stage can use, and takes each stage worth sharing. */
 static double time_of_job(const nbf_job *job, machine m) {
-    nbf_table tables[NBF_STAGES];
-    for (int stage = 0; stage < NBF_STAGES; stage++)
-        nbf_make_table(job, (nbf_stage)stage, &tables[stage]);
-    const int team = nbf_wanted_workers(tables, NBF_STAGES, m.cores);
+    static nbf_patch_fn *const timers[] = {[NBF_STAGE_PREPARE] = time_preparing,
+                                           [NBF_STAGE_GROUP] = time_grouping,
+                                           [NBF_STAGE_MULTIPLY] = time_multiplying,
+                                           [NBF_STAGE_SUM] = time_summing};
+    nbf_space spaces[NBF_STAGES];
+    for (int stage = 0; stage < NBF_STAGES; stage++) {
+        nbf_make_space(job, (nbf_stage)stage, timers[stage], &spaces[stage]);
+        if (stage) spaces[stage - 1].work.then = &spaces[stage].work;
+    }
+    const int team = nbf_wanted_workers(&spaces->work, m.cores);
     double time = 0;
-    for (nbf_table *t = tables; t < tables + NBF_STAGES; t++) {
-        const nbf_tasks tasks = nbf_cut_table(t, nbf_worth_sharing(t) ? team : 1);
-        time += time_of_stage(&tasks, m);
+    for (nbf_work *w = &spaces->work; w; w = w->then) {
+        nbf_cut_work(w, nbf_worth_sharing(w) ? team : 1);
+        time += time_of_stage(w, m);
     }
     return time;
 }

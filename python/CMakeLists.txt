@@ -13,7 +13,7 @@ add_library(nibfold_python MODULE ${sources})
 nibfold_configure(nibfold_python)
 set_target_properties(nibfold_python PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX ${suffix})
 target_compile_definitions(nibfold_python PRIVATE Py_LIMITED_API=0x030B0000)
-target_link_libraries(nibfold_python PRIVATE nibfold_static Python::${module})
+target_link_libraries(nibfold_python PRIVATE nibfold_pools Python::${module})
 # It exports only its entry point, so it cannot be mixed up with another nibfold in the process.
 if(APPLE)
     target_link_options(nibfold_python PRIVATE LINKER:-exported_symbol,_PyInit__native)

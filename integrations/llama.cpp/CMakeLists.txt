@@ -15,7 +15,6 @@ if(NOT ggml_version OR NOT has_compute_flag)
     message(FATAL_ERROR "The llama.cpp in ${NIBFOLD_LLAMA_CPP} is too old for nibfold's back end, "
                         "which is tested from ggml 0.9.11 on")
 endif()
-find_package(Threads REQUIRED)
 
 add_library(ggml-nibfold MODULE claims.c load.c products.c register.c settings.c stream.c threads.c
                                 types.c version.c weights.c)
@@ -26,7 +25,7 @@ target_compile_definitions(ggml-nibfold PRIVATE BUILT_FOR_GGML="${ggml_version}"
 # A function whose arguments ggml has changed must not get by with a warning.
 target_compile_options(ggml-nibfold PRIVATE -Werror=incompatible-pointer-types
                                             -Werror=implicit-function-declaration)
-target_link_libraries(ggml-nibfold PRIVATE nibfold_static Threads::Threads)
+target_link_libraries(ggml-nibfold PRIVATE nibfold_pools)
 # It exports only its entry point, and stays loaded, since the CPU's back end may point into it.
 if(APPLE)
     target_link_options(ggml-nibfold PRIVATE LINKER:-exported_symbol,_ggml_backend_init

@@ -1,8 +1,8 @@
 #include "integrations/llama.cpp/load.h"
 
+#include "runtime/pools/pool.h"
+
 #include <fcntl.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -52,7 +52,8 @@ typedef struct load {
     atomic_size_t next;
 } load;
 
-static void *pack_pieces(void *context) {
+static void pack_pieces(void *context, size_t worker) {
+    (void)worker;
     load *l = context;
     for (size_t start = 0; (start = atomic_fetch_add(&l->next, l->piece)) < l->end;) {
         const size_t from = MAX(start, l->offset), bytes = MIN(start + l->piece, l->end) - from;
@@ -60,7 +61,6 @@ static void *pack_pieces(void *context) {
         nbf_weights_write_gguf(l->weights, from, data, bytes, NULL);
         drop_file_pages(data, bytes);
     }
-    return NULL;
 }
 
 void load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, const void *data,
@@ -70,12 +70,10 @@ void load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, const vo
     const size_t threads = MAX(1, MIN(MIN(cores, MOST_THREADS), bytes / LEAST_SHARE));
     const size_t piece = (MIN(bytes / threads, MOST_PIECE) / group + 1) * group;
     load l = {weights, data, offset, offset + bytes, piece, offset / piece * piece};
-    pthread_t helpers[MOST_THREADS];
-    size_t started = 0;
-    while (started + 1 < threads && pthread_create(&helpers[started], NULL, pack_pieces, &l) == 0)
-        started++;
-    pack_pieces(&l);
-    for (size_t i = 0; i < started; i++) pthread_join(helpers[i], NULL);
+    nbf_pool pool = NBF_NEW_POOL;
+    const int started = nbf_pool_grow(&pool, (int)threads);
+    nbf_pool_run(&pool, pack_pieces, &l, (size_t)started);
+    nbf_pool_end(&pool);
     /* A file may be in huge pages, which one thread maps again whole as another drops a part. */
-    if (started) drop_file_pages(data, bytes);
+    if (started > 1) drop_file_pages(data, bytes);
 }

@@ -5,6 +5,7 @@
 #include "integrations/llama.cpp/claims.h"
 #include "integrations/llama.cpp/products.h"
 #include "integrations/llama.cpp/threads.h"
+#include "runtime/pools/crew.h"
 
 typedef struct step {
     ggml_tensor op; /* first, so that the step can be found from it */
@@ -13,7 +14,7 @@ typedef struct step {
 } step;
 
 typedef struct stream {
-    crew crew;
+    nbf_crew crew; /* the threads that are inside a custom op, with a shift for each step */
     struct ggml_backend backend;
     host host;
     nbf_matmul_args args;
@@ -40,12 +41,12 @@ static void run_step(ggml_tensor *op, int thread, int threads, void *context) {
     stream *s = context;
     const step *now = (const step *)op;
     if (thread > 0) {
-        if (thread < crew_size(threads)) serve(&s->crew, (int)(now - s->steps));
+        if (thread < crew_size(threads)) nbf_crew_serve(&s->crew, (int)(now - s->steps));
         return;
     }
     s->args.threads = crew_size(threads);
     lead(s, now);
-    end_op(&s->crew);
+    nbf_crew_end_shift(&s->crew);
 }
 
 static void start_step(stream *s, step *fresh, ggml_tensor *node) {
@@ -95,7 +96,7 @@ static enum ggml_status compute(ggml_backend_t backend, ggml_cgraph *graph) {
     ggml_cgraph handed_on = *graph;
     handed_on.n_nodes = replace_nodes(s, graph);
     handed_on.nodes = s->nodes;
-    s->crew.ops_ended = 0;
+    s->crew.shifts_ended = 0;
     s->status = NBF_OK;
     const enum ggml_status status = ggml_backend_graph_compute(s->host.cpu, &handed_on);
     if (s->status == NBF_OK) return status;
@@ -132,7 +133,7 @@ ggml_backend_t new_stream(ggml_backend_dev_t device) {
                              0x9d, 0x60, 0x3f, 0xb2, 0x71, 0xe8, 0x0c, 0x95};
     stream *s = aligned_alloc(_Alignof(stream), sizeof *s);
     if (!s) return NULL;
-    *s = (stream){.crew = NEW_CREW,
+    *s = (stream){.crew = NBF_NEW_CREW,
                   .backend = {.guid = &guid,
                               .iface = {.get_name = get_name,
                                         .free = free_stream,
@@ -143,7 +144,7 @@ ggml_backend_t new_stream(ggml_backend_dev_t device) {
                   .args = {.size = sizeof s->args,
                            .precision = chosen.precision,
                            .isa = chosen.isa,
-                           .parallel_for = share_tasks,
+                           .parallel_for = nbf_crew_run,
                            .pool = &s->crew,
                            .flags = NBF_MATMUL_SUPER_BLOCKS}};
     if (open_host(&s->host)) return &s->backend;

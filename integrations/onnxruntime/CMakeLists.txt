@@ -8,14 +8,13 @@ if(NOT NIBFOLD_ONNXRUNTIME_INCLUDE)
                         "set ONNXRUNTIME_ROOT, or run scripts/onnxruntime-plugin")
 endif()
 find_path(NIBFOLD_xxhash_INCLUDE xxhash.h REQUIRED)
-find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(nibfold_onnxruntime SHARED ${sources})
 nibfold_configure(nibfold_onnxruntime)
 target_include_directories(nibfold_onnxruntime SYSTEM PRIVATE ${NIBFOLD_ONNXRUNTIME_INCLUDE}
                            ${NIBFOLD_xxhash_INCLUDE})
-target_link_libraries(nibfold_onnxruntime PRIVATE nibfold_static Threads::Threads)
+target_link_libraries(nibfold_onnxruntime PRIVATE nibfold_pools)
 # It exports only its entry points, and stays loaded, since its one domain outlives every session.
 if(APPLE)
     target_link_options(nibfold_onnxruntime PRIVATE LINKER:-exported_symbol,_RegisterCustomOps

@@ -5,8 +5,9 @@
 
 #include <nibfold/nibfold.h>
 
+#include "runtime/pools/census.h"
+
 #include <onnxruntime_c_api.h>
-#include <stdatomic.h>
 
 #define ENTRY_POINT __attribute__((visibility("default")))
 #define OP_DOMAIN "com.microsoft"
@@ -36,11 +37,6 @@ typedef struct operand {
     int64_t shape[MOST_AXES];
 } operand;
 
-/* What runs have shown of the session's threads, whose number the runtime does not tell. */
-typedef struct census {
-    atomic_int most_called, most_came;
-} census;
-
 /* Weights that a run packed, and the hash of the parts that it packed them from. */
 typedef struct first_seen {
     nbf_weights *weights;
@@ -57,7 +53,7 @@ typedef struct kernel {
     nbf_weights *weights;        /* if all its parts were constants at load */
     nbf_buffer held[INPUT_BIAS]; /* copies of those that came early */
     _Atomic(first_seen *) first; /* otherwise */
-    census threads;
+    nbf_census threads;
 } kernel;
 
 /* The session's threads, during one run of a node. */
@@ -90,10 +86,6 @@ typedef int64_t attribute_fn(const OrtApi *api, const void *node, const char *na
                              int64_t otherwise);
 OrtStatus *read_attributes(kernel *self, attribute_fn *attribute, const void *node);
 OrtStatus *check_input(const kernel *self, size_t index, const operand *input);
-
-/* pool.c */
-nbf_parallel_for_fn parallel_for;
-int threads_to_call(const census *threads);
 
 /* weights.c */
 OrtStatus *pack(const kernel *self, const nbf_buffer parts[INPUT_BIAS], nbf_weights **out);

@@ -3,6 +3,16 @@
 
 #include <inttypes.h>
 
+static void run_in_session(void *threads, nbf_task_fn *task, void *job, size_t count) {
+    pool *p = threads;
+    p->status = p->node->api->KernelContext_ParallelFor(p->context, task, count, 0, job);
+}
+
+static void parallel_for(void *threads, nbf_task_fn *task, void *job, size_t count) {
+    pool *p = threads;
+    if (!p->status) nbf_census_run(&p->node->threads, run_in_session, p, task, job, count);
+}
+
 /* Each run has its own workspace, which for a few rows fits on the stack. */
 static OrtStatus *multiply(pool *threads, const nbf_weights *weights, nbf_matmul_args args) {
     const kernel *self = threads->node;
@@ -12,7 +22,7 @@ static OrtStatus *multiply(pool *threads, const nbf_weights *weights, nbf_matmul
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
     args.parallel_for = parallel_for;
     args.pool = threads;
-    args.threads = threads_to_call(&self->threads);
+    args.threads = nbf_threads_to_call(&self->threads);
     ORT_TRY(status_of(self, nbf_matmul_query(weights, &args, &plan, &error), &error));
     void *large = plan.workspace_bytes > sizeof small ? malloc(plan.workspace_bytes) : NULL;
     if (plan.workspace_bytes > sizeof small && !large)

@@ -15,14 +15,10 @@
 #include <nibfold/layers.h>
 
 #include "kernels/kernel.h"
+#include "runtime/work.h"
 
-enum {
-    /* No two tasks write to one line of this many bytes: a cache line on Apple's CPUs, and the
-     * pair of them that others fetch together. */
-    NBF_WORKSPACE_LINE = 128,
-    /* x is prepared in strips of this many rows, which fill whole lines in every layout. */
-    NBF_STRIP = 8
-};
+/* x is prepared in strips of this many rows, which fill whole lines in every layout. */
+enum { NBF_STRIP = 8 };
 
 /* A way to lay x out, which every layer that takes it shares. */
 typedef struct nbf_form {
@@ -103,7 +99,7 @@ NBF_INLINE bool nbf_is_routed(const nbf_job *job) { return job->routing.experts 
 
 NBF_INLINE uint8_t *nbf_workspace_at(const nbf_job *job, int64_t place) {
     uint8_t *start = job->args.workspace;
-    return start + (0 - (uintptr_t)start) % NBF_WORKSPACE_LINE + place;
+    return start + (0 - (uintptr_t)start) % NBF_SHARED_LINE + place;
 }
 
 /* The rows that a band has room for, side by side, and those that it takes in the workspace. */
@@ -142,8 +138,9 @@ NBF_INLINE const nbf_weights *nbf_expert_of(const nbf_job_layer *layer, int64_t 
     return w;
 }
 
-/* About how long a weight takes in a band of `rows` rows, in units of what one row of int8 takes:
- * 4 ps on Zen 5. It is read from memory while it is multiplied, and decoding it is a further row.
+/* About how long a weight takes in a band of `rows` rows, in the runtime's ticks: on Zen 5, one row
+ * of int8 takes one. It is read from memory while it is multiplied, and decoding it is a further
+ * row.
  */
 NBF_INLINE int64_t nbf_weight_time(const nbf_job_layer *layer, int64_t rows) {
     static const int row_time[] = {

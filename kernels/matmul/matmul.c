@@ -1,5 +1,6 @@
 /* The entry points, which plan a job and then describe it, run it or run one of its tasks. */
-#include "kernels/matmul/threads.h"
+#include "kernels/matmul/schedule.h"
+#include "runtime/threads.h"
 
 static const char *kind_of_kernel(const nbf_job_layer *layer) {
     if (layer->method.arithmetic == NBF_IN_SUPER_BLOCKS) return "super-";
@@ -16,30 +17,35 @@ static void name_kernel(const nbf_job_layer *layer, char *name, size_t room) {
              nbf_precision_name(layer->method.precision), nbf_isa_name(layer->method.isa));
 }
 
-/* A stage as the caller's own workers get it. Its first prepare task also opens the workspace. */
-static nbf_tasks tasks_for_workers(const nbf_job *job, nbf_stage stage, int threads,
-                                   nbf_table *table) {
-    nbf_make_table(job, stage, table);
-    return nbf_cut_table(table, nbf_useful_workers(table, threads));
+nbf_patch_fn *const nbf_stage_patches[NBF_STAGES] = {[NBF_STAGE_PREPARE] = nbf_prepare_patch,
+                                                     [NBF_STAGE_GROUP] = nbf_group_patch,
+                                                     [NBF_STAGE_MULTIPLY] = nbf_multiply_patch,
+                                                     [NBF_STAGE_SUM] = nbf_sum_patch};
+
+static nbf_threads threads_of(const nbf_job *job) {
+    return (nbf_threads){job->args.threads, job->args.parallel_for, job->args.pool};
 }
 
-static size_t count_of(const nbf_tasks *tasks) {
-    const nbf_job *job = tasks->table->job;
-    const bool routes = tasks->table->stage == NBF_STAGE_PREPARE && nbf_is_routed(job) && job->rows;
-    return (size_t)nbf_max(tasks->count, routes);
+/* Cuts a stage for the caller's own workers, and counts their tasks. The first prepare task also
+ * opens the workspace. */
+static size_t cut_for_workers(const nbf_job *job, nbf_stage stage, int threads, nbf_space *space) {
+    nbf_make_space(job, stage, nbf_stage_patches[stage], space);
+    nbf_cut_work(&space->work, nbf_useful_workers(&space->work, threads));
+    const bool routes = stage == NBF_STAGE_PREPARE && nbf_is_routed(job) && job->rows;
+    return (size_t)nbf_max(space->work.tasks, routes);
 }
 
 static nbf_status query(nbf_job *job, nbf_matmul_plan *plan, nbf_error *error) {
     NBF_TRY(NBF_CHECK_TAG(plan, "plan", error));
     NBF_TRY(nbf_plan_job(job, NULL, error));
-    const int threads = nbf_thread_count(&job->args);
+    const nbf_threads threads = threads_of(job);
+    const int most = nbf_thread_count(&threads);
     size_t counts[NBF_STAGES];
     int workers = 1;
     for (int stage = 0; stage < NBF_STAGES; stage++) {
-        nbf_table table;
-        const nbf_tasks tasks = tasks_for_workers(job, (nbf_stage)stage, threads, &table);
-        counts[stage] = count_of(&tasks);
-        workers = (int)nbf_max(workers, tasks.workers);
+        nbf_space space;
+        counts[stage] = cut_for_workers(job, (nbf_stage)stage, most, &space);
+        workers = (int)nbf_max(workers, space.work.workers);
     }
     const nbf_job_layer *first = job->layers;
     *plan = (nbf_matmul_plan){
@@ -48,7 +54,7 @@ static nbf_status query(nbf_job *job, nbf_matmul_plan *plan, nbf_error *error) {
         .isa = first->method.isa,
         .precision = first->method.precision,
         .activation_block = job->forms[first->form].group,
-        .threads = nbf_usable_threads(&job->args, workers),
+        .threads = nbf_usable_threads(&threads, workers),
         .prepare_tasks = counts[NBF_STAGE_PREPARE],
         .multiply_tasks = counts[NBF_STAGE_MULTIPLY],
         .activation_key = job->key,
@@ -78,12 +84,25 @@ static nbf_status check_prepared(const nbf_job *job, nbf_error *error) {
                     job->args.m, job->k, job->forms[0].group);
 }
 
+static void run_stages(const nbf_job *job) {
+    nbf_space spaces[NBF_STAGES];
+    nbf_work *first = NULL;
+    for (int i = NBF_STAGES; i-- > 0;) {
+        const nbf_stage stage = nbf_stage_order[i];
+        nbf_make_space(job, stage, nbf_stage_patches[stage], &spaces[i]);
+        spaces[i].work.then = first;
+        if (spaces[i].work.cells) first = &spaces[i].work;
+    }
+    const nbf_threads threads = threads_of(job);
+    nbf_run_stages(&threads, first);
+}
+
 static nbf_status run(nbf_job *job, const nbf_kernels *kernels, nbf_error *error) {
     NBF_TRY(nbf_plan_job(job, kernels, error));
     if (job->rows == 0) return NBF_OK;
     NBF_TRY(nbf_check_buffers(job, error));
     NBF_TRY((job->args.reuse_activations ? check_prepared : open_workspace)(job, error));
-    nbf_run_job(job);
+    run_stages(job);
     return NBF_OK;
 }
 
@@ -98,17 +117,18 @@ static nbf_status run_task(nbf_job *job, nbf_stage stage, size_t index, nbf_erro
     if (job->args.threads == 0)
         return NBF_FAIL(error, NBF_INVALID,
                         "threads is 0: tasks need it set, since defaults differ between threads");
-    nbf_table table;
-    const nbf_tasks tasks = tasks_for_workers(job, stage, nbf_thread_count(&job->args), &table);
-    if (index >= count_of(&tasks))
-        return NBF_FAIL(error, NBF_INVALID, "task %zu is not among the %zu %s tasks", index,
-                        count_of(&tasks), names[stage]);
+    nbf_space space;
+    const nbf_threads threads = threads_of(job);
+    const size_t count = cut_for_workers(job, stage, nbf_thread_count(&threads), &space);
+    if (index >= count)
+        return NBF_FAIL(error, NBF_INVALID, "task %zu is not among the %zu %s tasks", index, count,
+                        names[stage]);
     NBF_TRY(nbf_check_buffers(job, error));
     if (stage != NBF_STAGE_PREPARE)
         NBF_TRY(check_prepared(job, error));
     else if (index == 0)
         NBF_TRY(open_workspace(job, error));
-    if (tasks.count) nbf_run_task(&tasks, (int64_t)index, NULL);
+    if (space.work.tasks) nbf_run_task(&space.work, (int64_t)index);
     return NBF_OK;
 }
 

@@ -69,7 +69,7 @@ nbf_form nbf_form_for(const nbf_job *job, const nbf_weights *w, const nbf_method
         break;
     }
     if (f.layout == NBF_X_FIELDS) f.fields = nbf_fields_of(w->tensor.type);
-    f.row_bytes = nbf_round_up(f.row_bytes, NBF_WORKSPACE_LINE / 2);
+    f.row_bytes = nbf_round_up(f.row_bytes, NBF_SHARED_LINE / 2);
     return f;
 }
 
@@ -129,7 +129,7 @@ static bool reserve(int64_t *end, int64_t rows, int64_t row_bytes, int64_t *plac
 
 static bool lay_out_workspace(nbf_job *job, int64_t room) {
     const nbf_routing *r = &job->routing;
-    int64_t end = NBF_WORKSPACE_LINE + nbf_round_up(nbf_route_bytes(job), NBF_WORKSPACE_LINE);
+    int64_t end = NBF_SHARED_LINE + nbf_round_up(nbf_route_bytes(job), NBF_SHARED_LINE);
     bool fits = true;
     for (nbf_form *f = job->forms; f < job->forms + job->form_count; f++) {
         if (nbf_is_routed(job) && !r->x_per_choice && !has_many_orders(&job->layers[f->layer]))
@@ -137,10 +137,10 @@ static bool lay_out_workspace(nbf_job *job, int64_t room) {
         fits &= reserve(&end, nbf_round_up(room, 2), f->row_bytes, &f->bands);
     }
     for (nbf_job_layer *l = job->layers; r->weights && l < job->layers + job->layer_count; l++) {
-        l->results_stride = nbf_round_up(l->n, NBF_WORKSPACE_LINE / sizeof(float));
+        l->results_stride = nbf_round_up(l->n, NBF_SHARED_LINE / sizeof(float));
         fits &= reserve(&end, job->rows, l->results_stride * (int64_t)sizeof(float), &l->results);
     }
-    job->workspace_bytes = (size_t)end + NBF_WORKSPACE_LINE; /* which aligning it may take */
+    job->workspace_bytes = (size_t)end + NBF_SHARED_LINE; /* which aligning it may take */
     return fits;
 }
 

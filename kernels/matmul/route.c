@@ -9,7 +9,7 @@ typedef struct route {
 } route;
 
 static route route_of(const nbf_job *job) {
-    route r = {.band_count = (void *)nbf_workspace_at(job, NBF_WORKSPACE_LINE)};
+    route r = {.band_count = (void *)nbf_workspace_at(job, NBF_SHARED_LINE)};
     r.bands = (void *)(r.band_count + 1);
     r.choices = (void *)(r.bands + job->bands + 1);
     r.counts = r.choices + job->rows;

@@ -1,263 +1,197 @@
 #include "kernels/matmul/schedule.h"
 
-/* Estimates, in the units of nbf_weight_time. */
+/* Estimates, in the runtime's ticks. */
 enum {
     PREPARE_TIME = 48, /* of an activation */
-    COPY_TIME = 24,    /* of one that a band takes from its token, or of a result that is summed */
-    LEAST_TIME = 960 << 10 /* about 4 us: less is not worth waking a thread, or starting a task */
-};
-
-enum {
-    ENOUGH_CELLS = 24, /* for each worker; with fewer, the cells are made finer */
-    LAST_SHARE = 24    /* tasks need not be shorter than this part of a worker's share */
+    COPY_TIME = 24     /* of one that a band takes from its token, or of a result that is summed */
 };
 
 /* A last strip of one row joins the one before, since in f32 a single row has sums of its own. */
-static int64_t strips_in(const nbf_table *t, int64_t rows) {
-    return t->strip && rows > NBF_STRIP ? nbf_ceil_div(rows - 1, t->strip) : 1;
+static int64_t strips_in(const nbf_space *s, int64_t rows) {
+    return s->strip && rows > NBF_STRIP ? nbf_ceil_div(rows - 1, s->strip) : 1;
 }
 
 /* With a routing, the bands are those of ids that are spread evenly. */
-static int64_t typical_bands(const nbf_table *t) {
-    const nbf_job *job = t->job;
-    if (t->of_tokens) return job->args.m;
+static int64_t typical_bands(const nbf_space *s) {
+    const nbf_job *job = s->job;
+    if (s->of_tokens) return job->args.m;
     if (!nbf_is_routed(job) || job->band_rows == 1) return job->bands;
     const int64_t experts = nbf_min(job->routing.experts, job->rows);
     return experts * nbf_ceil_div(job->rows, experts * job->band_rows);
 }
 
-static int64_t typical_rows(const nbf_table *t) {
-    return t->of_tokens ? 1 : nbf_ceil_div(t->job->rows, typical_bands(t));
+static int64_t typical_rows(const nbf_space *s) {
+    return s->of_tokens ? 1 : nbf_ceil_div(s->job->rows, typical_bands(s));
 }
 
-static void add_lane(nbf_table *t, int index, int64_t length, int64_t unit, double time) {
-    t->lanes[t->lane_count++] = (nbf_lane){index, length, unit, time};
-    t->time += (double)typical_bands(t) * (double)length * time;
+static void add_section(nbf_space *s, int index, int64_t length, int64_t unit, double time) {
+    s->sections[s->section_count++] = (nbf_section){index, length, unit, time};
+    s->work.time += (double)typical_bands(s) * (double)length * time;
 }
 
-static void add_forms(nbf_table *t) {
-    const nbf_job *job = t->job;
-    const bool grouping = t->stage == NBF_STAGE_GROUP, routed = nbf_is_routed(job);
+static void add_forms(nbf_space *s) {
+    const nbf_job *job = s->job;
+    const bool grouping = s->stage == NBF_STAGE_GROUP, routed = nbf_is_routed(job);
     if (job->args.reuse_activations || (grouping && !routed)) return;
     for (int i = 0; i < job->form_count; i++) {
         const bool tokens = job->forms[i].tokens != 0, copies = grouping && tokens;
         if (grouping ? tokens && job->band_rows == 1 : routed && !tokens) continue;
-        add_lane(t, i, job->k, NBF_PIECE,
-                 (double)(typical_rows(t) * (copies ? COPY_TIME : PREPARE_TIME)));
+        add_section(s, i, job->k, NBF_PIECE,
+                    (double)(typical_rows(s) * (copies ? COPY_TIME : PREPARE_TIME)));
     }
 }
 
-static void add_layers(nbf_table *t) {
-    const nbf_job *job = t->job;
+static void add_layers(nbf_space *s) {
+    const nbf_job *job = s->job;
     for (int i = 0; i < job->layer_count; i++) {
         const nbf_job_layer *layer = &job->layers[i];
-        if (t->stage == NBF_STAGE_MULTIPLY)
-            add_lane(t, i, layer->n, layer->weights->k_axis ? NBF_TILE_COLUMNS : NBF_DIRECT_UNIT,
-                     (double)job->k * (double)nbf_weight_time(layer, typical_rows(t)));
+        if (s->stage == NBF_STAGE_MULTIPLY)
+            add_section(s, i, layer->n, layer->weights->k_axis ? NBF_TILE_COLUMNS : NBF_DIRECT_UNIT,
+                        (double)job->k * (double)nbf_weight_time(layer, typical_rows(s)));
         else if (job->routing.weights)
-            add_lane(t, i, layer->n, NBF_PIECE, (double)(job->routing.choices * COPY_TIME));
+            add_section(s, i, layer->n, NBF_PIECE, (double)(job->routing.choices * COPY_TIME));
     }
 }
 
-static int64_t units_in(const nbf_lane *lane) { return nbf_ceil_div(lane->length, lane->unit); }
-
-static void count_cells(nbf_table *t) {
-    const nbf_job *job = t->job;
-    const int64_t bands = typical_bands(t), rows = typical_rows(t);
-    int64_t units = 0, strips = bands * strips_in(t, rows);
-    if (!nbf_is_routed(job))
-        strips = (bands - 1) * strips_in(t, job->band_rows) +
-                 strips_in(t, job->rows - (bands - 1) * job->band_rows);
-    for (int i = 0; i < t->lane_count; i++) units += units_in(&t->lanes[i]);
-    t->cells = units * strips;
+static int64_t units_in(const nbf_section *section) {
+    return nbf_ceil_div(section->length, section->unit);
 }
 
-static int64_t whole(double value) { return value < 0x1p56 ? (int64_t)value : NBF_SIZE_LIMIT; }
-
-void nbf_make_table(const nbf_job *job, nbf_stage stage, nbf_table *t) {
-    t->job = job;
-    t->stage = stage;
-    t->of_tokens = stage == NBF_STAGE_SUM || (stage == NBF_STAGE_PREPARE && nbf_is_routed(job));
-    t->strip = 0;
-    t->least = 1;
-    t->lane_count = 0;
-    t->time = 0;
-    t->cells = 0;
-    if (job->rows == 0) return;
-    (stage == NBF_STAGE_PREPARE || stage == NBF_STAGE_GROUP ? add_forms : add_layers)(t);
-    count_cells(t);
+static void count_cells(nbf_space *s) {
+    const nbf_job *job = s->job;
+    const int64_t bands = typical_bands(s), rows = typical_rows(s);
+    int64_t units = 0, strips = bands * strips_in(s, rows);
+    if (!nbf_is_routed(job))
+        strips = (bands - 1) * strips_in(s, job->band_rows) +
+                 strips_in(s, job->rows - (bands - 1) * job->band_rows);
+    for (int i = 0; i < s->section_count; i++) units += units_in(&s->sections[i]);
+    s->work.cells = units * strips;
 }
 
 /* A band that waits for memory can be taken a panel at a time, at no loss. Results that wait to be
  * summed cannot, since a panel fills only half a line. */
-static void refine(nbf_table *t) {
-    const nbf_job *job = t->job;
-    t->strip = t->stage == NBF_STAGE_MULTIPLY ? NBF_STRIP / 2 : NBF_STRIP;
-    for (nbf_lane *lane = t->lanes; lane < t->lanes + t->lane_count; lane++) {
-        if (t->stage != NBF_STAGE_MULTIPLY || lane->unit != NBF_TILE_COLUMNS) continue;
-        const nbf_job_layer *layer = &job->layers[lane->index];
+static void refine(nbf_work *work) {
+    nbf_space *s = (nbf_space *)work;
+    const nbf_job *job = s->job;
+    s->strip = s->stage == NBF_STAGE_MULTIPLY ? NBF_STRIP / 2 : NBF_STRIP;
+    for (nbf_section *section = s->sections; section < s->sections + s->section_count; section++) {
+        if (s->stage != NBF_STAGE_MULTIPLY || section->unit != NBF_TILE_COLUMNS) continue;
+        const nbf_job_layer *layer = &job->layers[section->index];
         if (!job->routing.weights &&
-            nbf_weight_time(layer, 2 * typical_rows(t)) == nbf_weight_time(layer, 0))
-            lane->unit = NBF_PANEL;
+            nbf_weight_time(layer, 2 * typical_rows(s)) == nbf_weight_time(layer, 0))
+            section->unit = NBF_PANEL;
     }
-    count_cells(t);
+    count_cells(s);
 }
-
-int nbf_useful_workers(const nbf_table *table, int most) {
-    const int64_t workers = nbf_min(most, whole(table->time) / LEAST_TIME);
-    if (workers <= 1 || workers <= table->cells) return (int)nbf_max(1, workers);
-    nbf_table finer = *table;
-    refine(&finer);
-    return (int)nbf_min(workers, finer.cells);
-}
-
-int nbf_wanted_workers(const nbf_table *tables, int count, int most) {
-    int wanted = 1;
-    for (int i = 0; i < count; i++)
-        wanted = (int)nbf_max(wanted, nbf_useful_workers(&tables[i], most));
-    return wanted;
-}
-
-bool nbf_worth_sharing(const nbf_table *table) { return whole(table->time) >= LEAST_TIME; }
 
 /* A task decodes its weights anew, so it needs some rows to share that. And a narrow task of
  * mirrored weights is a short piece of every row, which is slow to read. */
-static int64_t least_cells(const nbf_table *t, int workers) {
-    int64_t least = nbf_max(t->cells / nbf_max(1, whole(t->time) / LEAST_TIME),
-                            t->cells / workers / LAST_SHARE);
-    for (int i = 0; t->stage == NBF_STAGE_MULTIPLY && i < t->lane_count; i++)
-        if (t->job->layers[i].weights->k_axis == 0)
-            least = nbf_max(least, nbf_ceil_div(t->cells / typical_bands(t), workers));
-    if (strips_in(t, typical_rows(t)) > 1) least = nbf_max(least, NBF_STRIP / t->strip);
-    return nbf_max(1, least);
+static int64_t least_cells(const nbf_work *work, int workers) {
+    const nbf_space *s = (const nbf_space *)work;
+    int64_t least = 1;
+    for (int i = 0; s->stage == NBF_STAGE_MULTIPLY && i < s->section_count; i++)
+        if (s->job->layers[i].weights->k_axis == 0)
+            least = nbf_max(least, nbf_ceil_div(s->work.cells / typical_bands(s), workers));
+    if (strips_in(s, typical_rows(s)) > 1) least = nbf_max(least, NBF_STRIP / s->strip);
+    return least;
 }
 
-/* Each worker has an equal home in the table, where it finds what it used in the stage before, and
- * in the last call. Tasks come in rounds, so the last are short and dealing them out in turn is
- * fair. A round takes 9/16 of what is left of every home: a core at half speed, as one in four, is
- * then done with its first task before the others are done with the rest. */
-static int64_t cells_in_round(const nbf_table *t, int64_t left) {
-    return left / 2 >= t->least ? (9 * left + 8) / 16 : left;
-}
-
-/* The cells that equal homes leave over go to the first few, as tasks if they are worth that. */
-nbf_tasks nbf_cut_table(nbf_table *table, int workers) {
-    if (workers > 1 && table->cells && table->cells < ENOUGH_CELLS * workers) refine(table);
-    nbf_tasks tasks = {.table = table, .workers = (int)nbf_min(workers, table->cells)};
-    if (tasks.workers <= 1) return (nbf_tasks){table, 1, table->cells > 0};
-    table->least = least_cells(table, tasks.workers);
-    for (int64_t left = table->cells / tasks.workers; left > 0; left -= cells_in_round(table, left))
-        tasks.count += tasks.workers;
-    if (table->least == 1) tasks.count += table->cells % tasks.workers;
-    return tasks;
-}
-
-nbf_extent nbf_extent_of(const nbf_tasks *tasks, int64_t index) {
-    if (tasks->count == 1) return (nbf_extent){0, 1};
-    const nbf_table *t = tasks->table;
-    const int64_t home = index % tasks->workers, over = t->cells % tasks->workers;
-    int64_t left = t->cells / tasks->workers, from = home * left + nbf_min(home, over);
-    const int64_t end = from + left + (home < over);
-    for (int64_t round = index / tasks->workers; round > 0; round--) {
-        const int64_t cells = cells_in_round(t, left);
-        from += cells;
-        left -= cells;
-    }
-    const int64_t to = index + tasks->workers < tasks->count ? from + cells_in_round(t, left) : end;
-    return (nbf_extent){(double)from / (double)t->cells, (double)to / (double)t->cells};
-}
-
-/* A place in a table. */
+/* A place in a space. */
 typedef struct spot {
     int64_t band;
-    int lane;
+    int section;
     int64_t cell;
 } spot;
 
-static int64_t band_count(const nbf_table *t) {
-    return t->of_tokens ? t->job->args.m : nbf_band_count(t->job);
+static int64_t band_count(const nbf_space *s) {
+    return s->of_tokens ? s->job->args.m : nbf_band_count(s->job);
 }
 
 /* Here `before` is the time that this stage spends before the band. */
-static nbf_band band_at(const nbf_table *t, int64_t index) {
-    if (t->of_tokens) return (nbf_band){.first = index, .before = index, .rows = 1};
-    nbf_band band = nbf_band_at(t->job, index);
-    if (t->stage != NBF_STAGE_MULTIPLY) band.before = band.first;
+static nbf_band band_at(const nbf_space *s, int64_t index) {
+    if (s->of_tokens) return (nbf_band){.first = index, .before = index, .rows = 1};
+    nbf_band band = nbf_band_at(s->job, index);
+    if (s->stage != NBF_STAGE_MULTIPLY) band.before = band.first;
     return band;
 }
 
-static double time_of(const nbf_lane *lane) {
-    return (double)(units_in(lane) * lane->unit) * lane->time;
+static double time_of(const nbf_section *section) {
+    return (double)(units_in(section) * section->unit) * section->time;
 }
 
 /* The start of the cell that is nearest. It never moves back as `fraction` grows. */
-static spot spot_at(const nbf_table *t, double fraction) {
-    int64_t low = 0, high = band_count(t);
+static spot spot_at(const nbf_space *s, double fraction) {
+    int64_t low = 0, high = band_count(s);
     if (fraction == 0 || fraction == 1) return (spot){.band = fraction == 0 ? low : high};
-    const double time = fraction * (double)band_at(t, high).before;
+    const double time = fraction * (double)band_at(s, high).before;
     while (high - low > 1) {
         const int64_t middle = low + (high - low) / 2;
-        if ((double)band_at(t, middle).before <= time)
+        if ((double)band_at(s, middle).before <= time)
             low = middle;
         else
             high = middle;
     }
-    const nbf_band band = band_at(t, low);
+    const nbf_band band = band_at(s, low);
     double width = 0;
-    for (int i = 0; i < t->lane_count; i++) width += time_of(&t->lanes[i]);
+    for (int i = 0; i < s->section_count; i++) width += time_of(&s->sections[i]);
     double across =
-        (time - (double)band.before) / (double)(band_at(t, high).before - band.before) * width;
-    const nbf_lane *lane = t->lanes;
-    for (; lane < t->lanes + t->lane_count - 1 && across >= time_of(lane); lane++)
-        across -= time_of(lane);
-    const int64_t cells = units_in(lane) * strips_in(t, band.rows);
-    return (spot){low, (int)(lane - t->lanes),
-                  nbf_min(cells, whole(across / time_of(lane) * (double)cells + 0.5))};
+        (time - (double)band.before) / (double)(band_at(s, high).before - band.before) * width;
+    const nbf_section *section = s->sections;
+    for (; section < s->sections + s->section_count - 1 && across >= time_of(section); section++)
+        across -= time_of(section);
+    const int64_t cells = units_in(section) * strips_in(s, band.rows);
+    return (spot){low, (int)(section - s->sections),
+                  nbf_min(cells, (int64_t)(across / time_of(section) * (double)cells + 0.5))};
 }
 
-/* Cells `from` to `to` of a lane are the end of a unit, whole units, and the start of another. */
-static void run_cells(const nbf_table *t, const nbf_band *band, const nbf_lane *lane, int64_t from,
-                      int64_t to, nbf_patch_fn *run) {
-    const int64_t strips = strips_in(t, band->rows);
+/* Cells `from` to `to` of a section are the end of a unit, whole units, and the start of another.
+ */
+static void run_cells(const nbf_space *s, const nbf_band *band, const nbf_section *section,
+                      int64_t from, int64_t to) {
+    const int64_t strips = strips_in(s, band->rows);
     while (from < to) {
         const int64_t unit = from / strips, strip = from % strips;
         const int64_t units = strip ? 1 : nbf_max(1, (to - from) / strips);
         const int64_t stop = nbf_min(strips, strip + to - from);
-        const int top = (int)strip * t->strip;
+        const int top = (int)strip * s->strip;
         const nbf_patch patch = {.band = *band,
                                  .top = top,
-                                 .rows = (stop < strips ? (int)stop * t->strip : band->rows) - top,
-                                 .index = lane->index,
-                                 .begin = unit * lane->unit,
-                                 .end = nbf_min(lane->length, (unit + units) * lane->unit)};
-        run(t->job, &patch);
+                                 .rows = (stop < strips ? (int)stop * s->strip : band->rows) - top,
+                                 .index = section->index,
+                                 .begin = unit * section->unit,
+                                 .end = nbf_min(section->length, (unit + units) * section->unit)};
+        s->run(s->job, &patch);
         from += units * (stop - strip);
     }
 }
 
-NBF_NOINLINE static void run_extent(const nbf_tasks *tasks, int64_t index, nbf_patch_fn *run) {
-    const nbf_table *t = tasks->table;
-    const nbf_extent extent = nbf_extent_of(tasks, index);
-    const spot end = spot_at(t, extent.to);
-    for (spot at = spot_at(t, extent.from); at.band < band_count(t);) {
-        const nbf_band band = band_at(t, at.band);
-        const nbf_lane *lane = &t->lanes[at.lane];
-        const bool last = at.band == end.band && at.lane == end.lane;
-        run_cells(t, &band, lane, at.cell,
-                  last ? end.cell : units_in(lane) * strips_in(t, band.rows), run);
+static void run_extent(const nbf_work *work, nbf_extent extent) {
+    const nbf_space *s = (const nbf_space *)work;
+    const spot end = spot_at(s, extent.to);
+    for (spot at = spot_at(s, extent.from); at.band < band_count(s);) {
+        const nbf_band band = band_at(s, at.band);
+        const nbf_section *section = &s->sections[at.section];
+        const bool last = at.band == end.band && at.section == end.section;
+        run_cells(s, &band, section, at.cell,
+                  last ? end.cell : units_in(section) * strips_in(s, band.rows));
         if (last) return;
-        at = at.lane + 1 < t->lane_count ? (spot){at.band, at.lane + 1, 0}
-                                         : (spot){.band = at.band + 1};
+        at = at.section + 1 < s->section_count ? (spot){at.band, at.section + 1, 0}
+                                               : (spot){.band = at.band + 1};
     }
 }
 
-/* Neighbouring tasks find the spot between them alike, since both do so in the default mode. */
-void nbf_run_task(const nbf_tasks *tasks, int64_t index, nbf_patch_fn *run) {
-    static nbf_patch_fn *const stages[] = {[NBF_STAGE_PREPARE] = nbf_prepare_patch,
-                                           [NBF_STAGE_GROUP] = nbf_group_patch,
-                                           [NBF_STAGE_MULTIPLY] = nbf_multiply_patch,
-                                           [NBF_STAGE_SUM] = nbf_sum_patch};
-    const nbf_float_mode host = nbf_float_mode_enter();
-    run_extent(tasks, index, run ? run : stages[tasks->table->stage]);
-    nbf_float_mode_leave(host);
+void nbf_make_space(const nbf_job *job, nbf_stage stage, nbf_patch_fn *run, nbf_space *s) {
+    static const nbf_work_kind kind = {run_extent, refine, least_cells};
+    s->work = (nbf_work){.kind = &kind,
+                         .fresh = {{job, job->layers + 1},
+                                   {job->forms, job->forms + 1},
+                                   {&s->job, s->sections + 1}}};
+    s->job = job;
+    s->run = run;
+    s->stage = stage;
+    s->of_tokens = stage == NBF_STAGE_SUM || (stage == NBF_STAGE_PREPARE && nbf_is_routed(job));
+    s->strip = s->section_count = 0;
+    if (job->rows == 0) return;
+    (stage == NBF_STAGE_PREPARE || stage == NBF_STAGE_GROUP ? add_forms : add_layers)(s);
+    count_cells(s);
 }

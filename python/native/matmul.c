@@ -1,6 +1,11 @@
 /* weights.h and matmul.h. */
 #include "python/native/native.h"
 
+#include "runtime/pools/pool.h"
+
+/* All matmuls share it. It grows under the GIL. */
+static nbf_pool pool = NBF_NEW_POOL;
+
 static const char WEIGHTS[] = "nibfold.weights";
 
 static void destroy_weights(PyObject *capsule) {
@@ -31,7 +36,7 @@ static PyObject *run(const nbf_weights *weights, nbf_matmul_args *a) {
     nbf_error error = NBF_INIT(nbf_error);
     nbf_status status = nbf_matmul_query(weights, a, &plan, &error);
     if (status != NBF_OK) return raise_error(&error);
-    a->threads = grow_pool(plan.threads);
+    a->threads = nbf_pool_grow(&pool, plan.threads);
     a->workspace_bytes = plan.workspace_bytes;
     a->workspace = PyMem_Malloc(plan.workspace_bytes);
     if (!a->workspace) return PyErr_NoMemory();
@@ -61,7 +66,8 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
                          .bias_type = (nbf_type)bias_type,
                          .precision = (nbf_precision)precision,
                          .threads = threads,
-                         .parallel_for = run_on_pool};
+                         .parallel_for = nbf_pool_run,
+                         .pool = &pool};
     const nbf_weights *weights = PyCapsule_GetPointer(owner, WEIGHTS);
     PyObject *result = weights ? run(weights, &a) : NULL;
     PyBuffer_Release(&y);
@@ -70,7 +76,7 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
 
 static PyObject *after_fork(PyObject *module, PyObject *args) {
     (void)module, (void)args;
-    forget_pool();
+    pool = (nbf_pool)NBF_NEW_POOL;
     Py_RETURN_NONE;
 }
 

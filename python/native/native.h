@@ -41,9 +41,4 @@ PyObject *from_lengths(const int64_t *values, size_t count);
  * each buffer. If `status` is a failure, raises that. */
 PyObject *from_tensor(nbf_status status, nbf_tensor *tensor, const nbf_error *error);
 
-/* The threads that matmuls share. The first needs the GIL, and the last is for after a fork. */
-int grow_pool(int threads); /* returns how many of them there are, with the caller */
-nbf_parallel_for_fn run_on_pool;
-void forget_pool(void);
-
 #endif

@@ -6,16 +6,16 @@
 /* Cuts a stage as finely as it can be, runs each task on the workspace as the stage found it, and
  * sees which lines that changes. Returns the number of tasks. */
 static int64_t check_stage(const nbf_job *job, nbf_stage stage) {
-    const size_t lines = job->workspace_bytes / NBF_WORKSPACE_LINE - 1;
-    uint8_t(*now)[NBF_WORKSPACE_LINE] = (void *)nbf_workspace_at(job, 0);
-    uint8_t(*before)[NBF_WORKSPACE_LINE] = shifted(now, lines * sizeof *now, 0);
-    uint8_t(*after)[NBF_WORKSPACE_LINE] = shifted(now, lines * sizeof *now, 0);
+    const size_t lines = job->workspace_bytes / NBF_SHARED_LINE - 1;
+    uint8_t(*now)[NBF_SHARED_LINE] = (void *)nbf_workspace_at(job, 0);
+    uint8_t(*before)[NBF_SHARED_LINE] = shifted(now, lines * sizeof *now, 0);
+    uint8_t(*after)[NBF_SHARED_LINE] = shifted(now, lines * sizeof *now, 0);
     int64_t *writers = scratch(lines * sizeof *writers);
-    nbf_table table;
-    nbf_make_table(job, stage, &table);
-    const nbf_tasks tasks = nbf_cut_table(&table, 1000);
-    for (int64_t task = 0; task < tasks.count; task++) {
-        nbf_run_task(&tasks, task, NULL);
+    nbf_space space;
+    nbf_make_space(job, stage, nbf_stage_patches[stage], &space);
+    nbf_cut_work(&space.work, 1000);
+    for (int64_t task = 0; task < space.work.tasks; task++) {
+        nbf_run_task(&space.work, task);
         for (size_t line = 0; line < lines; line++) {
             if (memcmp(now[line], before[line], sizeof *now) == 0) continue;
             CHECK(!writers[line], "tasks %" PRId64 " and %" PRId64 " of stage %d write line %zu",
@@ -26,7 +26,7 @@ static int64_t check_stage(const nbf_job *job, nbf_stage stage) {
         }
     }
     memcpy(now, after, lines * sizeof *now);
-    return tasks.count;
+    return space.work.tasks;
 }
 
 static void the_finest_tasks_share_no_line_and_change_no_bit(UNUSED_STATE) {
@@ -79,20 +79,20 @@ static void count_products(const nbf_job *job, const nbf_patch *patch) {
 static void check_shares(const nbf_weights *w, int64_t m, int workers) {
     const nbf_matmul_args args = args_for(NULL, m, NBF_PRECISION_INT8);
     nbf_job job;
-    nbf_table table;
+    nbf_space space;
     OK(nbf_read_matmul(w, &args, &job, &error));
     OK(nbf_plan_job(&job, NULL, &error));
-    nbf_make_table(&job, NBF_STAGE_MULTIPLY, &table);
-    const nbf_tasks tasks = nbf_cut_table(&table, nbf_useful_workers(&table, workers));
+    nbf_make_space(&job, NBF_STAGE_MULTIPLY, count_products, &space);
+    nbf_cut_work(&space.work, nbf_useful_workers(&space.work, workers));
     const double fair = (double)(m * w->n) / workers;
     int64_t all = 0;
     in_case("m %" PRId64 ", %d workers", m, workers);
-    assert_int_equal(tasks.workers, workers);
+    assert_int_equal(space.work.workers, workers);
     for (int worker = 0; worker < workers; worker++) {
         int64_t share = 0;
-        for (int64_t i = worker; i < tasks.count; i += workers, share += products) {
+        for (int64_t i = worker; i < space.work.tasks; i += workers, share += products) {
             products = 0;
-            nbf_run_task(&tasks, i, count_products);
+            nbf_run_task(&space.work, i);
             CHECK(products > 0 && (double)products < 0.65 * fair, "a task has %" PRId64, products);
         }
         CHECK((double)share < 1.2 * fair, "worker %d has %" PRId64 ", not %g", worker, share, fair);

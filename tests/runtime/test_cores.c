@@ -1,6 +1,6 @@
 /* How many threads run: on busy cores, under limits, and after a fork. Nothing here is timed. */
 #include "base/cgroup.h"
-#include "kernels/matmul/team.h"
+#include "runtime/team.h"
 #include "tests/support/calls.h"
 #include "tests/support/files.h"
 

@@ -1,4 +1,4 @@
-#include "kernels/matmul/team.h"
+#include "runtime/team.h"
 
 #include "base/sizes.h"
 

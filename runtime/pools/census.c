@@ -1,6 +1,4 @@
-/* The session's threads. The runtime does not say how many they are, and the machine's cores are no
- * guide to that, so each node counts those that come for its tasks. */
-#include "integrations/onnxruntime/plugin.h"
+#include "runtime/pools/census.h"
 
 enum { FIRST_GUESS = 64 };
 
@@ -24,19 +22,18 @@ static void raise_to(atomic_int *most, int value) {
     while (old < value && !atomic_compare_exchange_weak(most, &old, value)) continue;
 }
 
-void parallel_for(void *opaque, nbf_task_fn *task, void *job, size_t count) {
+void nbf_census_run(nbf_census *census, nbf_parallel_for_fn *parallel_for, void *pool,
+                    nbf_task_fn *task, void *job, size_t count) {
     static _Atomic uint64_t calls;
-    pool *p = opaque;
-    if (p->status) return;
     call c = {.task = task, .job = job, .serial = ++calls};
-    p->status = p->node->api->KernelContext_ParallelFor(p->context, count_and_run, count, 0, &c);
-    raise_to(&p->node->threads.most_came, c.came);
-    raise_to(&p->node->threads.most_called, (int)count);
+    parallel_for(pool, count_and_run, &c, count);
+    raise_to(&census->most_came, c.came);
+    raise_to(&census->most_called, (int)count);
 }
 
 /* Work cut for twice the threads runs as fast, and lets more of them show up. That few came is
  * evidence only if many were called. */
-int threads_to_call(const census *threads) {
-    const int called = threads->most_called, ample = 2 * threads->most_came;
+int nbf_threads_to_call(const nbf_census *census) {
+    const int called = census->most_called, ample = 2 * census->most_came;
     return called > ample || ample > FIRST_GUESS ? ample : FIRST_GUESS;
 }
