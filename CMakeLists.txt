@@ -10,7 +10,7 @@ include(cmake/options.cmake)
 include(cmake/libraries.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c runtime/*.c layout/*.c kernels/*.c fold/*.c)
-list(FILTER sources EXCLUDE REGEX "/(kernels/isa|runtime/pools)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(kernels/isa/(x86|arm)|runtime/pools)/[^/]*$")
 file(GLOB headers CONFIGURE_DEPENDS include/nibfold/*.h)
 list(FILTER headers EXCLUDE REGEX "/io.h$")
 nibfold_library(nibfold ${sources})

@@ -22,18 +22,18 @@ static int32_t quantize_chunk(const nbf_row_piece *p, const float *x, float scal
     int32_t sums[2] = {0};
     for (int k = 0; k < nbf_chunk_of(p->group); k++) {
         float rest = scale > 0 ? x[k] / scale : 0;
-        for (int term = 0; term < p->terms; term++) {
+        for (int limb = 0; limb < p->limbs; limb++) {
             const int code = to_code(rest);
-            out->codes[k / 8][p->slot + term][k % 8] = (int8_t)code;
-            sums[term] += code;
+            out->codes[k / 8][p->slot + limb][k % 8] = (int8_t)code;
+            sums[limb] += code;
             rest = (rest - (float)code) * 256;
         }
     }
-    for (int term = 0; term < p->terms; term++) {
-        out->start4[p->slot + term] = -8 * sums[term];
-        out->start8[p->slot + term] = -128 * sums[term];
+    for (int limb = 0; limb < p->limbs; limb++) {
+        out->compensation4[p->slot + limb] = -8 * sums[limb];
+        out->compensation8[p->slot + limb] = -128 * sums[limb];
     }
-    return p->terms == 2 ? 256 * sums[0] + sums[1] : sums[0];
+    return p->limbs == 2 ? 256 * sums[0] + sums[1] : sums[0];
 }
 
 static void quantize(const nbf_row_piece *p) {
@@ -45,7 +45,7 @@ static void quantize(const nbf_row_piece *p) {
         for (int64_t c = first; c < end; c++)
             total += quantize_chunk(p, p->x + c * chunk, scale, p->out + c * p->out_stride);
         nbf_pair *last = p->out + (end - 1) * p->out_stride;
-        last->scale[p->slot] = p->terms == 2 ? scale / 256 : scale;
+        last->scale[p->slot] = p->limbs == 2 ? scale / 256 : scale;
         last->sum[p->slot] = last->scale[p->slot] * (float)total;
     }
 }
@@ -82,16 +82,16 @@ static float shift_of(const nbf_weights *w, int64_t n, int64_t k) {
 /* The sum within a group is exact. Across groups, this order of operations is the definition. */
 static float integer_sum(const nbf_tile *t, int row, int64_t n, float sum) {
     const nbf_weights *w = t->weights;
-    const int chunk = nbf_chunk_of(t->group), pairs = nbf_pairs_of(t->x_rows, t->terms);
-    const int slot = row * t->terms % 2, midpoint = nbf_kernel_midpoint(&w->tensor);
-    const nbf_pair *x = (const nbf_pair *)t->x + row * t->terms / 2;
+    const int chunk = nbf_chunk_of(t->group), pairs = nbf_pairs_of(t->x_rows, t->limbs);
+    const int slot = row * t->limbs % 2, midpoint = nbf_kernel_midpoint(&w->tensor);
+    const nbf_pair *x = (const nbf_pair *)t->x + row * t->limbs / 2;
     int32_t dot = 0;
     int integers[NBF_CHUNK];
     for (int64_t k = 0; k < w->k; k += chunk, x += pairs) {
         if (k % NBF_CHUNK == 0) read_integers(w, n, k / NBF_CHUNK, integers);
         for (int i = 0; i < chunk; i++) {
             const int first = (int)x->codes[i / 8][slot][i % 8];
-            const int code = t->terms == 2 ? 256 * first + x->codes[i / 8][1][i % 8] : first;
+            const int code = t->limbs == 2 ? 256 * first + x->codes[i / 8][1][i % 8] : first;
             dot += code * (integers[(k + i) % NBF_CHUNK] - midpoint);
         }
         if ((k + chunk) % t->group && k + chunk < w->k) continue;
@@ -221,13 +221,13 @@ static void store(const nbf_results *r) {
     }
 }
 
-static const nbf_converters converters = {nbf_widen, quantize, quantize_super, store};
+static const nbf_converters converters = {nbf_widen, {quantize, quantize_super}, store};
 
 static const nbf_kernel list[] = {
-    {NBF_CLASS_INTEGERS, NBF_IN_INTEGERS, NBF_X_PAIRS, .tile = integer},
-    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, NBF_X_SUPER, .tile = super},
-    {NBF_CLASS_INTERLEAVED, NBF_IN_F32, NBF_X_STEPS, .tile = floating},
-    {NBF_CLASS_WORDS | NBF_CLASS_REGULAR | NBF_CLASS_IRREGULAR, NBF_IN_F32, NBF_X_ROWS,
+    {NBF_CLASS_INTEGERS, NBF_IN_INTEGERS, &nbf_x_pairs, .tile = integer},
+    {NBF_CLASS_COMPACT_INTEGERS, NBF_IN_SUPER_BLOCKS, &nbf_x_super_pairs, .tile = super},
+    {NBF_CLASS_INTERLEAVED, NBF_IN_F32, &nbf_x_steps, .tile = floating},
+    {NBF_CLASS_WORDS | NBF_CLASS_REGULAR | NBF_CLASS_IRREGULAR, NBF_IN_F32, &nbf_x_rows,
      .direct = direct},
     {0}};
 

@@ -13,22 +13,22 @@ ROOT = Path(__file__).resolve().parent.parent
 MULTIPLIES = {"neon_dotprod": "sdot", "neon_i8mm": "smmla", "neon": "fmla"}
 
 
-def integer(bits: int, terms: int, one_row: bool) -> str:
-    form = f"(integer_form){{{bits}, 8, {terms}}}"
-    return f"integer_loop(t, panels_of(t), {int(one_row)}, {form}, false, false)"
+def integer(bits: int, limbs: int, one_row: bool) -> str:
+    variant = f"(integer_variant){{{bits}, 8, {limbs}}}"
+    return f"integer_loop(t, panels_of(t), {int(one_row)}, {variant}, false, false)"
 
 
 def floating(one_row: bool) -> str:
     work = "const panels p = panels_of(t); const float_work work = {t, &p}"
-    return f"{work}; float_loop(&work, (float_form){{.type = NBF_I4}}, {int(one_row)})"
+    return f"{work}; float_loop(&work, (float_variant){{.type = NBF_I4}}, {int(one_row)})"
 
 
 def super_blocks(name: str, one_row: bool) -> str:
-    return f"super_loop(t, (super_loop_form){{nbf_super_forms[NBF_{name}], {int(one_row)}}})"
+    return f"super_loop(t, (super_variant){{nbf_super_types[NBF_{name}], {int(one_row)}}})"
 
 
 def compact(bits: int, width: int, table: bool, group: int) -> str:
-    return f"one_row_loop(t, (row_form){{{bits}, {width}, {int(table)}, {group}}})"
+    return f"one_row_loop(t, (row_variant){{{bits}, {width}, {int(table)}, {group}}})"
 
 
 def lookup(loader: str, codes: str) -> str:
@@ -62,7 +62,7 @@ def run(command: list[str], text: str) -> str:
 def inner_loop(compiler: list[str], isa: str, call: str) -> list[str]:
     """The basic block with the most multiplies in one version of a loop."""
     # Cutting off the table leaves every other function unused, and so uncompiled.
-    source = (ROOT / f"kernels/isa/{isa}.c").read_text().split("static const nbf_kernel list")[0]
+    source = (ROOT / f"kernels/isa/arm/{isa}.c").read_text().split("static const nbf_kernel list")[0]
     source += f"void probe(const nbf_tile *t) {{ {call}; }}\n"
     flags = ["-O2", "-march=armv8.2-a+dotprod+i8mm", "-ffp-contract=off", "-S", "-o-", "-xc", "-"]
     assembly = run([*compiler, f"-I{ROOT}", f"-I{ROOT}/include", *flags], source)

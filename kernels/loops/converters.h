@@ -4,10 +4,6 @@
 
 #include "kernels/loops/quantize.h"
 
-/* Stores LANES values: of under 2^16 as they are, and floats rounded to nearest even. */
-NBF_INLINE void store_low_halves(uint8_t *to, words v);
-NBF_INLINE void store_f16(uint8_t *to, floats v);
-
 static void widen_activations(float *out, nbf_type type, const void *stream, int64_t first,
                               int64_t count) {
     int64_t i = 0;
@@ -53,6 +49,6 @@ static void store(const nbf_results *r) {
         store_rows(*r, NBF_F32);
 }
 
-static const nbf_converters converters = {widen_activations, quantize, quantize_super, store};
+static const nbf_converters converters = {widen_activations, {quantize, quantize_super}, store};
 
 #endif

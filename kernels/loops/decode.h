@@ -4,13 +4,6 @@
 
 #include "kernels/loops/vectors.h"
 
-/* a * b + c, fused where that is fast. */
-NBF_INLINE floats madd(floats a, floats b, floats c);
-
-/* Field i of each lane, counted from the low end, as a code of `type`. With its top bit inverted if
- * `flip` is set, a field counts up from the type's lowest code. */
-NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip);
-
 /* code_at without shifts or conversions, which run on few pipes: the field stays where it is and
  * becomes the mantissa bits that count units, under an exponent that is then subtracted. */
 NBF_INLINE floats mask_out_code(words codes, const int i, const nbf_type type, const bool flip) {
@@ -21,52 +14,52 @@ NBF_INLINE floats mask_out_code(words codes, const int i, const nbf_type type, c
     return (floats)(field ^ (exponent | (flip ? half << place : 0))) - zero;
 }
 
-/* The constants that a version of a float loop is compiled for. Unsigned codes with no offset
+/* The constants that a variant of a float loop is compiled for. Unsigned codes with no offset
  * subtract zeros. */
-typedef struct float_form {
+typedef struct float_variant {
     nbf_type type;
     nbf_offset_kind kind;
     bool fuse; /* scale * q is exact, so adding the offset may be fused with it */
-} float_form;
+} float_variant;
 
 /* Whether the scale can be taken out of a sum of weights without any cancellation. */
-NBF_INLINE bool scale_factors_out(const float_form form) {
-    return !nbf_is_float(form.type) && form.kind != NBF_OFFSET_ADDED;
+NBF_INLINE bool scale_factors_out(const float_variant variant) {
+    return !nbf_is_float(variant.type) && variant.kind != NBF_OFFSET_ADDED;
 }
 
 /* The weight in field i, exactly as nbf_dequantize gives it but for a scale that factors out. */
 NBF_INLINE floats weight_at(words codes, const int i, const bool flip, floats scale, floats offset,
-                            const float_form form) {
-    const floats q = code_at(codes, i, form.type, flip);
-    if (form.kind == NBF_OFFSET_ADDED)
-        return form.fuse ? madd(scale, q, offset) : scale * q + offset;
-    return form.kind == NBF_OFFSET_SUBTRACTED ? q - offset : q;
+                            const float_variant variant) {
+    const floats q = code_at(codes, i, variant.type, flip);
+    if (variant.kind == NBF_OFFSET_ADDED)
+        return variant.fuse ? madd(scale, q, offset) : scale * q + offset;
+    return variant.kind == NBF_OFFSET_SUBTRACTED ? q - offset : q;
 }
 
-/* Calls `loop` with `form` as a constant. */
-typedef void float_loop_fn(const void *work, float_form form);
+/* Calls `loop` with `variant` as a constant. */
+typedef void float_loop_fn(const void *work, float_variant variant);
 
 NBF_INLINE void with_kind(float_loop_fn *loop, const void *work, const nbf_type type,
-                          const float_form form) {
-    if (form.kind == NBF_OFFSET_ADDED && form.fuse)
-        loop(work, (float_form){type, NBF_OFFSET_ADDED, true});
-    else if (form.kind == NBF_OFFSET_ADDED)
-        loop(work, (float_form){type, NBF_OFFSET_ADDED, false});
-    else if (form.kind == NBF_OFFSET_SUBTRACTED || !nbf_is_signed(type))
-        loop(work, (float_form){type, NBF_OFFSET_SUBTRACTED, false});
+                          const float_variant variant) {
+    if (variant.kind == NBF_OFFSET_ADDED && variant.fuse)
+        loop(work, (float_variant){type, NBF_OFFSET_ADDED, true});
+    else if (variant.kind == NBF_OFFSET_ADDED)
+        loop(work, (float_variant){type, NBF_OFFSET_ADDED, false});
+    else if (variant.kind == NBF_OFFSET_SUBTRACTED || !nbf_is_signed(type))
+        loop(work, (float_variant){type, NBF_OFFSET_SUBTRACTED, false});
     else
-        loop(work, (float_form){type, NBF_OFFSET_NONE, false});
+        loop(work, (float_variant){type, NBF_OFFSET_NONE, false});
 }
 
-NBF_INLINE void with_form(float_loop_fn *loop, const void *work, const float_form form) {
-    switch (form.type) {
-    case NBF_I4: with_kind(loop, work, NBF_I4, form); break;
-    case NBF_U4: with_kind(loop, work, NBF_U4, form); break;
-    case NBF_I8: with_kind(loop, work, NBF_I8, form); break;
-    case NBF_U8: with_kind(loop, work, NBF_U8, form); break;
-    case NBF_F16: loop(work, (float_form){.type = NBF_F16}); break;
-    case NBF_BF16: loop(work, (float_form){.type = NBF_BF16}); break;
-    default: loop(work, (float_form){.type = NBF_F32}); break;
+NBF_INLINE void with_variant(float_loop_fn *loop, const void *work, const float_variant variant) {
+    switch (variant.type) {
+    case NBF_I4: with_kind(loop, work, NBF_I4, variant); break;
+    case NBF_U4: with_kind(loop, work, NBF_U4, variant); break;
+    case NBF_I8: with_kind(loop, work, NBF_I8, variant); break;
+    case NBF_U8: with_kind(loop, work, NBF_U8, variant); break;
+    case NBF_F16: loop(work, (float_variant){.type = NBF_F16}); break;
+    case NBF_BF16: loop(work, (float_variant){.type = NBF_BF16}); break;
+    default: loop(work, (float_variant){.type = NBF_F32}); break;
     }
 }
 

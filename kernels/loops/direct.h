@@ -8,9 +8,6 @@
 
 #include "kernels/loops/decode.h"
 
-/* Lane i is v[index[i]]. */
-NBF_INLINE floats permute(floats v, ints index);
-
 enum { MOST_FIELDS = 8, DIRECT_AHEAD = 4096, MIRRORED_AHEAD = 4096, DIRECT_PIECE = 2048 };
 
 /* A span is the elements that one step decodes: a vector for each field. */
@@ -31,9 +28,9 @@ NBF_INLINE span_view open_span(const uint8_t *start, const nbf_type type) {
 }
 
 NBF_INLINE floats weight_in_span(span_view span, const int j, floats scale, floats offset,
-                                 const float_form form) {
-    if (nbf_is_float(form.type)) return widen(span.start, j * LANES, form.type);
-    return weight_at(span.codes, j, nbf_is_signed(form.type), scale, offset, form);
+                                 const float_variant variant) {
+    if (nbf_is_float(variant.type)) return widen(span.start, j * LANES, variant.type);
+    return weight_at(span.codes, j, nbf_is_signed(variant.type), scale, offset, variant);
 }
 
 typedef struct padded_span {
@@ -91,40 +88,42 @@ NBF_INLINE floats entries_at(const row_grid *g, int64_t in_piece) {
 }
 
 NBF_INLINE floats add_span(floats sum, const uint8_t *start, const float *x, int64_t at,
-                           const row_grid *scales, const row_grid *offsets, const float_form form) {
-    const int fields = nbf_fields_of(form.type);
-    const span_view span = open_span(start, form.type);
-    const bool dense = nbf_is_float(form.type);
+                           const row_grid *scales, const row_grid *offsets,
+                           const float_variant variant) {
+    const int fields = nbf_fields_of(variant.type);
+    const span_view span = open_span(start, variant.type);
+    const bool dense = nbf_is_float(variant.type);
     const floats scale = dense ? sum : entries_at(scales, at),
-                 offset = form.kind ? entries_at(offsets, at) : sum;
+                 offset = variant.kind ? entries_at(offsets, at) : sum;
     const uint64_t in_line = (uint64_t)at % (uint64_t)(NBF_PANEL * fields);
     x += dense ? at : at - (int64_t)(in_line - in_line / (uint64_t)fields);
     floats part = {0};
     NBF_UNROLL
     for (int j = 0; j < fields; j++) {
-        const floats w = weight_in_span(span, j, scale, offset, form),
+        const floats w = weight_in_span(span, j, scale, offset, variant),
                      value = load_floats(x + j * (dense ? LANES : NBF_PANEL));
         part = j ? madd(w, value, part) : w * value;
     }
-    return scale_factors_out(form) ? madd(part, scale, sum) : sum + part;
+    return scale_factors_out(variant) ? madd(part, scale, sum) : sum + part;
 }
 
 NBF_INLINE float dot_piece(const uint8_t *codes, const float *x, int64_t length,
-                           const row_grid *scales, const row_grid *offsets, const float_form form) {
-    const int span = nbf_fields_of(form.type) * LANES;
+                           const row_grid *scales, const row_grid *offsets,
+                           const float_variant variant) {
+    const int span = nbf_fields_of(variant.type) * LANES;
     floats sum = {0};
     const int64_t whole = length / span * span;
     if (whole < length) {
         padded_span pad;
-        pad_span(&pad, codes + whole * nbf_bits(form.type) / 8,
-                 (length - whole) * nbf_bits(form.type) / 8);
-        sum = add_span(sum, pad.bytes, x, whole, scales, offsets, form);
+        pad_span(&pad, codes + whole * nbf_bits(variant.type) / 8,
+                 (length - whole) * nbf_bits(variant.type) / 8);
+        sum = add_span(sum, pad.bytes, x, whole, scales, offsets, variant);
     }
-    for (int64_t at = 0; at < whole; at += span, codes += span_bytes(form.type)) {
+    for (int64_t at = 0; at < whole; at += span, codes += span_bytes(variant.type)) {
         NBF_UNROLL
-        for (int line = 0; line < span_bytes(form.type); line += NBF_LINE)
+        for (int line = 0; line < span_bytes(variant.type); line += NBF_LINE)
             nbf_prefetch(codes, DIRECT_AHEAD + line);
-        sum = add_span(sum, codes, x, at, scales, offsets, form);
+        sum = add_span(sum, codes, x, at, scales, offsets, variant);
     }
     /* Each round adds the upper half of the lanes to the lower, and spreads the result out. */
     NBF_UNROLL
@@ -136,7 +135,7 @@ NBF_INLINE float dot_piece(const uint8_t *codes, const float *x, int64_t length,
     return sum[0];
 }
 
-NBF_INLINE void rows_loop(const void *tile, const float_form form) {
+NBF_INLINE void rows_loop(const void *tile, const float_variant variant) {
     const nbf_direct_tile t = *(const nbf_direct_tile *)tile;
     const nbf_tensor *tensor = &t.weights->tensor;
     const int64_t depth = t.weights->k;
@@ -147,12 +146,12 @@ NBF_INLINE void rows_loop(const void *tile, const float_form form) {
         for (int64_t k = 0; k < depth; k += DIRECT_PIECE) {
             const int64_t n = t.first + i, length = nbf_min(DIRECT_PIECE, depth - k);
             const uint8_t *codes =
-                (const uint8_t *)tensor->data + (n * depth + k) * nbf_bits(form.type) / 8;
-            if (!nbf_is_float(form.type)) load_row_grid(&scales, n, k, length);
-            if (form.kind) load_row_grid(&offsets, n, k, length);
+                (const uint8_t *)tensor->data + (n * depth + k) * nbf_bits(variant.type) / 8;
+            if (!nbf_is_float(variant.type)) load_row_grid(&scales, n, k, length);
+            if (variant.kind) load_row_grid(&offsets, n, k, length);
             for (int row = 0; row < t.rows; row++)
-                t.sums[row * t.stride + i] +=
-                    dot_piece(codes, t.x + row * t.x_stride + k, length, &scales, &offsets, form);
+                t.sums[row * t.stride + i] += dot_piece(codes, t.x + row * t.x_stride + k, length,
+                                                        &scales, &offsets, variant);
         }
     }
 }
@@ -238,33 +237,34 @@ static fetcher next_entries(const nbf_grid *grid, const nbf_direct_tile *t, int6
 }
 
 NBF_INLINE void add_run(float *sums, run r, const float *x, const float *scales,
-                        const float *offsets, fetcher *ahead, bool fetch, const float_form form) {
-    const int fields = nbf_fields_of(form.type);
+                        const float *offsets, fetcher *ahead, bool fetch,
+                        const float_variant variant) {
+    const int fields = nbf_fields_of(variant.type);
     floats part[MOST_FIELDS] = {0};
     for (int64_t i = 0; i < r.count; i++, r.codes += r.stride) {
         const floats value = splat(x[i]);
-        const span_view span = open_span(r.codes, form.type);
-        if (fetch) fetch_next(ahead, span_bytes(form.type));
+        const span_view span = open_span(r.codes, variant.type);
+        if (fetch) fetch_next(ahead, span_bytes(variant.type));
         NBF_UNROLL
         for (int j = 0; j < fields; j++)
             part[j] = madd(weight_in_span(span, j, load_floats(scales + j * LANES),
-                                          load_floats(offsets + j * LANES), form),
+                                          load_floats(offsets + j * LANES), variant),
                            value, part[j]);
     }
     NBF_UNROLL
     for (int j = 0; j < fields; j++) {
         const floats sum = load_floats(sums + j * LANES);
-        store_floats(sums + j * LANES, scale_factors_out(form)
+        store_floats(sums + j * LANES, scale_factors_out(variant)
                                            ? madd(part[j], load_floats(scales + j * LANES), sum)
                                            : sum + part[j]);
     }
 }
 
-NBF_INLINE void mirrored_loop(const void *tile, const float_form form) {
+NBF_INLINE void mirrored_loop(const void *tile, const float_variant variant) {
     const nbf_direct_tile t = *(const nbf_direct_tile *)tile;
     const nbf_tensor *tensor = &t.weights->tensor;
-    const int64_t depth = t.weights->k, bits = nbf_bits(form.type),
-                  span = nbf_fields_of(form.type) * LANES;
+    const int64_t depth = t.weights->k, bits = nbf_bits(variant.type),
+                  span = nbf_fields_of(variant.type) * LANES;
     const int64_t stride = t.weights->n * bits / 8;
     const int64_t width = nbf_round_up(t.features, span) * bits / 8;
     const int64_t rows_ahead = MIRRORED_RUN + MIRRORED_AHEAD / width;
@@ -272,17 +272,18 @@ NBF_INLINE void mirrored_loop(const void *tile, const float_form form) {
                 fetcher_for(tensor->data, rows_ahead * stride + t.first * bits / 8, width, stride),
             entries = {0};
     _Alignas(64) float scales[NBF_DIRECT_SUMS], offsets[NBF_DIRECT_SUMS];
-    int64_t scales_end = nbf_is_float(form.type) ? depth : 0, offsets_end = form.kind ? 0 : depth;
+    int64_t scales_end = nbf_is_float(variant.type) ? depth : 0,
+            offsets_end = variant.kind ? 0 : depth;
     for (int64_t k = 0, count = 0; k < depth; k += count) {
         if (k == scales_end) {
             scales_end = load_columns(scales, &tensor->scale, &t, k);
             entries = next_entries(&tensor->scale, &t, k);
         }
         if (k == offsets_end) offsets_end = load_columns(offsets, &tensor->offset, &t, k);
-        count =
-            nbf_min(nbf_min(k + (nbf_is_float(form.type) ? MIRRORED_RUN / 2 : MIRRORED_RUN), depth),
-                    nbf_min(scales_end, offsets_end)) -
-            k;
+        count = nbf_min(nbf_min(k + (nbf_is_float(variant.type) ? MIRRORED_RUN / 2 : MIRRORED_RUN),
+                                depth),
+                        nbf_min(scales_end, offsets_end)) -
+                k;
         for (int64_t at = 0; at < t.features; at += span) {
             run r = {(const uint8_t *)tensor->data + k * stride + (t.first + at) * bits / 8, stride,
                      count};
@@ -292,25 +293,25 @@ NBF_INLINE void mirrored_loop(const void *tile, const float_form form) {
                     pad_span(&pads[i], r.codes + i * stride, (t.features - at) * bits / 8);
                 r = (run){(const uint8_t *)pads, sizeof *pads, count};
             }
-            if (!nbf_is_float(form.type)) fetch_next(&entries, LANES * 4);
+            if (!nbf_is_float(variant.type)) fetch_next(&entries, LANES * 4);
             for (int row = 0; row < t.rows; row++)
                 add_run(t.sums + row * t.stride + at, r, t.x + row * t.x_stride + k, scales + at,
-                        offsets + at, &codes, row == 0, form);
+                        offsets + at, &codes, row == 0, variant);
         }
     }
-    if (!nbf_is_float(form.type))
-        reorder(t.sums, t.rows * t.stride, nbf_fields_of(form.type), false);
+    if (!nbf_is_float(variant.type))
+        reorder(t.sums, t.rows * t.stride, nbf_fields_of(variant.type), false);
 }
 
-NBF_INLINE float_form form_of(const nbf_tensor *t) {
-    return (float_form){t->type, t->offset_kind, false};
+NBF_INLINE float_variant variant_of(const nbf_tensor *t) {
+    return (float_variant){t->type, t->offset_kind, false};
 }
 
 NBF_NOINLINE static void direct_rows(const nbf_direct_tile *t) {
-    with_form(rows_loop, t, form_of(&t->weights->tensor));
+    with_variant(rows_loop, t, variant_of(&t->weights->tensor));
 }
 NBF_NOINLINE static void direct_mirrored(const nbf_direct_tile *t) {
-    with_form(mirrored_loop, t, form_of(&t->weights->tensor));
+    with_variant(mirrored_loop, t, variant_of(&t->weights->tensor));
 }
 
 static void direct(const nbf_direct_tile *t) {

@@ -1,16 +1,10 @@
 /* The f32 kernel for interleaved weights, dense or quantized. As in the integer kernel, weights
- * are decoded into registers once and the rows pass by.
- *
- * An instruction set defines FLOAT_VECTORS and FLOAT_DEPTH: it holds that many vectors of features
- * by that many values of K (4 or 8) at once. */
+ * are decoded into registers once and the rows pass by. */
 #ifndef NBF_LOOPS_FLOATING_H
 #define NBF_LOOPS_FLOATING_H
 
 #include "kernels/loops/decode.h"
 #include "kernels/loops/panels.h"
-
-/* x[k] in every lane. x is aligned and k is a constant below NBF_FLOAT_STEP. */
-NBF_INLINE floats splat_activation(const float *x, int k);
 
 typedef struct block_parameters {
     floats scale[TILE_VECTORS], offset[TILE_VECTORS];
@@ -22,7 +16,7 @@ typedef struct block_parameters {
 
 /* The weight of vector v at K = step * NBF_FLOAT_STEP + k, but for a scale that factors out. */
 typedef floats weight_loader(const panels *p, const block_parameters *b, unsigned v, int64_t step,
-                             int k, float_form form);
+                             int k, float_variant variant);
 
 /* The value there, of weights that lie as floats. */
 NBF_INLINE floats load_value(const panels *p, unsigned v, int64_t step, const int k,
@@ -49,16 +43,17 @@ NBF_INLINE int field_in_word(const int k, const int bits) {
 }
 
 NBF_INLINE floats load_weight(const panels *p, const block_parameters *b, unsigned v, int64_t step,
-                              const int k, const float_form form) {
-    const int bits = nbf_bits(form.type);
-    if (nbf_is_float(form.type)) return load_value(p, v, step, k, form.type);
+                              const int k, const float_variant variant) {
+    const int bits = nbf_bits(variant.type);
+    if (nbf_is_float(variant.type)) return load_value(p, v, step, k, variant.type);
     return weight_at(load_words(p, v, step, k, bits), field_in_word(k, bits), bits == 8,
-                     b->scale[v], b->offset[v], form);
+                     b->scale[v], b->offset[v], variant);
 }
 
 /* One row: nothing shares the decoded weights, so the scale is applied to their sum instead. */
 NBF_INLINE void step_one_row(weight_loader *const load, const panels *p, const block_parameters *b,
-                             int64_t step, const float *x, floats *sums, const float_form form) {
+                             int64_t step, const float *x, floats *sums,
+                             const float_variant variant) {
     NBF_UNROLL
     for (unsigned vector = 0; vector < TILE_VECTORS; vector += FLOAT_VECTORS) {
         floats part[FLOAT_VECTORS];
@@ -66,13 +61,13 @@ NBF_INLINE void step_one_row(weight_loader *const load, const panels *p, const b
         for (unsigned i = 0; i < NBF_FLOAT_STEP * FLOAT_VECTORS; i++) {
             const unsigned v = i % FLOAT_VECTORS;
             const int k = (int)(i / FLOAT_VECTORS);
-            const floats w = load(p, b, vector + v, step, k, form);
+            const floats w = load(p, b, vector + v, step, k, variant);
             part[v] = k ? madd(w, splat_activation(x, k), part[v]) : w * splat_activation(x, 0);
         }
         NBF_UNROLL
         for (unsigned v = vector; v < vector + FLOAT_VECTORS; v++)
-            sums[v] = scale_factors_out(form) ? madd(part[v - vector], b->scale[v], sums[v])
-                                              : sums[v] + part[v - vector];
+            sums[v] = scale_factors_out(variant) ? madd(part[v - vector], b->scale[v], sums[v])
+                                                 : sums[v] + part[v - vector];
     }
 }
 
@@ -95,7 +90,7 @@ NBF_INLINE void pass_float_rows(floats w[FLOAT_DEPTH][FLOAT_VECTORS], const floa
 
 NBF_INLINE void step_rows(weight_loader *const load, const panels *p, const block_parameters *b,
                           int64_t step, const float *x, floats *sums, int rows,
-                          const float_form form) {
+                          const float_variant variant) {
     NBF_UNROLL
     for (int first = 0; first < NBF_FLOAT_STEP; first += FLOAT_DEPTH) {
         for (unsigned vector = 0; vector < TILE_VECTORS; vector += FLOAT_VECTORS) {
@@ -105,8 +100,8 @@ NBF_INLINE void step_rows(weight_loader *const load, const panels *p, const bloc
                 const unsigned v = vector + i;
                 NBF_UNROLL
                 for (int k = 0; k < FLOAT_DEPTH; k++) {
-                    w[k][i] = load(p, b, v, step, first + k, form);
-                    if (scale_factors_out(form)) w[k][i] *= b->scale[v];
+                    w[k][i] = load(p, b, v, step, first + k, variant);
+                    if (scale_factors_out(variant)) w[k][i] *= b->scale[v];
                 }
             }
             pass_float_rows(w, x, first, sums + vector, rows);
@@ -119,14 +114,15 @@ typedef struct float_work {
     const panels *panels;
 } float_work;
 
-NBF_INLINE void float_loop(const float_work *work, const float_form form, const bool one_row) {
+NBF_INLINE void float_loop(const float_work *work, const float_variant variant,
+                           const bool one_row) {
     const nbf_tile *t = work->tile;
     const panels p = *work->panels;
     const int rows = one_row ? 1 : t->rows;
     const int64_t x_step = (one_row ? 1 : t->x_rows) * NBF_FLOAT_STEP;
     const int64_t steps = nbf_ceil_div(p.k, NBF_FLOAT_STEP);
     const int64_t steps_per_block =
-        nbf_is_float(form.type) ? steps : nbf_ceil_div(p.block, NBF_FLOAT_STEP);
+        nbf_is_float(variant.type) ? steps : nbf_ceil_div(p.block, NBF_FLOAT_STEP);
     const float *x = p.x;
     floats *sums = (floats *)t->sums, row_sums[TILE_VECTORS];
     if (one_row) load_row_sums(row_sums, t);
@@ -134,31 +130,35 @@ NBF_INLINE void float_loop(const float_work *work, const float_form form, const 
     NBF_UNROLL
     for (int v = 0; v < TILE_VECTORS; v++) b.scale[v] = b.offset[v] = (floats){0};
     for (int64_t step = 0, block = 0, next_block = 0; step < steps; step++) {
-        if (step == next_block && !nbf_is_float(form.type)) {
+        if (step == next_block && !nbf_is_float(variant.type)) {
             load_scales(b.scale, &p, block);
-            if (form.kind != NBF_OFFSET_NONE) load_offsets(b.offset, &p, block);
+            if (variant.kind != NBF_OFFSET_NONE) load_offsets(b.offset, &p, block);
             block++;
             next_block += steps_per_block;
         }
         if (one_row)
-            step_one_row(load_weight, &p, &b, step, x, row_sums, form);
+            step_one_row(load_weight, &p, &b, step, x, row_sums, variant);
         else
-            step_rows(load_weight, &p, &b, step, x, sums, rows, form);
+            step_rows(load_weight, &p, &b, step, x, sums, rows, variant);
         x += x_step;
     }
     if (one_row) store_row_sums(t, row_sums);
 }
 
-NBF_INLINE void loop_one_row(const void *work, float_form form) { float_loop(work, form, true); }
-NBF_INLINE void loop_rows(const void *work, float_form form) { float_loop(work, form, false); }
+NBF_INLINE void loop_one_row(const void *work, float_variant variant) {
+    float_loop(work, variant, true);
+}
+NBF_INLINE void loop_rows(const void *work, float_variant variant) {
+    float_loop(work, variant, false);
+}
 
-/* Only this has fused versions, since only here does decoding set the speed. */
+/* Only this has fused variants, since only here does decoding set the speed. */
 NBF_NOINLINE static void f32_one_row(const nbf_tile *t, const panels *p) {
-    with_form(loop_one_row, &(float_work){t, p},
-              (float_form){p->type, p->offset_kind, p->exact_products});
+    with_variant(loop_one_row, &(float_work){t, p},
+                 (float_variant){p->type, p->offset_kind, p->exact_products});
 }
 NBF_NOINLINE static void f32_rows(const nbf_tile *t, const panels *p) {
-    with_form(loop_rows, &(float_work){t, p}, (float_form){p->type, p->offset_kind, false});
+    with_variant(loop_rows, &(float_work){t, p}, (float_variant){p->type, p->offset_kind, false});
 }
 
 /* Adds the products of `p` to the tile's sums. */

@@ -5,23 +5,24 @@
 
 #include "kernels/loops/dots.h"
 
-/* The constants that a version of the loop is compiled for. */
-typedef struct integer_form {
+/* The constants that a variant of the loop is compiled for. */
+typedef struct integer_variant {
     int bits;
     int quads; /* runs of four values of K in a chunk: 4 or 8 */
-    int terms;
+    int limbs;
     bool sparse; /* as for load_line */
-} integer_form;
+} integer_variant;
 
 /* The products of the signed codes, which as nibbles are 8 too high. */
 NBF_INLINE void dot_pair(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
-                         const integer_form form, const int slots) {
-    dot_slots(dot, w, x->codes, form.bits == 4 ? x->start4 : x->start8,
-              (dot_form){form.bits, 0, form.quads, form.bits == 4 || byte_lift()}, slots);
+                         const integer_variant variant, const int slots) {
+    dot_slots(dot, w, x->codes, variant.bits == 4 ? x->compensation4 : x->compensation8,
+              (dot_variant){variant.bits, 0, variant.quads, variant.bits == 4 || byte_zero_point()},
+              slots);
 }
 
 /* In int16, the second slot's products go below the first's. */
-NBF_INLINE void join_terms(ints dot[2][DOT_VECTORS]) {
+NBF_INLINE void join_limbs(ints dot[2][DOT_VECTORS]) {
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) dot[0][v] = (ints)((words)dot[0][v] << 8) + dot[1][v];
 }
@@ -57,17 +58,17 @@ NBF_INLINE void finish_row(const columns *c, const ints *dot, const nbf_pair *x,
 }
 
 NBF_INLINE void pass_rows(const columns *c, const chunk_codes *w, const nbf_pair *x, int rows,
-                          const integer_form form, const chunk_role role) {
+                          const integer_variant variant, const chunk_role role) {
     ints dot[2][DOT_VECTORS];
     int row = 0;
-    for (; row + 2 / form.terms <= rows; row += 2 / form.terms, x++) {
-        dot_pair(dot, w, x, form, 2);
-        if (form.terms == 2) join_terms(dot);
+    for (; row + 2 / variant.limbs <= rows; row += 2 / variant.limbs, x++) {
+        dot_pair(dot, w, x, variant, 2);
+        if (variant.limbs == 2) join_limbs(dot);
         finish_row(c, dot[0], x, 0, row, role);
-        if (form.terms == 1) finish_row(c, dot[1], x, 1, row + 1, role);
+        if (variant.limbs == 1) finish_row(c, dot[1], x, 1, row + 1, role);
     }
-    if (form.terms == 1 && row < rows) {
-        dot_pair(dot, w, x, form, 1);
+    if (variant.limbs == 1 && row < rows) {
+        dot_pair(dot, w, x, variant, 1);
         finish_row(c, dot[0], x, 0, row, role);
     }
 }
@@ -93,30 +94,31 @@ typedef struct tile_state {
 } tile_state;
 
 NBF_INLINE void run_chunk(const tile_state *s, const panels *p, unsigned vector, int64_t chunk,
-                          const nbf_pair *x, int rows, const integer_form form,
+                          const nbf_pair *x, int rows, const integer_variant variant,
                           const chunk_role role) {
     chunk_codes w;
     columns c = {.sums = s->sums + vector, .carried = s->carried + vector};
-    load_chunk(&w, p->codes, vector, chunk * (form.quads * form.bits / 8), form.bits, form.quads,
-               form.sparse);
-    if (form.bits == 8 && byte_lift()) make_unsigned(&w, form.quads);
-    arrange(&w, form.quads);
+    load_chunk(&w, p->codes, vector, chunk * (variant.quads * variant.bits / 8), variant.bits,
+               variant.quads, variant.sparse);
+    if (variant.bits == 8 && byte_zero_point()) make_unsigned(&w, variant.quads);
+    arrange(&w, variant.quads);
     NBF_UNROLL
     for (unsigned i = 0; i < DOT_VECTORS; i++) {
         c.scale[i] = s->scale[vector + i];
         c.shift[i] = s->shift[vector + i];
     }
-    pass_rows(&c, &w, x, rows, form, role);
+    pass_rows(&c, &w, x, rows, variant, role);
 }
 
 /* With `grouped` false, a group is one chunk. One row keeps its sums in registers. */
 NBF_INLINE void integer_loop(const nbf_tile *t, const panels p, const bool one_row,
-                             const integer_form form, const bool grouped, const bool shifted) {
+                             const integer_variant variant, const bool grouped,
+                             const bool shifted) {
     const int rows = one_row ? 1 : t->rows;
-    const int pairs = one_row ? 1 : nbf_pairs_of(t->x_rows, form.terms);
-    const int64_t chunks = nbf_ceil_div(p.k, 4 * form.quads);
-    const int64_t chunks_per_block = nbf_ceil_div(p.block, 4 * form.quads);
-    const int64_t last_in_group = t->group / (4 * form.quads) - 1;
+    const int pairs = one_row ? 1 : nbf_pairs_of(t->x_rows, variant.limbs);
+    const int64_t chunks = nbf_ceil_div(p.k, 4 * variant.quads);
+    const int64_t chunks_per_block = nbf_ceil_div(p.block, 4 * variant.quads);
+    const int64_t last_in_group = t->group / (4 * variant.quads) - 1;
     const nbf_pair *x = p.x;
     floats row_sums[TILE_VECTORS];
     if (one_row) load_row_sums(row_sums, t);
@@ -138,10 +140,10 @@ NBF_INLINE void integer_loop(const nbf_tile *t, const panels p, const bool one_r
         if (one_row) {
             NBF_UNROLL
             for (unsigned v = 0; v < TILE_VECTORS; v += DOT_VECTORS)
-                run_chunk(&s, &p, v, chunk, x, 1, form, role);
+                run_chunk(&s, &p, v, chunk, x, 1, variant, role);
         } else {
             for (unsigned v = 0; v < TILE_VECTORS; v += DOT_VECTORS)
-                run_chunk(&s, &p, v, chunk, x, rows, form, role);
+                run_chunk(&s, &p, v, chunk, x, rows, variant, role);
         }
         x += pairs;
     }
@@ -151,10 +153,10 @@ NBF_INLINE void integer_loop(const nbf_tile *t, const panels p, const bool one_r
 /* The common cases get loops of their own; the others test their flags as they go. On Zen 4, sparse
  * prefetching gains a tenth for one row of bytes in vectors as long as a line, and loses elsewhere.
  */
-NBF_INLINE void integer_versions(const nbf_tile *t, const panels *p, const int bits,
-                                 const int terms) {
-    const integer_form full = {bits, 8, terms, false}, half = {bits, 4, terms, false},
-                       one = {bits, 8, terms, bits == 8 && PANEL_VECTORS == 1};
+NBF_INLINE void integer_variants(const nbf_tile *t, const panels *p, const int bits,
+                                 const int limbs) {
+    const integer_variant full = {bits, 8, limbs, false}, half = {bits, 4, limbs, false},
+                          one = {bits, 8, limbs, bits == 8 && PANEL_VECTORS == 1};
     const bool shifted = p->offset_kind != NBF_OFFSET_NONE || nbf_is_unsigned(p->type);
     if (t->group < NBF_CHUNK && shifted)
         integer_loop(t, *p, false, half, false, true);
@@ -171,24 +173,24 @@ NBF_INLINE void integer_versions(const nbf_tile *t, const panels *p, const int b
 }
 
 NBF_NOINLINE static void q4_int8(const nbf_tile *t, const panels *p) {
-    integer_versions(t, p, 4, 1);
+    integer_variants(t, p, 4, 1);
 }
 NBF_NOINLINE static void q8_int8(const nbf_tile *t, const panels *p) {
-    integer_versions(t, p, 8, 1);
+    integer_variants(t, p, 8, 1);
 }
 NBF_NOINLINE static void q4_int16(const nbf_tile *t, const panels *p) {
-    integer_versions(t, p, 4, 2);
+    integer_variants(t, p, 4, 2);
 }
 NBF_NOINLINE static void q8_int16(const nbf_tile *t, const panels *p) {
-    integer_versions(t, p, 8, 2);
+    integer_variants(t, p, 8, 2);
 }
 
 /* Adds the products of `p` to the tile's sums. */
 static void integer_panels(const nbf_tile *t, const panels *p) {
     if (nbf_bits(p->type) == 4)
-        (t->terms == 1 ? q4_int8 : q4_int16)(t, p);
+        (t->limbs == 1 ? q4_int8 : q4_int16)(t, p);
     else
-        (t->terms == 1 ? q8_int8 : q8_int16)(t, p);
+        (t->limbs == 1 ? q8_int8 : q8_int16)(t, p);
 }
 
 static void integer(const nbf_tile *t) {

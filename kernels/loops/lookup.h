@@ -6,12 +6,6 @@
 #include "kernels/loops/floating.h"
 #include "kernels/loops/slabs.h"
 
-/* Of 16 floats, the one that nibble i of each lane names. */
-NBF_INLINE floats look_up_nibbles(const uint8_t *table, words codes, int i);
-
-/* The floats at `indices`. Neither table need be aligned. */
-NBF_INLINE floats gather(const uint8_t *table, ints indices);
-
 static void widened_floating(const nbf_tile *t) {
     const nbf_tensor *tensor = &t->weights->tensor;
     const widening how = widening_of_integers(tensor);
@@ -26,29 +20,29 @@ static void widened_floating(const nbf_tile *t) {
 
 /* A code's value, and with offsets the whole weight. */
 NBF_INLINE floats finish_weight(floats value, const block_parameters *b, unsigned v,
-                                const float_form form) {
-    if (form.kind == NBF_OFFSET_NONE) return value;
+                                const float_variant variant) {
+    if (variant.kind == NBF_OFFSET_NONE) return value;
     return b->scale[v] * (value - b->subtracted[v]) + b->offset[v];
 }
 
 NBF_INLINE floats load_fp8(const panels *p, const block_parameters *b, unsigned v, int64_t step,
-                           const int k, const float_form form) {
-    return finish_weight(load_value(p, v, step, k, form.type), b, v, form);
+                           const int k, const float_variant variant) {
+    return finish_weight(load_value(p, v, step, k, variant.type), b, v, variant);
 }
 
 NBF_INLINE floats load_shuffled(const panels *p, const block_parameters *b, unsigned v,
-                                int64_t step, const int k, const float_form form) {
+                                int64_t step, const int k, const float_variant variant) {
     const floats value = look_up_nibbles(b->table[v / PANEL_VECTORS], load_words(p, v, step, k, 4),
                                          field_in_word(k, 4));
-    return finish_weight(value, b, v, form);
+    return finish_weight(value, b, v, variant);
 }
 
 NBF_INLINE floats load_gathered(const panels *p, const block_parameters *b, unsigned v,
-                                int64_t step, const int k, const float_form form) {
-    const int bits = nbf_bits(form.type);
+                                int64_t step, const int k, const float_variant variant) {
+    const int bits = nbf_bits(variant.type);
     const words codes = load_words(p, v, step, k, bits) >> field_in_word(k, bits) * bits;
     const ints indices = b->starts[v] + (ints)(codes & ((1u << bits) - 1));
-    return finish_weight(gather(b->table[v / PANEL_VECTORS], indices), b, v, form);
+    return finish_weight(gather(b->table[v / PANEL_VECTORS], indices), b, v, variant);
 }
 
 /* Where the tables of a tile's features lie. */
@@ -82,13 +76,13 @@ static void find_tables(tables *out, const nbf_tile *t) {
 }
 
 NBF_INLINE void load_block(block_parameters *b, const slab *s, const tables *where, int64_t block,
-                           const float_form form) {
+                           const float_variant variant) {
     const int64_t k = s->first + block * s->wide.block;
     load_plane(b->scale, s->wide.scales, block, NBF_F32);
-    if (form.kind && s->wide.offset_kind)
+    if (variant.kind && s->wide.offset_kind)
         load_plane(s->wide.offset_kind == NBF_OFFSET_ADDED ? b->offset : b->subtracted,
                    s->wide.offsets, block, NBF_F32);
-    if (!nbf_is_integer(form.type)) return;
+    if (!nbf_is_integer(variant.type)) return;
     const int64_t along = k < where->block ? 0 : k / where->block * where->bytes;
     NBF_UNROLL
     for (int i = 0; i < NBF_TILE_PANELS; i++) b->table[i] = where->first[i] + along;
@@ -97,10 +91,10 @@ NBF_INLINE void load_block(block_parameters *b, const slab *s, const tables *whe
 /* `type` is that of the lines, once widened. Only the loop for rows takes offsets. */
 NBF_INLINE void lookup_loop(const nbf_tile *t, const tables *where, weight_loader *const load,
                             const nbf_type type, const bool one_row) {
-    const float_form form = {type, one_row ? NBF_OFFSET_NONE : NBF_OFFSET_ADDED, false};
+    const float_variant variant = {type, one_row ? NBF_OFFSET_NONE : NBF_OFFSET_ADDED, false};
     const int rows = one_row ? 1 : t->rows, bits = nbf_bits(t->weights->tensor.type);
     const int64_t x_step = (one_row ? 1 : t->x_rows) * NBF_FLOAT_STEP;
-    const widening how = lifting(0, bits);
+    const widening how = adding(0, bits);
     const float *x = t->x;
     floats row_sums[TILE_VECTORS] = {0};
     block_parameters b = {0};
@@ -112,20 +106,20 @@ NBF_INLINE void lookup_loop(const nbf_tile *t, const tables *where, weight_loade
         const panels p = s.wide;
         const int64_t steps = nbf_ceil_div(p.k, NBF_FLOAT_STEP);
         for (int64_t step = 0, block = 0; step < steps; block++) {
-            load_block(&b, &s, where, block, form);
+            load_block(&b, &s, where, block, variant);
             for (const int64_t end = nbf_min(steps, step + p.block / NBF_FLOAT_STEP); step < end;
                  step++, x += x_step) {
                 if (one_row)
-                    step_one_row(load, &p, &b, step, x, row_sums, form);
+                    step_one_row(load, &p, &b, step, x, row_sums, variant);
                 else
-                    step_rows(load, &p, &b, step, x, (floats *)t->sums, rows, form);
+                    step_rows(load, &p, &b, step, x, (floats *)t->sums, rows, variant);
             }
         }
     }
     if (one_row) store_row_sums(t, row_sums);
 }
 
-NBF_INLINE void lookup_versions(const nbf_tile *t, const bool one_row) {
+NBF_INLINE void lookup_variants(const nbf_tile *t, const bool one_row) {
     const nbf_tensor *tensor = &t->weights->tensor;
     tables where;
     find_tables(&where, t);
@@ -143,8 +137,8 @@ NBF_INLINE void lookup_versions(const nbf_tile *t, const bool one_row) {
         lookup_loop(t, &where, load_gathered, NBF_U4, one_row);
 }
 
-NBF_NOINLINE static void lookup_one_row(const nbf_tile *t) { lookup_versions(t, true); }
-NBF_NOINLINE static void lookup_rows(const nbf_tile *t) { lookup_versions(t, false); }
+NBF_NOINLINE static void lookup_one_row(const nbf_tile *t) { lookup_variants(t, true); }
+NBF_NOINLINE static void lookup_rows(const nbf_tile *t) { lookup_variants(t, false); }
 
 static void lookup(const nbf_tile *t) {
     (t->rows == 1 && !t->weights->tensor.offset_kind ? lookup_one_row : lookup_rows)(t);

@@ -61,7 +61,7 @@ NBF_INLINE void load_plane(floats *out, const uint8_t *const *plane, int64_t blo
     }
 }
 
-/* One branch on the type serves the whole tile, so the loops need no version for each type. */
+/* One branch on the type serves the whole tile, so the loops need no variant for each type. */
 NBF_INLINE void load_floats_plane(floats *out, const uint8_t *const *plane, int64_t block,
                                   nbf_type type) {
     if (type == NBF_F16)

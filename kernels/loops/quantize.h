@@ -6,15 +6,6 @@
 
 #include <math.h>
 
-NBF_INLINE ints max_ints(ints a, ints b);
-NBF_INLINE int32_t largest_lane(ints v);
-
-/* To nearest, ties to even, then clamped to NBF_CODE_LIMIT. Any code will do for a NaN. */
-NBF_INLINE ints to_codes(floats v);
-
-/* Stores LANES codes as bytes. */
-NBF_INLINE void store_codes(int8_t *to, ints codes);
-
 /* Lane i of the result is the sum, or the largest, of the lanes of v[i]. That takes a third of the
  * work of LANES reductions, and none of their waiting. */
 NBF_INLINE ints reduce_each(ints v[LANES], const bool largest) {
@@ -55,31 +46,31 @@ NBF_INLINE void find_scales(float *scales, const float *x, int groups, const int
     }
 }
 
-/* Sets place `i` of each term's `sums` to a vector that adds up to the sum of its codes. */
+/* Sets place `i` of each limb's `sums` to a vector that adds up to the sum of its codes. */
 NBF_INLINE void quantize_chunk(const float *x, float scale, nbf_pair *out, int slot,
-                               ints sums[2][LANES], int i, const int chunk, const int terms) {
+                               ints sums[2][LANES], int i, const int chunk, const int limbs) {
     const floats divisor = splat(scale > 0 ? scale : 1);
     int8_t codes[2][NBF_CHUNK];
     NBF_UNROLL
     for (int k = 0; k < chunk; k += LANES) {
         floats rest = load_floats(x + k) / divisor;
         NBF_UNROLL
-        for (int term = 0; term < terms; term++) {
+        for (int limb = 0; limb < limbs; limb++) {
             const ints code = to_codes(rest);
-            store_codes(&codes[term][k], code);
-            sums[term][i] = k ? sums[term][i] + code : code;
+            store_codes(&codes[limb][k], code);
+            sums[limb][i] = k ? sums[limb][i] + code : code;
             rest = (rest - to_floats(code)) * 256;
         }
     }
     NBF_UNROLL
-    for (int k = 0; k < terms * chunk; k += 8)
+    for (int k = 0; k < limbs * chunk; k += 8)
         memcpy(out->codes[k % chunk / 8][slot + k / chunk], &codes[k / chunk][k % chunk], 8);
 }
 
 enum { MOST_CHUNKS = NBF_PIECE / NBF_MIN_BLOCK };
 
 NBF_INLINE void quantize_loop(const nbf_row_piece p, const int chunk, const int group,
-                              const int terms) {
+                              const int limbs) {
     const int shift = __builtin_ctz((unsigned)(group / chunk)); /* from chunks to groups */
     float scales[MOST_CHUNKS];
     int32_t sums[2][MOST_CHUNKS];
@@ -89,43 +80,43 @@ NBF_INLINE void quantize_loop(const nbf_row_piece p, const int chunk, const int 
         for (int i = 0, c = first; i < LANES; i++, c++) {
             if (c < p.chunks)
                 quantize_chunk(p.x + c * chunk, scales[c >> shift], p.out + c * p.out_stride,
-                               p.slot, parts, i, chunk, terms);
+                               p.slot, parts, i, chunk, limbs);
             else
                 parts[0][i] = parts[1][i] = (ints){0};
         }
-        for (int term = 0; term < terms; term++)
-            store_ints(sums[term] + first, reduce_each(parts[term], false));
+        for (int limb = 0; limb < limbs; limb++)
+            store_ints(sums[limb] + first, reduce_each(parts[limb], false));
     }
     for (int c = 0, total = 0; c < p.chunks; c++) {
         nbf_pair *out = p.out + c * p.out_stride;
         NBF_UNROLL
-        for (int term = 0; term < terms; term++) {
-            out->start4[p.slot + term] = -8 * sums[term][c];
-            out->start8[p.slot + term] = -128 * sums[term][c];
+        for (int limb = 0; limb < limbs; limb++) {
+            out->compensation4[p.slot + limb] = -8 * sums[limb][c];
+            out->compensation8[p.slot + limb] = -128 * sums[limb][c];
         }
-        total += terms == 2 ? 256 * sums[0][c] + sums[1][c] : sums[0][c];
+        total += limbs == 2 ? 256 * sums[0][c] + sums[1][c] : sums[0][c];
         if ((c + 1) >> shift == c >> shift && c + 1 < p.chunks) continue;
-        const float scale = terms == 2 ? scales[c >> shift] / 256 : scales[c >> shift];
+        const float scale = limbs == 2 ? scales[c >> shift] / 256 : scales[c >> shift];
         out->scale[p.slot] = scale;
         out->sum[p.slot] = scale * (float)total;
         total = 0;
     }
 }
 
-NBF_INLINE void quantize_versions(const nbf_row_piece *p, const int terms) {
+NBF_INLINE void quantize_variants(const nbf_row_piece *p, const int limbs) {
     if (p->group == NBF_CHUNK)
-        quantize_loop(*p, NBF_CHUNK, NBF_CHUNK, terms);
+        quantize_loop(*p, NBF_CHUNK, NBF_CHUNK, limbs);
     else if (p->group == NBF_MIN_BLOCK)
-        quantize_loop(*p, NBF_MIN_BLOCK, NBF_MIN_BLOCK, terms);
+        quantize_loop(*p, NBF_MIN_BLOCK, NBF_MIN_BLOCK, limbs);
     else
-        quantize_loop(*p, NBF_CHUNK, p->group, terms);
+        quantize_loop(*p, NBF_CHUNK, p->group, limbs);
 }
 
 static void quantize(const nbf_row_piece *p) {
-    if (p->terms == 1)
-        quantize_versions(p, 1);
+    if (p->limbs == 1)
+        quantize_variants(p, 1);
     else
-        quantize_versions(p, 2);
+        quantize_variants(p, 2);
 }
 
 static void quantize_super(const float *x, nbf_super_pair *out, int slot) {

@@ -5,7 +5,7 @@
 
 #include "kernels/loops/panels.h"
 
-/* A slab holds whole groups of activations, and woven grids start afresh with each. */
+/* A slab holds whole groups of activations, and merged grids start afresh with each. */
 enum { SLAB = NBF_SUPER_BLOCK, MOST_STEPS = SLAB / NBF_MIN_BLOCK };
 
 /* Walks along a grid's entries for both panels. */
@@ -154,8 +154,8 @@ NBF_INLINE bool next_slab(slab *s, float unit) {
     for (int i = 0; i < NBF_TILE_PANELS; i++)
         s->wide.codes[i] = s->codes[i] = nbf_panel_start(w, NBF_CODES, s->tile->panel[i]) +
                                          nbf_stream_bytes(w->tensor.type, s->first * NBF_PANEL);
-    for (nbf_part part = NBF_SCALES; w->woven_bytes && part < NBF_TABLE; part++)
-        s->cursors[part].at = s->first / SLAB * w->woven_bytes;
+    for (nbf_part part = NBF_SCALES; w->merged_bytes && part < NBF_TABLE; part++)
+        s->cursors[part].at = s->first / SLAB * w->merged_bytes;
     expand(s->scales, s, NBF_SCALES, unit);
     if (s->wide.offset_type) expand(s->offsets, s, NBF_OFFSETS, 1);
     return true;
@@ -208,23 +208,23 @@ static NBF_NOINLINE void widen_codes(slab *s, const widening *how) {
     for (int i = 0; i < NBF_TILE_PANELS; i++) s->wide.codes[i] = s->widened[i];
 }
 
-/* Adds `lift` to every field. */
-NBF_INLINE widening lifting(int lift, int bits) {
+/* Adds to every field. */
+NBF_INLINE widening adding(int addend, int bits) {
     widening how = {.nibbles = bits <= 4};
     for (size_t i = 0; i < sizeof how.meanings; i++)
-        how.meanings[i] = (uint8_t)((int)i % 16 + lift);
+        how.meanings[i] = (uint8_t)((int)i % 16 + addend);
     return how;
 }
 
-/* What a field is more than its signed code. */
-NBF_INLINE int lift_of(const nbf_tensor *t) {
+/* The field that stands for the signed code 0. */
+NBF_INLINE int zero_point_of(const nbf_tensor *t) {
     return nbf_is_signed(t->type) ? nbf_code_count(t->type) / 2 : nbf_kernel_midpoint(t);
 }
 
 /* From integers of any width to their wide type, whose nibbles are 8 more than the signed code. */
 NBF_INLINE widening widening_of_integers(const nbf_tensor *t) {
     const int bits = nbf_bits(t->type);
-    return lifting((bits <= 4 ? 8 : 0) - lift_of(t), bits);
+    return adding((bits <= 4 ? 8 : 0) - zero_point_of(t), bits);
 }
 
 #endif

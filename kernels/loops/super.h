@@ -1,18 +1,18 @@
 /* The kernel for whole super-blocks. As in the integer kernel, a chunk stands still while the rows
  * pass by, but its products are scaled and summed in integers. Floats, the minimums and the
- * correction for lifted codes come in once for every 256 values of K. */
+ * compensation for zero points come in once for every 256 values of K. */
 #ifndef NBF_LOOPS_SUPER_H
 #define NBF_LOOPS_SUPER_H
 
 #include "kernels/loops/dots.h"
 
-/* The super-block in hand. Its grids are woven. */
+/* The super-block in hand. Its grids are merged. */
 typedef struct super_planes {
     const uint8_t *codes[NBF_TILE_PANELS], *grids[NBF_TILE_PANELS];
 } super_planes;
 
 /* Where a part's entries start among those grids. The part after the last gives their length. */
-NBF_INLINE int64_t place_of(const nbf_part part, const nbf_super_form f) {
+NBF_INLINE int64_t place_of(const nbf_part part, const nbf_super_type f) {
     const int64_t entries = NBF_SUPER_BLOCK / f.block * NBF_PANEL;
     const size_t scales = nbf_stream_bytes(f.scale_type, entries),
                  offsets = nbf_stream_bytes(f.offset_type, entries),
@@ -22,48 +22,48 @@ NBF_INLINE int64_t place_of(const nbf_part part, const nbf_super_form f) {
                      (part > NBF_SUPER_OFFSETS && offsets ? level : 0));
 }
 
-/* The constants that a version of the loop is compiled for. */
-typedef struct super_loop_form {
-    nbf_super_form weights;
+/* The constants that a variant of the loop is compiled for. */
+typedef struct super_variant {
+    nbf_super_type weights;
     bool one_row;
-} super_loop_form;
+} super_variant;
 
-/* What a decoded field is more than its code. */
-NBF_INLINE int field_lift(const super_loop_form f) {
-    if (f.weights.table) return byte_lift();
+/* The decoded field that stands for 0. */
+NBF_INLINE int field_zero_point(const super_variant f) {
+    if (f.weights.table) return byte_zero_point();
     return nbf_is_signed(f.weights.type) ? nbf_code_count(f.weights.type) / 2 : 0;
 }
 
-/* How that is taken out of the products again. */
+/* Where that is taken out of the products again. */
 typedef enum correction {
-    AT_THE_END,  /* by close_super_block */
-    LOWERED,     /* the codes are made signed; rows share that cost */
-    FROM_STARTS, /* they are lifted on to 128; several vectors must share the loads of starts */
-    FROM_HALVES  /* from half_starts, which lets twice as many products add up in int16 */
+    AT_THE_END, /* by close_super_block */
+    LOWERED,    /* the codes are made signed; rows share that cost */
+    FROM_128,   /* it is raised to 128; several vectors must share the compensation's loads */
+    FROM_HALVES /* from half_compensation, which lets twice as many products add up in int16 */
 } correction;
 
-NBF_INLINE correction correction_of(const super_loop_form f) {
+NBF_INLINE correction correction_of(const super_variant f) {
     if (multiplies(PAIRED_PRODUCTS)) return f.weights.type == NBF_I6 ? FROM_HALVES : AT_THE_END;
-    if (f.one_row || !field_lift(f)) return AT_THE_END;
+    if (f.one_row || !field_zero_point(f)) return AT_THE_END;
     if (multiplies(SIGNED_PRODUCTS)) return LOWERED;
-    return DOT_VECTORS > 1 ? FROM_STARTS : AT_THE_END;
+    return DOT_VECTORS > 1 ? FROM_128 : AT_THE_END;
 }
 
-NBF_INLINE const int32_t *starts_of(const nbf_super_pair *x, int64_t block,
-                                    const super_loop_form f) {
-    if (correction_of(f) == FROM_HALVES) return (const void *)x->half_starts[block];
-    return f.weights.block == 16 ? x->starts16[block] : x->starts32[block];
+NBF_INLINE const int32_t *compensation_of(const nbf_super_pair *x, int64_t block,
+                                          const super_variant f) {
+    if (correction_of(f) == FROM_HALVES) return (const void *)x->half_compensation[block];
+    return f.weights.block == 16 ? x->compensation16[block] : x->compensation32[block];
 }
 
 NBF_INLINE floats second_level(const super_planes *planes, const nbf_part part, unsigned v,
-                               const super_loop_form f) {
+                               const super_variant f) {
     return widen(planes->grids[v / PANEL_VECTORS] + place_of(part, f.weights),
                  v % PANEL_VECTORS * LANES, NBF_F16);
 }
 
 /* The first level of a block's scale or offset. */
 NBF_INLINE ints block_code(const super_planes *planes, const nbf_part part, unsigned v,
-                           int64_t block, const super_loop_form f) {
+                           int64_t block, const super_variant f) {
     return widen_integers(planes->grids[v / PANEL_VECTORS] + place_of(part, f.weights),
                           block * NBF_PANEL + v % PANEL_VECTORS * LANES,
                           part == NBF_SCALES ? f.weights.scale_type : f.weights.offset_type);
@@ -71,17 +71,17 @@ NBF_INLINE ints block_code(const super_planes *planes, const nbf_part part, unsi
 
 /* The quads that stand still at once. Paired products of whole bytes keep both a code and its
  * magnitude, so only half a chunk of those fits the registers. */
-NBF_INLINE int quads_held(const super_loop_form f) {
+NBF_INLINE int quads_held(const super_variant f) {
     return multiplies(PAIRED_PRODUCTS) && f.weights.table && !f.one_row ? 4 : 8;
 }
 
 NBF_INLINE void decode_quads(chunk_codes *w, const super_planes *planes, bytes table,
-                             unsigned vector, uint64_t first, const super_loop_form f) {
+                             unsigned vector, uint64_t first, const super_variant f) {
     const int bits = nbf_bits(f.weights.type), quads = quads_held(f);
     load_chunk(w, planes->codes, vector, (int64_t)(first * (uint64_t)bits / 8), bits, quads, false);
     if (f.weights.table) look_up_chunk(w, table, quads);
-    if (correction_of(f) == LOWERED) add_to_chunk(w, -field_lift(f));
-    if (correction_of(f) == FROM_STARTS) add_to_chunk(w, 128 - field_lift(f));
+    if (correction_of(f) == LOWERED) add_to_chunk(w, -field_zero_point(f));
+    if (correction_of(f) == FROM_128) add_to_chunk(w, 128 - field_zero_point(f));
     arrange(w, quads);
 }
 
@@ -89,7 +89,7 @@ NBF_INLINE void decode_quads(chunk_codes *w, const super_planes *planes, bytes t
  * has TILE_VECTORS for each row, and a spare row if their number is odd. */
 NBF_INLINE void add_quads_to_totals(ints *totals, const super_planes *planes, bytes table,
                                     unsigned vector, uint64_t first, const nbf_super_pair *x,
-                                    int rows, const super_loop_form f) {
+                                    int rows, const super_variant f) {
     const int quads = (int)nbf_min(quads_held(f), f.weights.block / 4),
               blocks = quads_held(f) / quads;
     const int width = f.weights.table ? 8 : (int)nbf_max(4, nbf_bits(f.weights.type));
@@ -113,8 +113,8 @@ NBF_INLINE void add_quads_to_totals(ints *totals, const super_planes *planes, by
         NBF_UNROLL
         for (int b = 0; b < blocks; b++)
             add_scaled_dots(total, &w, x->codes + first / 2 + b * quads / 2,
-                            starts_of(x, block + b, f), scales[b],
-                            (dot_form){width, b * quads, quads, correction_of(f) >= FROM_STARTS},
+                            compensation_of(x, block + b, f), scales[b],
+                            (dot_variant){width, b * quads, quads, correction_of(f) >= FROM_128},
                             slots);
         NBF_UNROLL
         for (int i = 0; i < slots * DOT_VECTORS; i++)
@@ -123,15 +123,16 @@ NBF_INLINE void add_quads_to_totals(ints *totals, const super_planes *planes, by
     }
 }
 
-/* Moves the totals of DOT_VECTORS vectors into their sums, and leaves them zero. No form has both
- * minimums and a lift, and either is a product of a code for each block with that block's sum of
- * activations. */
+/* Moves the totals of DOT_VECTORS vectors into their sums, and leaves them zero. No type has both
+ * minimums and a zero point, and either is a product of a code for each block with that block's sum
+ * of activations. */
 NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes *planes,
                                   unsigned vector, const nbf_super_pair *x, int rows,
-                                  const super_loop_form f) {
+                                  const super_variant f) {
     const bool minimums = f.weights.offset_type != NBF_TYPE_DEFAULT;
-    const int lift = correction_of(f) == AT_THE_END ? field_lift(f) : 0, slots = f.one_row ? 1 : 2;
-    const int pairs = minimums || lift ? NBF_SUPER_BLOCK / f.weights.block / 2 : 0;
+    const int zero_point = correction_of(f) == AT_THE_END ? field_zero_point(f) : 0,
+              slots = f.one_row ? 1 : 2;
+    const int pairs = minimums || zero_point ? NBF_SUPER_BLOCK / f.weights.block / 2 : 0;
     const nbf_part part = minimums ? NBF_OFFSETS : NBF_SCALES;
     floats scale[DOT_VECTORS], offset[DOT_VECTORS];
     ints codes[DOT_VECTORS][8];
@@ -161,7 +162,7 @@ NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes
         for (int j = 0; j < slots * DOT_VECTORS; j++) {
             const int slot = j / DOT_VECTORS, v = j % DOT_VECTORS;
             const int64_t at = first + slot * TILE_VECTORS + v;
-            floats value = to_floats(totals[at] - lift * products[slot][v]) * scale[v];
+            floats value = to_floats(totals[at] - zero_point * products[slot][v]) * scale[v];
             if (minimums) value = fused(to_floats(products[slot][v]), offset[v], value);
             sums[at] = fused(value, x_scales[slot], sums[at]);
             totals[at] = (ints){0};
@@ -170,22 +171,22 @@ NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes
 }
 
 /* The grids are fetched five super-blocks ahead: on Zen 4, two are up to a tenth slower. */
-NBF_INLINE void next_super_block(super_planes *planes, const nbf_super_form f) {
-    const int64_t woven_bytes = place_of(NBF_TABLE, f);
+NBF_INLINE void next_super_block(super_planes *planes, const nbf_super_type f) {
+    const int64_t merged_bytes = place_of(NBF_TABLE, f);
     NBF_UNROLL
     for (int i = 0; i < NBF_TILE_PANELS; i++) {
         NBF_UNROLL
-        for (int64_t at = 0; at < woven_bytes; at += NBF_LINE)
-            nbf_prefetch(planes->grids[i], 5 * woven_bytes + at);
-        planes->grids[i] += woven_bytes;
+        for (int64_t at = 0; at < merged_bytes; at += NBF_LINE)
+            nbf_prefetch(planes->grids[i], 5 * merged_bytes + at);
+        planes->grids[i] += merged_bytes;
         planes->codes[i] += nbf_stream_bytes(f.type, NBF_SUPER_BLOCK * NBF_PANEL);
     }
 }
 
-NBF_INLINE void super_loop(const nbf_tile *t, const super_loop_form f) {
+NBF_INLINE void super_loop(const nbf_tile *t, const super_variant f) {
     const nbf_weights *w = t->weights;
     const int rows = f.one_row ? 1 : t->rows, pairs = f.one_row ? 1 : nbf_pairs_of(t->x_rows, 1);
-    const bytes table = lifted_table(w, field_lift(f));
+    const bytes table = table_plus(w, field_zero_point(f));
     super_planes planes;
     NBF_UNROLL
     for (int i = 0; i < NBF_TILE_PANELS; i++) {
@@ -216,18 +217,18 @@ NBF_INLINE void super_loop(const nbf_tile *t, const super_loop_form f) {
     if (f.one_row) store_row_sums(t, row_sums);
 }
 
-NBF_INLINE void super_versions(const nbf_tile *t, const bool one_row) {
-    switch (t->weights->super_form) {
-    case NBF_Q2_K: super_loop(t, (super_loop_form){nbf_super_forms[NBF_Q2_K], one_row}); break;
-    case NBF_Q3_K: super_loop(t, (super_loop_form){nbf_super_forms[NBF_Q3_K], one_row}); break;
-    case NBF_Q4_K: super_loop(t, (super_loop_form){nbf_super_forms[NBF_Q4_K], one_row}); break;
-    case NBF_Q5_K: super_loop(t, (super_loop_form){nbf_super_forms[NBF_Q5_K], one_row}); break;
-    case NBF_Q6_K: super_loop(t, (super_loop_form){nbf_super_forms[NBF_Q6_K], one_row}); break;
-    default: super_loop(t, (super_loop_form){nbf_super_forms[NBF_IQ4_XS], one_row}); break;
+NBF_INLINE void super_variants(const nbf_tile *t, const bool one_row) {
+    switch (t->weights->super_type) {
+    case NBF_Q2_K: super_loop(t, (super_variant){nbf_super_types[NBF_Q2_K], one_row}); break;
+    case NBF_Q3_K: super_loop(t, (super_variant){nbf_super_types[NBF_Q3_K], one_row}); break;
+    case NBF_Q4_K: super_loop(t, (super_variant){nbf_super_types[NBF_Q4_K], one_row}); break;
+    case NBF_Q5_K: super_loop(t, (super_variant){nbf_super_types[NBF_Q5_K], one_row}); break;
+    case NBF_Q6_K: super_loop(t, (super_variant){nbf_super_types[NBF_Q6_K], one_row}); break;
+    default: super_loop(t, (super_variant){nbf_super_types[NBF_IQ4_XS], one_row}); break;
     }
 }
 
-NBF_MAYBE_UNUSED static void super_one_row(const nbf_tile *t) { super_versions(t, true); }
-static void super_rows(const nbf_tile *t) { super_versions(t, false); }
+NBF_MAYBE_UNUSED static void super_one_row(const nbf_tile *t) { super_variants(t, true); }
+static void super_rows(const nbf_tile *t) { super_variants(t, false); }
 
 #endif

@@ -1,21 +1,8 @@
-/* The loops in this folder are written once, on vectors of LANES 32-bit lanes. An instruction set
- * defines LANES, includes the loops, and then defines the primitives that they and the end of this
- * file declare. */
+/* What the loops make of an instruction set's vectors: loads, and widening from any type. */
 #ifndef NBF_LOOPS_VECTORS_H
 #define NBF_LOOPS_VECTORS_H
 
-#include "kernels/kernel.h"
-
-typedef float floats __attribute__((vector_size(4 * LANES)));
-typedef int32_t ints __attribute__((vector_size(4 * LANES)));
-typedef uint32_t words __attribute__((vector_size(4 * LANES)));
-typedef uint8_t bytes __attribute__((vector_size(4 * LANES)));
-
-/* At least 128 bits, so with few lanes it serves two vectors. */
-enum { HALF_LANES = (LANES + 7) / 8 * 8 };
-typedef uint16_t halves __attribute__((vector_size(2 * HALF_LANES)));
-
-enum { PANEL_VECTORS = NBF_PANEL / LANES, TILE_VECTORS = NBF_TILE_COLUMNS / LANES };
+#include "kernels/isa/primitives.h"
 
 /* Loads and stores take any alignment. */
 typedef ints loose_ints __attribute__((aligned(1), may_alias));
@@ -34,39 +21,10 @@ NBF_INLINE ints splat_word(const void *from) {
     return splat_int((int32_t)nbf_get_bits(from, 0, 32));
 }
 
-/* a * b + c, rounded once. */
-NBF_INLINE floats fused(floats a, floats b, floats c);
-
-/* Interleaves the lanes of a and b into two vectors. */
-NBF_INLINE void zip_floats(floats *out, floats a, floats b);
-
-/* LANES elements of f16 or bf16, and of i8 or u8. */
-NBF_INLINE floats widen_halves(const uint8_t *from, nbf_type type);
-NBF_INLINE ints widen_bytes(const uint8_t *from, nbf_type type);
-
-/* HALF_LANES bytes, with their signs extended; and LANES of those as f16, from lane `first` on. */
-NBF_INLINE halves extend_bytes(const uint8_t *from);
-NBF_INLINE floats convert_halves(halves v, int64_t first);
-
-/* Byte i is byte index[i] of a table of 16, which is repeated to fill its vector. */
-NBF_INLINE bytes shuffle_bytes(bytes table, bytes index);
-
-/* The bits of `mask` in bytes that have `low`, which is below 2^shift, and `high` above it. */
-NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask);
-
 /* join_field where bytes have no shifts of their own. */
 NBF_INLINE bytes join_in_words(bytes low, bytes high, const int shift, const uint8_t mask) {
     return low | ((bytes)((words)high << shift) & (uint8_t)(mask >> shift << shift));
 }
-
-/* Two vectors of 16-bit values, in the form that add_pair_products takes. */
-NBF_INLINE ints pair_up(ints first, ints second);
-
-/* total + first * sums[0] + second * sums[1]. */
-NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums);
-
-/* Lane i has nibble i of `from` in its low bits, and anything above. Reads LANES / 2 bytes. */
-NBF_INLINE words spread_nibbles(const uint8_t *from);
 
 /* LANES integers of 4 or 8 bits, from an even `index` on. */
 NBF_INLINE ints widen_integers(const uint8_t *stream, int64_t index, const nbf_type type) {
@@ -88,7 +46,7 @@ NBF_INLINE floats widen(const uint8_t *stream, int64_t index, nbf_type type) {
     }
 }
 
-/* Code 1 has the exponent field 1 in OCP's form and 0 in GGUF's, where code 0 is half of that. */
+/* Code 1 has the exponent field 1 in OCP's type and 0 in GGUF's, where code 0 is half of that. */
 NBF_INLINE floats widen_exponents(const uint8_t *from, const nbf_type type) {
     const ints code = widen_bytes(from, NBF_U8);
     if (type == NBF_F8_E8M0)

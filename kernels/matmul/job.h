@@ -4,7 +4,7 @@
  *
  *   the key      that says what the rest is
  *   the route    with a routing: its bands, and the choices in their order (route.c)
- *   for each form of x
+ *   for each preparation of x
  *     tokens     with a routing, each token as a band of its own, which experts' bands copy
  *     bands      runs of rows that a tile takes together, in the kernel's layout
  *   for each layer
@@ -20,19 +20,13 @@
 /* x is prepared in strips of this many rows, which fill whole lines in every layout. */
 enum { NBF_STRIP = 8 };
 
-/* A way to lay x out, which every layer that takes it shares. */
-typedef struct nbf_form {
-    nbf_x_layout layout;
-    int terms;  /* slots of codes for each row; 0 in f32 */
-    int group;  /* 0 in f32 */
-    int fields; /* codes in a word, if x is to be transposed for a direct kernel; or 0 */
-    bool ordered;
-    int64_t row_bytes;
-    /* The rest is set once a job has the form. */
+/* One preparation of x, which all the layers that take it share. */
+typedef struct nbf_prepared {
+    nbf_activations x;
     uint64_t key;
     int layer;             /* the first that takes it */
     int64_t tokens, bands; /* their places in the workspace; 0 if there are none */
-} nbf_form;
+} nbf_prepared;
 
 /* How a product is computed. */
 typedef struct nbf_method {
@@ -47,7 +41,7 @@ typedef struct nbf_job_layer {
     const nbf_weights *weights; /* the given ones, or the first expert's */
     int64_t n;                  /* of one expert */
     nbf_method method;          /* for the longest band */
-    int form;
+    int prepared;
     int64_t results, results_stride; /* their place in the workspace, and floats from row to row */
 } nbf_job_layer;
 
@@ -70,9 +64,9 @@ typedef struct nbf_job {
     int64_t bands;     /* with a routing, the most that any ids can make */
     uint64_t key;
     size_t workspace_bytes;
-    int layer_count, form_count;
+    int layer_count, prepared_count;
     nbf_job_layer layers[NBF_MAX_LAYERS];
-    nbf_form forms[NBF_MAX_LAYERS];
+    nbf_prepared prepared[NBF_MAX_LAYERS];
 } nbf_job;
 
 /* arguments.c: each starts a job from what a caller gave, and checks all but the buffers. */
@@ -86,10 +80,15 @@ nbf_status nbf_check_buffers(const nbf_job *job, nbf_error *error);
  * workspace. */
 nbf_status nbf_plan_job(nbf_job *job, const nbf_kernels *kernels, nbf_error *error);
 
-/* The method for a band of `rows` rows, and the form of x that it takes. */
+/* method.c: the method for a band of `rows` rows, and the activations that it takes. */
 nbf_method nbf_method_for(const nbf_job *job, const nbf_weights *w, int64_t rows);
-nbf_form nbf_form_for(const nbf_job *job, const nbf_weights *w, const nbf_method *method);
-bool nbf_same_layout(const nbf_form *a, const nbf_form *b);
+nbf_activations nbf_activations_for(const nbf_job *job, const nbf_weights *w,
+                                    const nbf_method *method);
+bool nbf_same_activations(const nbf_activations *a, const nbf_activations *b);
+
+/* registry.c: the kernels of `isa`, or the best that run on a CPU with `features`. NULL if there
+ * are none. */
+const nbf_kernels *nbf_find_kernels(nbf_isa isa, unsigned features);
 
 /* nbf_matmul on the given kernels, which need not be registered. NULL follows `args`. */
 nbf_status nbf_matmul_on(const nbf_kernels *kernels, const nbf_weights *weights,
@@ -111,23 +110,11 @@ NBF_INLINE int64_t nbf_band_room(int64_t rows) {
     return nbf_round_up(rows, rows > NBF_STRIP ? NBF_STRIP : 2);
 }
 
-/* The bytes from the start of a band of that width to the record that holds x[row, k]. */
-NBF_INLINE int64_t nbf_offset_in_band(const nbf_form *form, int width, int64_t row, int64_t k) {
-    const int64_t pairs = nbf_pairs_of(width, form->terms);
-    switch (form->layout) {
-    case NBF_X_PAIRS:
-        return (k / nbf_chunk_of(form->group) * pairs + row * form->terms / 2) *
-               (int64_t)sizeof(nbf_pair);
-    case NBF_X_SUPER:
-        return (k / NBF_SUPER_BLOCK * pairs + row / 2) * (int64_t)sizeof(nbf_super_pair);
-    case NBF_X_STEPS: return (k * width + row * NBF_FLOAT_STEP) * (int64_t)sizeof(float);
-    default: return row * form->row_bytes + k * (int64_t)sizeof(float);
-    }
-}
-
 /* A token's own band. */
-NBF_INLINE uint8_t *nbf_token_start(const nbf_job *job, const nbf_form *form, int64_t token) {
-    return nbf_workspace_at(job, form->tokens + token * nbf_band_room(1) * form->row_bytes);
+NBF_INLINE uint8_t *nbf_token_start(const nbf_job *job, const nbf_prepared *prepared,
+                                    int64_t token) {
+    return nbf_workspace_at(job,
+                            prepared->tokens + token * nbf_band_room(1) * prepared->x.row_bytes);
 }
 
 /* The weights of a layer's expert, and the stored feature at which the expert starts. */

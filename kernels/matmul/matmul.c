@@ -53,7 +53,7 @@ static nbf_status query(nbf_job *job, nbf_matmul_plan *plan, nbf_error *error) {
         .workspace_bytes = job->workspace_bytes,
         .isa = first->method.isa,
         .precision = first->method.precision,
-        .activation_block = job->forms[first->form].group,
+        .activation_block = job->prepared[first->prepared].x.group,
         .threads = nbf_usable_threads(&threads, workers),
         .prepare_tasks = counts[NBF_STAGE_PREPARE],
         .multiply_tasks = counts[NBF_STAGE_MULTIPLY],
@@ -81,7 +81,7 @@ static nbf_status check_prepared(const nbf_job *job, nbf_error *error) {
     return NBF_FAIL(error, NBF_INVALID,
                     "the workspace holds no activations that fit: m %" PRId64 ", K %" PRId64
                     ", its order, the precision and the activation block %d must all match",
-                    job->args.m, job->k, job->forms[0].group);
+                    job->args.m, job->k, job->prepared[0].x.group);
 }
 
 static void run_stages(const nbf_job *job) {

@@ -86,17 +86,16 @@ NBF_NOINLINE static void run_tiles(outlet *o, const nbf_kernel *kernel, nbf_tile
 enum { CACHED_BYTES = 2 << 20, STRETCH_BYTES = 256 << 10, SHARING_TILES = 3 };
 
 NBF_NOINLINE static void run_stretches(outlet *o, const nbf_kernel *kernel, nbf_tile *t,
-                                       const panel_run *run, const nbf_form *form) {
+                                       const panel_run *run, const nbf_activations *x) {
     _Alignas(64) tile_sums sums[SHARING_TILES];
     const nbf_weights *w = t->weights;
-    const uint8_t *x = t->x;
-    const int64_t length =
-        nbf_stretch_length(w, w->k / (t->rows * form->row_bytes / STRETCH_BYTES));
+    const uint8_t *start = t->x;
+    const int64_t length = nbf_stretch_length(w, w->k / (t->rows * x->row_bytes / STRETCH_BYTES));
     for (int64_t tile = 0; tile < run->tiles; tile += SHARING_TILES) {
         for (int64_t k = 0; k < w->k; k += length) {
             const nbf_weights stretch = nbf_stretch_of(w, k, nbf_min(length, w->k - k));
             t->weights = &stretch;
-            t->x = x + nbf_offset_in_band(form, t->x_rows, 0, k);
+            t->x = start + x->layout->offset(x, t->x_rows, 0, k);
             for (int64_t i = 0; i < nbf_min(SHARING_TILES, run->tiles - tile); i++) {
                 aim_tile(t, run, tile + i, sums[i]);
                 if (k == 0) open_tile(o, t);
@@ -108,12 +107,13 @@ NBF_NOINLINE static void run_stretches(outlet *o, const nbf_kernel *kernel, nbf_
     }
 }
 
-static void multiply_panels(outlet *o, const nbf_kernel *kernel, const nbf_form *form, nbf_tile t) {
+static void multiply_panels(outlet *o, const nbf_kernel *kernel, const nbf_activations *x,
+                            nbf_tile t) {
     panel_run run = {.first = o->begin / NBF_PANEL, .stop = nbf_ceil_div(o->end, NBF_PANEL)};
     run.tiles = nbf_ceil_div(run.stop - run.first, NBF_TILE_PANELS);
     o->results.stride = NBF_TILE_COLUMNS;
-    if (t.rows > 1 && t.rows * form->row_bytes > CACHED_BYTES)
-        run_stretches(o, kernel, &t, &run, form);
+    if (t.rows > 1 && t.rows * x->row_bytes > CACHED_BYTES)
+        run_stretches(o, kernel, &t, &run, x);
     else
         run_tiles(o, kernel, &t, &run);
 }
@@ -138,30 +138,31 @@ NBF_NOINLINE static void multiply_direct(outlet *o, const nbf_kernel *kernel, nb
 static void multiply(outlet *o, const nbf_job_layer *layer, const nbf_patch *p) {
     enum { DIRECT_ROWS = NBF_DIRECT_SUMS / NBF_DIRECT_UNIT };
     const nbf_job *job = o->job;
-    const nbf_form *form = &job->forms[layer->form];
+    const nbf_prepared *prepared = &job->prepared[layer->prepared];
     const nbf_weights *w = nbf_expert_of(layer, p->band.expert, &o->first);
     const nbf_kernel *kernel = nbf_method_for(job, w, p->band.rows).kernel;
     const int width = nbf_band_width(p->band.rows);
-    const void *x =
-        nbf_band_start(job, form, &p->band) + nbf_offset_in_band(form, width, p->top, 0);
+    const nbf_activations *x = &prepared->x;
+    const void *start =
+        nbf_band_start(job, prepared, &p->band) + x->layout->offset(x, width, p->top, 0);
     o->begin += o->first;
     o->end += o->first;
     o->order = nbf_n_order(w);
     o->bias = layer->given.bias;
     o->bias_first = p->band.expert * layer->n;
     if (w->interleaved)
-        multiply_panels(o, kernel, form,
+        multiply_panels(o, kernel, x,
                         (nbf_tile){.weights = w,
-                                   .x = x,
+                                   .x = start,
                                    .rows = p->rows,
                                    .x_rows = width,
-                                   .group = form->group,
-                                   .terms = form->terms});
+                                   .group = x->group,
+                                   .limbs = x->limbs});
     for (int top = 0; !w->interleaved && top < p->rows; top += DIRECT_ROWS)
         multiply_direct(o, kernel,
                         (nbf_direct_tile){.weights = w,
-                                          .x = (const float *)x + top * form->row_bytes / 4,
-                                          .x_stride = form->row_bytes / 4,
+                                          .x = (const float *)start + top * x->row_bytes / 4,
+                                          .x_stride = x->row_bytes / 4,
                                           .rows = (int)nbf_min(DIRECT_ROWS, p->rows - top)});
 }
 

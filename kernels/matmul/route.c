@@ -56,8 +56,8 @@ static nbf_status check_expert(const nbf_job *job, const nbf_job_layer *layer, i
                         ", %" PRId64 "]",
                         w->features, w->k, layer->n, job->k);
     const nbf_method method = nbf_method_for(job, w, job->band_rows);
-    const nbf_form form = nbf_form_for(job, w, &method);
-    if (nbf_same_layout(&form, &job->forms[layer->form])) return NBF_OK;
+    const nbf_activations x = nbf_activations_for(job, w, &method);
+    if (nbf_same_activations(&x, &job->prepared[layer->prepared].x)) return NBF_OK;
     return NBF_FAIL(error, NBF_UNSUPPORTED,
                     "it takes x in another precision, block or layout than expert 0 does");
 }
@@ -130,8 +130,8 @@ int64_t nbf_row_in_band(const nbf_job *job, const nbf_band *band, int64_t row) {
     return nbf_is_routed(job) ? route_of(job).choices[band->first + row] : band->first + row;
 }
 
-uint8_t *nbf_band_start(const nbf_job *job, const nbf_form *form, const nbf_band *band) {
-    if (form->tokens && band->rows == 1)
-        return nbf_token_start(job, form, nbf_row_in_band(job, band, 0) / job->routing.choices);
-    return nbf_workspace_at(job, form->bands + band->place * form->row_bytes);
+uint8_t *nbf_band_start(const nbf_job *job, const nbf_prepared *prepared, const nbf_band *band) {
+    if (prepared->tokens && band->rows == 1)
+        return nbf_token_start(job, prepared, nbf_row_in_band(job, band, 0) / job->routing.choices);
+    return nbf_workspace_at(job, prepared->bands + band->place * prepared->x.row_bytes);
 }

@@ -21,7 +21,7 @@ nbf_band nbf_band_at(const nbf_job *job, int64_t index);
 int64_t nbf_row_in_band(const nbf_job *job, const nbf_band *band, int64_t row);
 
 /* Where a band's activations start. A band of one token is that token's own. */
-uint8_t *nbf_band_start(const nbf_job *job, const nbf_form *form, const nbf_band *band);
+uint8_t *nbf_band_start(const nbf_job *job, const nbf_prepared *prepared, const nbf_band *band);
 
 NBF_INLINE bool nbf_is_skipped(const nbf_job *job, const nbf_band *band) {
     return job->routing.skips && band->expert == job->routing.experts;

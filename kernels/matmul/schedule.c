@@ -29,12 +29,12 @@ static void add_section(nbf_space *s, int index, int64_t length, int64_t unit, d
     s->work.time += (double)typical_bands(s) * (double)length * time;
 }
 
-static void add_forms(nbf_space *s) {
+static void add_preparations(nbf_space *s) {
     const nbf_job *job = s->job;
     const bool grouping = s->stage == NBF_STAGE_GROUP, routed = nbf_is_routed(job);
     if (job->args.reuse_activations || (grouping && !routed)) return;
-    for (int i = 0; i < job->form_count; i++) {
-        const bool tokens = job->forms[i].tokens != 0, copies = grouping && tokens;
+    for (int i = 0; i < job->prepared_count; i++) {
+        const bool tokens = job->prepared[i].tokens != 0, copies = grouping && tokens;
         if (grouping ? tokens && job->band_rows == 1 : routed && !tokens) continue;
         add_section(s, i, job->k, NBF_PIECE,
                     (double)(typical_rows(s) * (copies ? COPY_TIME : PREPARE_TIME)));
@@ -184,7 +184,7 @@ void nbf_make_space(const nbf_job *job, nbf_stage stage, nbf_patch_fn *run, nbf_
     static const nbf_work_kind kind = {run_extent, refine, least_cells};
     s->work = (nbf_work){.kind = &kind,
                          .fresh = {{job, job->layers + 1},
-                                   {job->forms, job->forms + 1},
+                                   {job->prepared, job->prepared + 1},
                                    {&s->job, s->sections + 1}}};
     s->job = job;
     s->run = run;
@@ -192,6 +192,6 @@ void nbf_make_space(const nbf_job *job, nbf_stage stage, nbf_patch_fn *run, nbf_
     s->of_tokens = stage == NBF_STAGE_SUM || (stage == NBF_STAGE_PREPARE && nbf_is_routed(job));
     s->strip = s->section_count = 0;
     if (job->rows == 0) return;
-    (stage == NBF_STAGE_PREPARE || stage == NBF_STAGE_GROUP ? add_forms : add_layers)(s);
+    (stage == NBF_STAGE_PREPARE || stage == NBF_STAGE_GROUP ? add_preparations : add_layers)(s);
     count_cells(s);
 }

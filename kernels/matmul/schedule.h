@@ -26,7 +26,7 @@ static const nbf_stage nbf_stage_order[NBF_STAGES] = {NBF_STAGE_PREPARE, NBF_STA
                                                       NBF_STAGE_MULTIPLY, NBF_STAGE_SUM};
 
 typedef struct nbf_section {
-    int index; /* of its form or layer */
+    int index; /* of its preparation or layer */
     int64_t length, unit;
     double time; /* of one column, for a typical band */
 } nbf_section;
@@ -35,7 +35,7 @@ typedef struct nbf_section {
 typedef struct nbf_patch {
     nbf_band band;
     int top, rows;
-    int index; /* of the form or layer */
+    int index; /* of the preparation or layer */
     int64_t begin, end;
 } nbf_patch;
 

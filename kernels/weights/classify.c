@@ -63,12 +63,12 @@ static bool spans_super_blocks(const nbf_grid *super) {
     return super->type == NBF_F16 && super->block[1] == NBF_SUPER_BLOCK;
 }
 
-static bool has_form(const nbf_weights *w, const nbf_super_form *form) {
+static bool has_type(const nbf_weights *w, const nbf_super_type *type) {
     const nbf_tensor *t = &w->tensor;
-    return w->class == (form->table ? NBF_CLASS_INT_TABLE : NBF_CLASS_FIELDS) &&
-           w->int_table.unit == 1 && w->k % NBF_SUPER_BLOCK == 0 && t->type == form->type &&
-           t->scale.type == form->scale_type && t->scale.block[1] == form->block &&
-           spans_super_blocks(&t->super_scale) && t->offset.type == form->offset_type &&
+    return w->class == (type->table ? NBF_CLASS_INT_TABLE : NBF_CLASS_FIELDS) &&
+           w->int_table.unit == 1 && w->k % NBF_SUPER_BLOCK == 0 && t->type == type->type &&
+           t->scale.type == type->scale_type && t->scale.block[1] == type->block &&
+           spans_super_blocks(&t->super_scale) && t->offset.type == type->offset_type &&
            (!t->offset.type ||
             (t->offset_kind == NBF_OFFSET_ADDED && spans_super_blocks(&t->super_offset)));
 }
@@ -76,7 +76,7 @@ static bool has_form(const nbf_weights *w, const nbf_super_form *form) {
 void nbf_weights_classify(nbf_weights *w) {
     w->int_table.unit = 1;
     w->class = w->interleaved ? interleaved_class(w) : class_as_it_lies(w);
-    w->super_form = 0;
-    while (w->super_form < NBF_NO_SUPER_FORM && !has_form(w, &nbf_super_forms[w->super_form]))
-        w->super_form++;
+    w->super_type = 0;
+    while (w->super_type < NBF_NO_SUPER_TYPE && !has_type(w, &nbf_super_types[w->super_type]))
+        w->super_type++;
 }

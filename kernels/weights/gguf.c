@@ -132,7 +132,7 @@ nbf_status nbf_weights_packed_size_gguf(int ggml_type, int64_t n, int64_t k, siz
 static void clear_padding(const nbf_weights *w) {
     const int64_t last = (w->n - 1) / NBF_PANEL;
     for (nbf_part part = NBF_CODES; w->n % NBF_PANEL && part < NBF_TABLE; part++) {
-        const int64_t bytes = w->woven_bytes && part > NBF_SCALES ? 0 : w->panel_bytes[part];
+        const int64_t bytes = w->merged_bytes && part > NBF_SCALES ? 0 : w->panel_bytes[part];
         memset((void *)nbf_panel_start(w, part, last), 0, (size_t)bytes);
     }
     const size_t used = nbf_stream_bytes(w->tensor.type, w->k * NBF_PANEL);

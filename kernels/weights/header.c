@@ -168,10 +168,10 @@ static nbf_status read_second(const uint8_t *packed, size_t bytes, claims *c, nb
 }
 
 static nbf_status check_interleaved(const nbf_weights *w, nbf_error *error) {
-    nbf_tensor form;
-    bool same = nbf_interleaved_form(w, &form);
+    nbf_tensor panels;
+    bool same = nbf_describe_interleaved(w, &panels);
     for (nbf_part part = NBF_SCALES; same && part < NBF_ORDER; part++) {
-        const nbf_grid *ours = nbf_grid_of(&form, part), *theirs = nbf_grid_of(&w->tensor, part);
+        const nbf_grid *ours = nbf_grid_of(&panels, part), *theirs = nbf_grid_of(&w->tensor, part);
         same =
             ours->type == theirs->type && !memcmp(ours->block, theirs->block, sizeof ours->block);
     }

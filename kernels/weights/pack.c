@@ -23,15 +23,16 @@ static bool table_is_finite(const nbf_tensor *t) {
 }
 
 static nbf_status choose_layout(const nbf_weights *source, nbf_weights *w, nbf_error *error) {
-    nbf_tensor form;
+    nbf_tensor panels;
     *w = *source;
-    if (!nbf_interleaved_form(source, &form) || !table_is_finite(&source->tensor)) return NBF_OK;
+    if (!nbf_describe_interleaved(source, &panels) || !table_is_finite(&source->tensor))
+        return NBF_OK;
     if (offset_is_midpoint(&source->tensor)) {
-        form.type = nbf_integer_type(NBF_SIGNED, nbf_bits(form.type));
-        form.offset = (nbf_grid){0};
-        form.offset_kind = NBF_OFFSET_NONE;
+        panels.type = nbf_integer_type(NBF_SIGNED, nbf_bits(panels.type));
+        panels.offset = (nbf_grid){0};
+        panels.offset_kind = NBF_OFFSET_NONE;
     }
-    w->tensor = form;
+    w->tensor = panels;
     w->k_axis = 1;
     w->interleaved = true;
     return nbf_weights_measure(w, error);

@@ -29,11 +29,11 @@ static void pack_entries(const source_panel *s, nbf_part part, const uint8_t *ro
     const int64_t count = length / grid->block[1];
     uint8_t *out = (uint8_t *)nbf_block_start(w, part, s->panel, first / grid->block[1]);
     uint8_t together[MOST_ENTRY_BYTES];
-    nbf_interleave_entries(w->woven_bytes ? together : out, 0, rows, 0, count,
+    nbf_interleave_entries(w->merged_bytes ? together : out, 0, rows, 0, count,
                            nbf_bits(grid->type));
     const size_t bytes = nbf_stream_bytes(grid->type, nbf_blocks_together(w, part) * NBF_PANEL);
-    for (int64_t i = 0; w->woven_bytes && i < length / NBF_SUPER_BLOCK; i++)
-        memcpy(out + i * w->woven_bytes, together + (size_t)i * bytes, bytes);
+    for (int64_t i = 0; w->merged_bytes && i < length / NBF_SUPER_BLOCK; i++)
+        memcpy(out + i * w->merged_bytes, together + (size_t)i * bytes, bytes);
 }
 
 static void pack_run(const source_panel *s, int64_t first, int64_t length) {

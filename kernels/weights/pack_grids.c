@@ -26,7 +26,7 @@ NBF_INLINE void spread_grid(const nbf_weights *source, const nbf_weights *w, nbf
     const int64_t n_stride = k_axis ? row : 1, k_stride = k_axis ? 1 : row;
     const int64_t repeats = nbf_ceil_div(grid->block[k_axis], block);
     const int64_t together = nbf_blocks_together(w, part);
-    const int64_t gap = w->woven_bytes ? w->woven_bytes - together * (int64_t)bytes : 0;
+    const int64_t gap = w->merged_bytes ? w->merged_bytes - together * (int64_t)bytes : 0;
     for (int64_t n = 0, place = 0; n < w->n; n += NBF_PANEL) {
         const int64_t features = nbf_min(NBF_PANEL, w->n - n);
         int64_t starts[NBF_PANEL];
@@ -111,7 +111,7 @@ void nbf_pack_grid(const nbf_weights *source, const nbf_weights *w, nbf_part par
                    *packed = nbf_grid_of(&w->tensor, part);
     const int k_axis = source->k_axis, bits = grid->type == packed->type ? nbf_bits(grid->type) : 0;
     if (bits && grid->block[1 - k_axis] == 1 && grid->block[k_axis] == packed->block[1] &&
-        w->n % NBF_PANEL == 0 && !w->woven_bytes) {
+        w->n % NBF_PANEL == 0 && !w->merged_bytes) {
         move_grid(source, grid, first_panel, bits);
         return;
     }

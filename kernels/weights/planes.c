@@ -1,4 +1,4 @@
-/* The form that interleaved weights take, and the places of their planes. */
+/* How weights are described once interleaved, and the places of their planes. */
 #include "kernels/weights/format.h"
 #include "kernels/weights/weights.h"
 
@@ -23,26 +23,26 @@ static bool has_kernels(const nbf_weights *source) {
            t->type == NBF_F8_E5M2;
 }
 
-bool nbf_interleaved_form(const nbf_weights *source, nbf_tensor *form) {
+bool nbf_describe_interleaved(const nbf_weights *source, nbf_tensor *out) {
     const nbf_tensor *t = &source->tensor;
     int64_t run = 0;
     for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++)
         run = nbf_common_divisor(run, run_length(nbf_grid_of(t, part), source));
     if (run % NBF_MIN_BLOCK || !has_kernels(source)) return false;
 
-    *form = *t;
-    form->shape[0] = source->n;
-    form->shape[1] = source->k;
-    form->order_axis = nbf_k_order(source) ? 1 : 0;
+    *out = *t;
+    out->shape[0] = source->n;
+    out->shape[1] = source->k;
+    out->order_axis = nbf_k_order(source) ? 1 : 0;
     for (nbf_part part = NBF_SCALES; part < NBF_ORDER; part++) {
         const nbf_grid *from = nbf_grid_of(t, part);
-        nbf_grid *grid = nbf_edit_grid(form, part);
+        nbf_grid *grid = nbf_edit_grid(out, part);
         if (!grid->type) continue;
         grid->type = part == NBF_TABLE ? NBF_F32 : entry_type(grid->type);
         grid->block[0] = part == NBF_TABLE ? from->block[1 - source->k_axis] : 1;
         grid->block[1] = part > NBF_OFFSETS ? from->block[source->k_axis] : run ? run : source->k;
         grid->bytes =
-            nbf_stream_bytes(grid->type, nbf_grid_count(grid, form) * nbf_entry_length(t, part));
+            nbf_stream_bytes(grid->type, nbf_grid_count(grid, out) * nbf_entry_length(t, part));
     }
     return true;
 }
@@ -56,7 +56,7 @@ static int64_t panel_bytes(const nbf_weights *w, nbf_part part) {
     return length * (int64_t)nbf_stream_bytes(type, NBF_PANEL);
 }
 
-static bool is_woven(const nbf_weights *w) {
+static bool grids_merge(const nbf_weights *w) {
     for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++) {
         const nbf_grid *grid = nbf_grid_of(&w->tensor, part);
         if (grid->type && NBF_SUPER_BLOCK % grid->block[1]) return false;
@@ -65,11 +65,11 @@ static bool is_woven(const nbf_weights *w) {
 }
 
 /* Once the planes have their places: the other grids move into that of the scales. */
-static void weave(nbf_weights *w) {
+static void merge_grids(nbf_weights *w) {
     const int64_t super_blocks = w->k / NBF_SUPER_BLOCK, all = w->panel_bytes[NBF_SCALES];
     for (nbf_part part = NBF_SCALES; part < NBF_TABLE; part++) {
-        w->first_panel[part] = w->plane_start[NBF_SCALES] + w->woven_bytes;
-        w->woven_bytes += panel_bytes(w, part) / super_blocks;
+        w->first_panel[part] = w->plane_start[NBF_SCALES] + w->merged_bytes;
+        w->merged_bytes += panel_bytes(w, part) / super_blocks;
         w->panel_bytes[part] = all;
     }
 }
@@ -78,9 +78,9 @@ nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error) {
     const nbf_tensor *t = &w->tensor;
     w->k = t->shape[w->k_axis];
     w->features = w->n = t->shape[1 - w->k_axis];
-    const bool woven = w->interleaved && is_woven(w);
+    const bool merged = w->interleaved && grids_merge(w);
     for (nbf_part part = NBF_CODES; w->interleaved && part < NBF_TABLE; part++)
-        w->panel_bytes[woven && part != NBF_CODES ? NBF_SCALES : part] += panel_bytes(w, part);
+        w->panel_bytes[merged && part != NBF_CODES ? NBF_SCALES : part] += panel_bytes(w, part);
 
     w->plane_start[0] = nbf_header_bytes(t);
     for (nbf_part part = NBF_CODES; part < NBF_PARTS; part++) {
@@ -94,7 +94,7 @@ nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error) {
         }
         w->plane_start[part + 1] = w->plane_start[part] + nbf_round_up(bytes, NBF_ALIGNMENT);
     }
-    if (woven) weave(w);
+    if (merged) merge_grids(w);
     return NBF_OK;
 }
 

@@ -25,7 +25,7 @@ static void unpack_entries(const nbf_weights *w, nbf_part part, int64_t length, 
         count = nbf_min(NBF_PANEL - lane, w->features - n);
         for (int64_t run = 0; run < length / together; run++)
             nbf_transpose_window(entries, (nbf_window){n * length + run * together, length},
-                                 panel + run * w->woven_bytes, (nbf_window){lane, NBF_PANEL},
+                                 panel + run * w->merged_bytes, (nbf_window){lane, NBF_PANEL},
                                  together, count, bits);
     }
 }

@@ -14,7 +14,7 @@
  *   floats   (dense or FP8) for each k, the 16 features' values
  *   grids    for each block, the 16 features' entries
  *
- * Grids that all repeat with the super-blocks are woven: they share the scales' plane, and take
+ * Grids that all repeat with the super-blocks are merged: they share the scales' plane, and take
  * turns within a panel, a super-block at a time. On Zen 5 that one stream decodes Q4_K up to 5%
  * faster than four. The table alone is not interleaved. K is padded to whole chunks and N to whole
  * panels, with zero bits. */
@@ -59,15 +59,15 @@ typedef struct nbf_int_table {
 
 /* The weights that have kernels for whole super-blocks. Their second level is f16, with blocks of
  * NBF_SUPER_BLOCK that divide K, and their offsets are added. */
-typedef struct nbf_super_form {
+typedef struct nbf_super_type {
     nbf_type type, scale_type, offset_type;
     int block;
     bool table; /* an nbf_int_table whose unit is 1 */
-} nbf_super_form;
+} nbf_super_type;
 
-enum { NBF_Q2_K, NBF_Q3_K, NBF_Q4_K, NBF_Q5_K, NBF_Q6_K, NBF_IQ4_XS, NBF_NO_SUPER_FORM };
+enum { NBF_Q2_K, NBF_Q3_K, NBF_Q4_K, NBF_Q5_K, NBF_Q6_K, NBF_IQ4_XS, NBF_NO_SUPER_TYPE };
 
-static const nbf_super_form nbf_super_forms[] = {
+static const nbf_super_type nbf_super_types[] = {
     [NBF_Q2_K] = {NBF_U2, NBF_U4, NBF_U4, 16, false},
     [NBF_Q3_K] = {NBF_I3, NBF_I8, NBF_TYPE_DEFAULT, 16, false},
     [NBF_Q4_K] = {NBF_U4, NBF_U8, NBF_U8, 32, false},
@@ -77,12 +77,12 @@ static const nbf_super_form nbf_super_forms[] = {
 };
 
 struct nbf_weights {
-    /* A checked tensor as it lies. If `interleaved`, it has the form that nbf_interleaved_form
-     * gives, and its pointers are to the planes. */
+    /* A checked tensor as it lies. If `interleaved`, it is as nbf_describe_interleaved
+     * has it, and its pointers are to the planes. */
     nbf_tensor tensor;
     bool interleaved;
     nbf_weights_class class;
-    int super_form;          /* indexes nbf_super_forms */
+    int super_type;          /* indexes nbf_super_types */
     nbf_int_table int_table; /* for that class; otherwise only its unit is set, to 1 */
     int k_axis;              /* of `tensor` */
     int64_t n, k;
@@ -91,7 +91,8 @@ struct nbf_weights {
     int64_t plane_start[NBF_PARTS + 1]; /* in the packed bytes; the last entry is their end */
     /* Where each part's first panel starts, and from panel to panel; 0 if it is absent. */
     int64_t first_panel[NBF_TABLE], panel_bytes[NBF_TABLE];
-    int64_t woven_bytes; /* that a panel's grids take for a super-block; 0 if they are not woven */
+    int64_t
+        merged_bytes;    /* that a panel's grids take for a super-block; 0 if they are not merged */
     uint64_t order_hash; /* of K's order; 0 if it has none */
     const uint8_t *packed; /* NULL if the tensor is borrowed */
     void *owned;
@@ -100,9 +101,9 @@ struct nbf_weights {
 };
 
 /* The description that `source` gets when it is interleaved: [N, K], with blocks of one row, the
- * same for scale and offset, and grids and a table of types that kernels read. False if it has no
- * such form. No buffer is read. */
-bool nbf_interleaved_form(const nbf_weights *source, nbf_tensor *form);
+ * same for scale and offset, and grids and a table of types that kernels read. False if it cannot
+ * be. No buffer is read. */
+bool nbf_describe_interleaved(const nbf_weights *source, nbf_tensor *out);
 
 /* Sets the sizes and places that follow from `tensor`'s description, `interleaved` and `k_axis`.
  * Those of panels must still be zero. */
@@ -151,15 +152,15 @@ NBF_INLINE const uint8_t *nbf_block_start(const nbf_weights *w, nbf_part part, i
                                           int64_t block) {
     const nbf_grid *grid = nbf_grid_of(&w->tensor, part);
     const uint8_t *start = nbf_panel_start(w, part, panel);
-    if (!w->woven_bytes) return start + nbf_stream_bytes(grid->type, block * NBF_PANEL);
+    if (!w->merged_bytes) return start + nbf_stream_bytes(grid->type, block * NBF_PANEL);
     const int64_t blocks = NBF_SUPER_BLOCK / grid->block[1];
-    return start + block / blocks * w->woven_bytes +
+    return start + block / blocks * w->merged_bytes +
            nbf_stream_bytes(grid->type, block % blocks * NBF_PANEL);
 }
 
 /* How many of a grid's blocks follow one another in a panel. */
 NBF_INLINE int64_t nbf_blocks_together(const nbf_weights *w, nbf_part part) {
-    return nbf_ceil_div(w->woven_bytes ? NBF_SUPER_BLOCK : w->k,
+    return nbf_ceil_div(w->merged_bytes ? NBF_SUPER_BLOCK : w->k,
                         nbf_grid_of(&w->tensor, part)->block[1]);
 }
 

@@ -83,7 +83,7 @@ static void rows_and_features_around_every_edge(UNUSED_STATE) {
 
 static void super_blocks_around_every_edge(UNUSED_STATE) {
     const int64_t features[] = {33, 49, 17, 32, 15, 16, 17, 1, 3};
-    for (int form = 0; form < NBF_NO_SUPER_FORM; form++) {
+    for (int form = 0; form < NBF_NO_SUPER_TYPE; form++) {
         for (size_t i = 0; i < NBF_COUNT(rows); i++) {
             const nbf_tensor t = super_weight(form, features[i], i % 2 || i > 6 ? 256 : 768);
             nbf_weights *w = pack_either_way(&t);

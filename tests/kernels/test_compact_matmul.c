@@ -52,11 +52,11 @@ static void check_batch(const weight_family *f, int form) {
 
 static void a_row_does_not_depend_on_its_batch(UNUSED_STATE) { for_each_form(check_batch, 7); }
 
-static void super_forms_share_activations_under_the_flag(UNUSED_STATE) {
+static void super_types_share_activations_under_the_flag(UNUSED_STATE) {
     enum { N = 5, K = 512 };
     const nbf_tensor first = super_weight(NBF_Q4_K, N, K);
     nbf_weights *leader = pack(&first, NBF_NK);
-    for (int i = 0; i < 2 * NBF_NO_SUPER_FORM; i++) {
+    for (int i = 0; i < 2 * NBF_NO_SUPER_TYPE; i++) {
         const int64_t m = i % 2 ? 9 : 1;
         const nbf_tensor t = super_weight(i / 2, N, K);
         nbf_weights *w = pack(&t, NBF_NK);
@@ -79,7 +79,7 @@ static void super_forms_share_activations_under_the_flag(UNUSED_STATE) {
 
 static void a_non_finite_activation_spoils_only_its_row(UNUSED_STATE) {
     enum { M = 5, N = 3, K = 512 };
-    for (int form = 0; form < NBF_NO_SUPER_FORM; form++) {
+    for (int form = 0; form < NBF_NO_SUPER_TYPE; form++) {
         const nbf_tensor t = super_weight(form, N, K);
         nbf_weights *w = pack(&t, NBF_NK);
         float *x = random_stream(NBF_F32, (int64_t)M * K, 1);
@@ -173,7 +173,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {TEST(a_long_k_is_taken_in_stretches),
                                        TEST(compact_weights_give_the_bits_of_their_wide_form),
                                        TEST(a_row_does_not_depend_on_its_batch),
-                                       TEST(super_forms_share_activations_under_the_flag),
+                                       TEST(super_types_share_activations_under_the_flag),
                                        TEST(a_non_finite_activation_spoils_only_its_row),
                                        TEST(other_products_ignore_the_flag),
                                        TEST(unknown_flags_are_refused)};

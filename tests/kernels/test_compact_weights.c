@@ -79,11 +79,11 @@ static void a_table_that_is_not_finite_lies_as_it_is(UNUSED_STATE) {
 }
 
 static void compact_weights_keep_their_size(UNUSED_STATE) {
-    for (int form = 0; form < NBF_NO_SUPER_FORM + 8; form++) {
-        const bool super = form < NBF_NO_SUPER_FORM;
+    for (int form = 0; form < NBF_NO_SUPER_TYPE + 8; form++) {
+        const bool super = form < NBF_NO_SUPER_TYPE;
         const nbf_tensor t =
             super ? super_weight(form, 32, 512)
-                  : random_weight(signed_types[form - NBF_NO_SUPER_FORM], 32, 512, 32);
+                  : random_weight(signed_types[form - NBF_NO_SUPER_TYPE], 32, 512, 32);
         nbf_weights *w = pack(&t, NBF_NK);
         const nbf_weights_info info = info_of(w);
         assert_int_equal(info.bytes, (size_t)w->plane_start[0] + t.bytes + t.scale.bytes +

@@ -52,7 +52,7 @@ static void huge_and_tiny_activations(UNUSED_STATE) {
         in_case("size %g", sizes[i]);
         check_precisions(&t, random_stream(NBF_F32, 128, sizes[i]), 2, 0);
         check_precisions(&t, filled(64, sizes[i]), 1, 0);
-        const nbf_tensor super = super_weight((int)i % NBF_NO_SUPER_FORM, 3, 256);
+        const nbf_tensor super = super_weight((int)i % NBF_NO_SUPER_TYPE, 3, 256);
         check_precisions(&super, random_stream(NBF_F32, 512, sizes[i]), 2, 0);
         check_precisions(&super, filled(256, sizes[i]), 1, 0);
     }

@@ -103,7 +103,7 @@ static void compact_results_match_the_stored_ones(UNUSED_STATE) {
 }
 
 static void super_block_results_match_the_stored_ones(UNUSED_STATE) {
-    static const uint64_t hashes[NBF_NO_SUPER_FORM][3] = {
+    static const uint64_t hashes[NBF_NO_SUPER_TYPE][3] = {
         [NBF_Q2_K] = {0x218795f273139e3f, 0x67935389150a7995, 0x43b9aa89c8b0a8a5},
         [NBF_Q3_K] = {0xdaba0ae3aab3639d, 0x78a9a4154eae6d81, 0xcb914132186e8f20},
         [NBF_Q4_K] = {0x66e57d824b31253c, 0x18ce34083822743f, 0x3e7077dc4a01e17b},
@@ -113,7 +113,7 @@ static void super_block_results_match_the_stored_ones(UNUSED_STATE) {
     };
     nbf_matmul_args args = args_for(NULL, 3, NBF_PRECISION_INT8);
     args.flags = NBF_MATMUL_SUPER_BLOCKS;
-    for (int form = 0; form < NBF_NO_SUPER_FORM; form++) {
+    for (int form = 0; form < NBF_NO_SUPER_TYPE; form++) {
         in_case("form %d", form);
         set_seed(0);
         const nbf_tensor t = super_weight(form, 21, 768);

@@ -110,7 +110,7 @@ static nbf_tensor fp8_weight(int form, int64_t n, int64_t k) {
 }
 
 nbf_tensor super_weight(int form, int64_t n, int64_t k) {
-    const nbf_super_form *f = &nbf_super_forms[form];
+    const nbf_super_type *f = &nbf_super_types[form];
     nbf_tensor t = matrix(f->type, n, nbf_round_up(k, NBF_SUPER_BLOCK));
     t.scale = along_k(f->scale_type, f->block);
     t.super_scale = along_k(NBF_F16, NBF_SUPER_BLOCK);
@@ -135,7 +135,7 @@ const weight_family families[FAMILIES] = {
     [E2M1] = {"e2m1", 6 + 3, true, e2m1_weight},
     [LOOKUPS] = {"other tables", 8 * 8 + 2, false, lookup_weight},
     [FP8] = {"fp8", 6 * 4, false, fp8_weight},
-    [SUPERS] = {"super-blocks", NBF_NO_SUPER_FORM, true, super_weight},
+    [SUPERS] = {"super-blocks", NBF_NO_SUPER_TYPE, true, super_weight},
 };
 
 void for_each_form(void (*test)(const weight_family *f, int form), int step) {

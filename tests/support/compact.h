@@ -20,7 +20,7 @@ extern const weight_family families[FAMILIES];
 /* Visits every `step`th form, and all of a small family. Scratch memory ends with each visit. */
 void for_each_form(void (*test)(const weight_family *f, int form), int step);
 
-/* An [n, k] weight in one of nbf_super_forms. K is rounded up to whole super-blocks. */
+/* An [n, k] weight in one of nbf_super_types. K is rounded up to whole super-blocks. */
 nbf_tensor super_weight(int form, int64_t n, int64_t k);
 
 /* Gives a description of a rank and a shape random codes of any type, with any parts that they may

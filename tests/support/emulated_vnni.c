@@ -1,13 +1,13 @@
 /* The VNNI loop through SIMDe, so that it is tested on CPUs that lack the instruction. */
 #define NBF_THROUGH_SIMDE
 #define SIMDE_NO_NATIVE
-#include "kernels/isa/neon_vectors.h"
+#define DOT_VECTORS 2
+
+#include "kernels/isa/arm/neon_vectors.h"
 
 #include <simde/x86/avx512/dpbusd.h>
 
-enum { DOT_VECTORS = 2 };
-
-#include "kernels/isa/vnni.h"
+#include "kernels/isa/x86/vnni.h"
 
 static NBF_NOINLINE ints add_products(ints dot, ints a, ints b) {
     return (ints)simde_mm_dpbusd_epi32((simde__m128i)dot, (simde__m128i)a, (simde__m128i)b);

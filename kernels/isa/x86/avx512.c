@@ -2,9 +2,11 @@
 #include <immintrin.h>
 
 #define LANES 16
-enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
+#define DOT_VECTORS 2
+#define FLOAT_VECTORS 2
+#define FLOAT_DEPTH 8
 
-#include "kernels/isa/vnni.h"
+#include "kernels/isa/x86/vnni.h"
 #include "kernels/loops/converters.h"
 #include "kernels/loops/float_kernels.h"
 

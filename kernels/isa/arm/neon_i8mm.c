@@ -1,9 +1,9 @@
 /* NEON with smmla, as on Apple M2 and Neoverse V1. It multiplies two features by two slots. */
-#include "kernels/isa/neon_vectors.h"
-
-enum { DOT_VECTORS = 2 };
+#define DOT_VECTORS 2
 #define PRODUCTS SIGNED_PRODUCTS
+#define OWN_ARRANGE
 
+#include "kernels/isa/arm/neon_vectors.h"
 #include "kernels/loops/integer_kernels.h"
 
 /* From four features by four values of K, twice, to two features by eight values, twice. */
@@ -20,29 +20,23 @@ NBF_INLINE void arrange(chunk_codes *w, int quads) {
 }
 
 NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
-                          const int32_t *start, dot_form form, int slots) {
+                          const int32_t *compensation, dot_variant variant, int slots) {
     (void)slots;
-    int64_t both_starts = 0;
-    if (form.lifted) memcpy(&both_starts, start, sizeof both_starts);
-    const int32x4_t first = (int32x4_t)vdupq_n_s64(both_starts);
+    int64_t both = 0;
+    if (variant.compensated) memcpy(&both, compensation, sizeof both);
+    const int32x4_t first = (int32x4_t)vdupq_n_s64(both);
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
         int32x4_t low = first, high = first; /* each [feature][slot] */
         NBF_UNROLL
-        for (int q = 0; q < form.quads; q += 2) {
+        for (int q = 0; q < variant.quads; q += 2) {
             const int8x16_t both_slots = (int8x16_t)load_ints(x[q / 2]);
-            low = vmmlaq_s32(low, (int8x16_t)w->quad[v][form.first + q], both_slots);
-            high = vmmlaq_s32(high, (int8x16_t)w->quad[v][form.first + q + 1], both_slots);
+            low = vmmlaq_s32(low, (int8x16_t)w->quad[v][variant.first + q], both_slots);
+            high = vmmlaq_s32(high, (int8x16_t)w->quad[v][variant.first + q + 1], both_slots);
         }
         dot[0][v] = (ints)vuzp1q_s32(low, high);
         dot[1][v] = (ints)vuzp2q_s32(low, high);
     }
-}
-
-NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
-                                const nbf_octets *x, const int32_t *start, const ints *scale,
-                                dot_form form, int slots) {
-    scale_after_dots(total, w, x, start, scale, form, slots);
 }
 
 /* Half of each product would go to waste on one slot. */

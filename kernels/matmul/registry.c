@@ -1,5 +1,5 @@
 /* The instruction sets of this build, best first. */
-#include "kernels/kernel.h"
+#include "kernels/matmul/job.h"
 
 static const nbf_kernels *const registry[] = {
 #if defined(__x86_64__)

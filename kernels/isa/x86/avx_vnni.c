@@ -1,9 +1,8 @@
 /* VNNI on 16 registers of 256 bits. */
-#include "kernels/isa/avx2_vectors.h"
+#define DOT_VECTORS 1
 
-enum { DOT_VECTORS = 1 };
-
-#include "kernels/isa/vnni.h"
+#include "kernels/isa/x86/avx2_vectors.h"
+#include "kernels/isa/x86/vnni.h"
 
 NBF_INLINE ints dpbusd(ints dot, ints unsigned_bytes, ints signed_bytes) {
     return (ints)_mm256_dpbusd_avx_epi32((__m256i)dot, (__m256i)unsigned_bytes,

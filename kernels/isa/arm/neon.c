@@ -1,5 +1,5 @@
 /* Plain NEON, as on Cortex-A53 and A72. Later Arm CPUs take all but the dot products from here. */
-#include "kernels/isa/neon.h"
+#include "kernels/isa/arm/neon.h"
 
 static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};
 

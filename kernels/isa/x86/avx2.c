@@ -1,17 +1,14 @@
 /* AVX2 with FMA and F16C, as on Haswell and Zen. */
-#include "kernels/isa/avx2_vectors.h"
-
-enum { DOT_VECTORS = 1, FLOAT_VECTORS = 2, FLOAT_DEPTH = 4 };
+#define DOT_VECTORS 1
+#define FLOAT_VECTORS 2
+#define FLOAT_DEPTH 4
 #define PRODUCTS PAIRED_PRODUCTS
+#define OWN_SCALED_DOTS
 
+#include "kernels/isa/x86/avx2_vectors.h"
 #include "kernels/loops/converters.h"
 #include "kernels/loops/float_kernels.h"
 #include "kernels/loops/integer_kernels.h"
-
-NBF_INLINE void arrange(chunk_codes *w, int quads) {
-    (void)w;
-    (void)quads;
-}
 
 /* The products of one quad, added in pairs. With whole bytes, the weight's sign moves to the
  * activation, which is never -128. Then a pair is at most 2 * 128 * 127, and does not saturate. */
@@ -44,13 +41,13 @@ NBF_INLINE __m256i add_quads(__m256i shorts, const ints *w, const nbf_octets *x,
 /* `total` plus a dot product times `factors`, which are 16 bits each. Pairs add up in int16 for as
  * long as they fit: eight of 2 * 15 * 127 do, and half as many for each further bit. */
 NBF_INLINE ints add_dot(ints total, const ints *w, const nbf_octets *x, int slot, __m256i factors,
-                        const dot_form form) {
-    const int together = (int)nbf_min(form.quads, nbf_max(1, 128 >> form.width));
+                        const dot_variant variant) {
+    const int together = (int)nbf_min(variant.quads, nbf_max(1, 128 >> variant.width));
     NBF_UNROLL
-    for (int first = 0; first < form.quads; first += together) {
-        const __m256i shorts =
-            add_quads(multiply_quad(w[form.first + first], quad_of(x, slot, first), form.width),
-                      w + form.first, x, slot, first + 1, first + together, form.width);
+    for (int first = 0; first < variant.quads; first += together) {
+        const __m256i shorts = add_quads(
+            multiply_quad(w[variant.first + first], quad_of(x, slot, first), variant.width),
+            w + variant.first, x, slot, first + 1, first + together, variant.width);
         total =
             (ints)in_order(_mm256_add_epi32((__m256i)total, _mm256_madd_epi16(shorts, factors)));
     }
@@ -58,29 +55,30 @@ NBF_INLINE ints add_dot(ints total, const ints *w, const nbf_octets *x, int slot
 }
 
 NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
-                          const int32_t *start, dot_form form, int slots) {
+                          const int32_t *compensation, dot_variant variant, int slots) {
     x = afresh(x);
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++)
-        dot[slot][0] = add_dot(splat_int(form.lifted ? start[slot] : 0), w->quad[0], x, slot,
-                               _mm256_set1_epi16(1), form);
+        dot[slot][0] = add_dot(splat_int(variant.compensated ? compensation[slot] : 0), w->quad[0],
+                               x, slot, _mm256_set1_epi16(1), variant);
 }
 
 /* Widening the pairs is a multiplication anyway, so the scale comes free. */
 NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
-                                const nbf_octets *x, const int32_t *start, const ints *scale,
-                                dot_form form, int slots) {
+                                const nbf_octets *x, const int32_t *compensation, const ints *scale,
+                                dot_variant variant, int slots) {
     x = afresh(x);
     const __m256i factors = (__m256i)pair_up(scale[0], scale[0]);
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++) {
-        if (!form.lifted) {
-            total[slot][0] = add_dot(total[slot][0], w->quad[0], x, slot, factors, form);
+        if (!variant.compensated) {
+            total[slot][0] = add_dot(total[slot][0], w->quad[0], x, slot, factors, variant);
             continue;
         }
         /* The sums may wrap on the way. They end as eight products of at most 32 * 127. */
-        const __m256i shorts = add_quads((__m256i)splat_word(start + slot), w->quad[0] + form.first,
-                                         x, slot, 0, form.quads, form.width);
+        const __m256i shorts =
+            add_quads((__m256i)splat_word(compensation + slot), w->quad[0] + variant.first, x, slot,
+                      0, variant.quads, variant.width);
         total[slot][0] += (ints)_mm256_madd_epi16(shorts, factors);
     }
 }

@@ -1,7 +1,7 @@
 /* The NEON kernels through SIMDe, for CPUs that have neither NEON nor AVX2. Nearly all of those
  * have vectors of 128 bits. */
 #define NBF_THROUGH_SIMDE
-#include "kernels/isa/neon.h"
+#include "kernels/isa/arm/neon.h"
 
 /* Through SIMDe, the loops for one row would double the size of this file's code. */
 static const nbf_kernel list[] = {INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};

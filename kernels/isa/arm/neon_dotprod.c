@@ -1,15 +1,9 @@
 /* NEON with sdot, as on Apple M1 and Neoverse N1. */
-#include "kernels/isa/neon_vectors.h"
-
-enum { DOT_VECTORS = 2 };
+#define DOT_VECTORS 2
 #define PRODUCTS SIGNED_PRODUCTS
 
+#include "kernels/isa/arm/neon_vectors.h"
 #include "kernels/loops/integer_kernels.h"
-
-NBF_INLINE void arrange(chunk_codes *w, int quads) {
-    (void)w;
-    (void)quads;
-}
 
 NBF_INLINE ints sdot(ints dot, ints codes, int8x16_t x, const int lane) {
     switch (lane) {
@@ -21,25 +15,19 @@ NBF_INLINE ints sdot(ints dot, ints codes, int8x16_t x, const int lane) {
 }
 
 NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
-                          const int32_t *start, dot_form form, int slots) {
+                          const int32_t *compensation, dot_variant variant, int slots) {
     NBF_UNROLL
-    for (int q = 0; q < form.quads; q++) {
+    for (int q = 0; q < variant.quads; q++) {
         const int8x16_t both_slots = (int8x16_t)load_ints(x[q / 2]);
         NBF_UNROLL
         for (int slot = 0; slot < slots; slot++) {
-            const ints first = splat_int(form.lifted ? start[slot] : 0);
+            const ints first = splat_int(variant.compensated ? compensation[slot] : 0);
             NBF_UNROLL
             for (int v = 0; v < DOT_VECTORS; v++)
-                dot[slot][v] = sdot(q ? dot[slot][v] : first, w->quad[v][form.first + q],
+                dot[slot][v] = sdot(q ? dot[slot][v] : first, w->quad[v][variant.first + q],
                                     both_slots, 2 * slot + q % 2);
         }
     }
-}
-
-NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
-                                const nbf_octets *x, const int32_t *start, const ints *scale,
-                                dot_form form, int slots) {
-    scale_after_dots(total, w, x, start, scale, form, slots);
 }
 
 static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), {0}};

@@ -2,19 +2,15 @@
 #ifndef NBF_NEON_H
 #define NBF_NEON_H
 
-#include "kernels/isa/neon_vectors.h"
-
-enum { DOT_VECTORS = 2, FLOAT_VECTORS = 2, FLOAT_DEPTH = 8 };
+#define DOT_VECTORS 2
+#define FLOAT_VECTORS 2
+#define FLOAT_DEPTH 8
 #define PRODUCTS SIGNED_PRODUCTS
 
+#include "kernels/isa/arm/neon_vectors.h"
 #include "kernels/loops/converters.h"
 #include "kernels/loops/float_kernels.h"
 #include "kernels/loops/integer_kernels.h"
-
-NBF_INLINE void arrange(chunk_codes *w, int quads) {
-    (void)w;
-    (void)quads;
-}
 
 /* The products of `count` quads, added in int16: a half for each two features. */
 NBF_INLINE int16x8x2_t multiply_quads(const ints *w, const nbf_octets *x, int slot, const int first,
@@ -33,15 +29,15 @@ NBF_INLINE int16x8x2_t multiply_quads(const ints *w, const nbf_octets *x, int sl
 /* 16 products of at most 15 * 127 fit in int16, half as many for each further bit, and two of
  * 128 * 127. */
 NBF_INLINE ints add_dot(ints start, const ints *w, const nbf_octets *x, int slot,
-                        const dot_form form) {
-    const int together = (int)nbf_min(form.quads, nbf_max(2, 256 >> form.width));
-    if (2 * form.quads <= 256 >> form.width) {
-        const int16x8x2_t sum = multiply_quads(w, x, slot, 0, form.quads);
+                        const dot_variant variant) {
+    const int together = (int)nbf_min(variant.quads, nbf_max(2, 256 >> variant.width));
+    if (2 * variant.quads <= 256 >> variant.width) {
+        const int16x8x2_t sum = multiply_quads(w, x, slot, 0, variant.quads);
         return (ints)vpadalq_s16((int32x4_t)start, vpaddq_s16(sum.val[0], sum.val[1]));
     }
     int32x4_t low = vdupq_n_s32(0), high = low;
     NBF_UNROLL
-    for (int q = 0; q < form.quads; q += together) {
+    for (int q = 0; q < variant.quads; q += together) {
         const int16x8x2_t sum = multiply_quads(w, x, slot, q, together);
         low = vpadalq_s16(low, sum.val[0]);
         high = vpadalq_s16(high, sum.val[1]);
@@ -50,20 +46,14 @@ NBF_INLINE ints add_dot(ints start, const ints *w, const nbf_octets *x, int slot
 }
 
 NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
-                          const int32_t *start, dot_form form, int slots) {
+                          const int32_t *compensation, dot_variant variant, int slots) {
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++) {
         NBF_UNROLL
         for (int v = 0; v < DOT_VECTORS; v++)
-            dot[slot][v] = add_dot(splat_int(form.lifted ? start[slot] : 0),
-                                   w->quad[v] + form.first, x, slot, form);
+            dot[slot][v] = add_dot(splat_int(variant.compensated ? compensation[slot] : 0),
+                                   w->quad[v] + variant.first, x, slot, variant);
     }
-}
-
-NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
-                                const nbf_octets *x, const int32_t *start, const ints *scale,
-                                dot_form form, int slots) {
-    scale_after_dots(total, w, x, start, scale, form, slots);
 }
 
 NBF_INLINE floats gather(const uint8_t *table, ints indices) {

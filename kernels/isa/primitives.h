@@ -1,0 +1,137 @@
+/* All that an instruction set defines. The loops in kernels/loops are written once, in these terms.
+ *
+ * It sets these constants, includes the lists of kernels that it has, and then defines the
+ * primitives of their sections below. Each must give the same bits on every CPU, but for `madd`.
+ *
+ *   LANES            32-bit lanes in a vector: 4, 8 or 16
+ *   DOT_VECTORS      the vectors of features that an integer kernel holds at once
+ *   PRODUCTS         the product_kind of its dot instruction
+ *   FLOAT_VECTORS    the same as DOT_VECTORS for a float kernel, if it has sections 3 and 4
+ *   FLOAT_DEPTH      the values of K that such a kernel holds them for: 4 or 8
+ *
+ * Pointers may have any alignment unless a contract says otherwise, and nothing is read past what
+ * it names. A type, a variant, a shift, a count of slots and a place in a vector are constants. */
+#ifndef NBF_PRIMITIVES_H
+#define NBF_PRIMITIVES_H
+
+#include "kernels/kernel.h"
+
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint8_t bytes __attribute__((vector_size(4 * LANES)));
+
+/* At least 128 bits, so with few lanes it serves two vectors. */
+enum { HALF_LANES = (LANES + 7) / 8 * 8 };
+typedef uint16_t halves __attribute__((vector_size(2 * HALF_LANES)));
+
+enum { PANEL_VECTORS = NBF_PANEL / LANES, TILE_VECTORS = NBF_TILE_COLUMNS / LANES };
+
+/* 1. For every kernel. */
+
+/* a * b + c, rounded once. */
+NBF_INLINE floats fused(floats a, floats b, floats c);
+
+/* Interleaves the lanes of a and b into two vectors. */
+NBF_INLINE void zip_floats(floats *out, floats a, floats b);
+
+/* LANES elements of f16 or bf16, and of i8 or u8. */
+NBF_INLINE floats widen_halves(const uint8_t *from, nbf_type type);
+NBF_INLINE ints widen_bytes(const uint8_t *from, nbf_type type);
+
+/* HALF_LANES bytes, with their signs extended; and LANES of those as f16, from lane `first` on. */
+NBF_INLINE halves extend_bytes(const uint8_t *from);
+NBF_INLINE floats convert_halves(halves v, int64_t first);
+
+/* Byte i is byte index[i] of a table of 16, which is repeated to fill its vector. */
+NBF_INLINE bytes shuffle_bytes(bytes table, bytes index);
+
+/* The bits of `mask` in bytes that have `low`, which is below 2^shift, and `high` above it. */
+NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask);
+
+/* Two vectors of 16-bit values, as add_pair_products takes them. */
+NBF_INLINE ints pair_up(ints first, ints second);
+
+/* total + first * sums[0] + second * sums[1]. */
+NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums);
+
+/* Lane i has nibble i of `from` in its low bits, and anything above. Reads LANES / 2 bytes. */
+NBF_INLINE words spread_nibbles(const uint8_t *from);
+
+/* 2. For integer_kernels.h. */
+
+typedef enum product_kind {
+    SIGNED_PRODUCTS,   /* of any two bytes */
+    UNSIGNED_PRODUCTS, /* of an unsigned code, so codes of 8 bits get a zero point of 128 */
+    PAIRED_PRODUCTS    /* of a code that is unsigned or has 8 bits, summed in int16 at first */
+} product_kind;
+
+/* A quad is the four values of K that a dot instruction takes in one lane. Lane i of quad[v][q]
+ * holds K = 4q to 4q + 3 of one feature, a byte each. */
+typedef struct chunk_codes {
+    ints quad[DOT_VECTORS][8];
+} chunk_codes;
+
+/* The constants that a dot product is compiled for. */
+typedef struct dot_variant {
+    int width;        /* codes are below 2^width, from 4 to 7; or with 8, any byte */
+    int first, quads; /* those of the chunk that it takes: all 8, or 4 */
+    bool compensated; /* the codes have a zero point, which a compensation takes out */
+} dot_variant;
+
+/* The exact dot products with the first `slots` slots of x, which begins at the variant's first
+ * quad and has no code of -128. If it is compensated, each slot's starts from its compensation. */
+NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
+                          const int32_t *compensation, dot_variant variant, int slots);
+
+/* Rearranges the codes in any way that suits dot_slots. Unless OWN_ARRANGE is defined, dots.h has
+ * one that leaves them. */
+NBF_INLINE void arrange(chunk_codes *w, int quads);
+
+/* Adds `scale`, which fits 16 bits, times those products to `total`. If products are paired, a
+ * compensation has an int16 for the first half of every quad, and one for the second. Unless
+ * OWN_SCALED_DOTS is defined, dots.h has one that multiplies after dot_slots. */
+NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
+                                const nbf_octets *x, const int32_t *compensation, const ints *scale,
+                                dot_variant variant, int slots);
+
+#ifdef FLOAT_VECTORS
+/* 3. For float_kernels.h. */
+
+/* a * b + c, fused where that is fast. */
+NBF_INLINE floats madd(floats a, floats b, floats c);
+
+/* Field i of each lane, counted from the low end, as a code of `type`. With its top bit inverted if
+ * `flip` is set, a field counts up from the type's lowest code. */
+NBF_INLINE floats code_at(words codes, int i, nbf_type type, bool flip);
+
+/* x[k] in every lane. x is aligned and k is a constant below NBF_FLOAT_STEP. */
+NBF_INLINE floats splat_activation(const float *x, int k);
+
+/* Lane i is v[index[i]]. */
+NBF_INLINE floats permute(floats v, ints index);
+
+/* Of 16 floats, the one that nibble i of each lane names. */
+NBF_INLINE floats look_up_nibbles(const uint8_t *table, words codes, int i);
+
+/* The floats at `indices`. Neither table need be aligned. */
+NBF_INLINE floats gather(const uint8_t *table, ints indices);
+
+/* 4. For converters.h. */
+
+/* Signed: of each two lanes, and of all the lanes. */
+NBF_INLINE ints max_ints(ints a, ints b);
+NBF_INLINE int32_t largest_lane(ints v);
+
+/* To nearest, ties to even, then clamped to NBF_CODE_LIMIT. Any code will do for a NaN. */
+NBF_INLINE ints to_codes(floats v);
+
+/* Stores LANES codes as bytes. */
+NBF_INLINE void store_codes(int8_t *to, ints codes);
+
+/* Stores LANES values: of under 2^16 as they are, and floats rounded to nearest even. */
+NBF_INLINE void store_low_halves(uint8_t *to, words v);
+NBF_INLINE void store_f16(uint8_t *to, floats v);
+#endif
+
+#endif
