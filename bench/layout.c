@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-typedef struct form {
+typedef struct variant {
     const char *name;
     nbf_type type;
     int64_t block;
-} form;
+} variant;
 
-static const form forms[] = {
+static const variant variants[] = {
     {"dense f16", NBF_F16, 0},      {"int8, per-channel", NBF_I8, 0},
     {"int8, block 32", NBF_I8, 32}, {"int4, per-channel", NBF_I4, 0},
     {"int4, block 32", NBF_I4, 32},
@@ -55,7 +55,7 @@ static void print_layouts(options o) {
     printf("weight[K,N] -> transpose -> matmul(transpose_y), at K=32, N=8, ends as:\n\n%-18s   "
            "%-27s   %s\n",
            "", "old order (flag first)", "nibfold (fold first)");
-    for (const form *f = forms; f < forms + COUNT(forms); f++) {
+    for (const variant *f = variants; f < variants + COUNT(variants); f++) {
         if (f->block) continue;
         o.block = 0;
         const nbf_tensor t = made_up_tensor(&o, f->type, &(layer){.n = 8, .k = 32}, NBF_KN);
@@ -121,7 +121,7 @@ static void time_ways(const workload *w, nbf_graph *const *graphs, const buffers
     for (int way = 0; way < WAYS; way++) nbf_executor_destroy(executors[way]);
 }
 
-static void time_form(workload *w, const form *f, const buffers *b, int threads) {
+static void time_variant(workload *w, const variant *f, const buffers *b, int threads) {
     options o = *w->options;
     o.block = f->block;
     nbf_tensor *weights = allocate(w->count, sizeof *weights);
@@ -171,8 +171,8 @@ void run_layout(const options *o) {
         printf("\n%-18s %-39s   %s\n%-18s %9s %9s %9s %9s %11s %11s %11s %11s\n", heading,
                " ms/token", "gain, paired, from", "", "mirrored", "folded", "packed", "and int8",
                "orientation", "packing", "precision", "all three");
-        for (const form *f = forms; f < forms + COUNT(forms); f++)
-            time_form(&w, f, &b, (int)o->threads.values[t]);
+        for (const variant *f = variants; f < variants + COUNT(variants); f++)
+            time_variant(&w, f, &b, (int)o->threads.values[t]);
     }
     for (size_t i = 0; i < w.count; i++) free(b.outputs[i]);
     free(b.outputs);

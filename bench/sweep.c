@@ -9,17 +9,17 @@ enum { ROUNDS = 11 };
 
 static double timed_forward(const void *p) { return time_forward(p); }
 
-typedef struct form {
+typedef struct variant {
     const char *name;
     int64_t block;
     nbf_offset_kind offsets;
     int64_t n, k;
-} form;
+} variant;
 
-static const form plain = {"", 32, NBF_OFFSET_NONE, 2048, 2048};
+static const variant plain = {"", 32, NBF_OFFSET_NONE, 2048, 2048};
 
 /* `o` must outlive the result. */
-static workload matrices(options *o, form f, nbf_type type, size_t copies) {
+static workload matrices(options *o, variant f, nbf_type type, size_t copies) {
     o->block = f.block;
     o->offsets = f.offsets;
     workload w = {.options = o, .copies = copies};
@@ -48,8 +48,8 @@ static double cost_ratio(run a, run b, nbf_precision precision, int rounds) {
     return ratio;
 }
 
-static void sweep_forms(options o, nbf_type type) {
-    static const form forms[] = {
+static void sweep_variants(options o, nbf_type type) {
+    static const variant variants[] = {
         {"zero points", 32, NBF_OFFSET_SUBTRACTED, 2048, 2048},
         {"added offsets", 32, NBF_OFFSET_ADDED, 2048, 2048},
         {"block 16", 16, NBF_OFFSET_NONE, 2048, 2048},
@@ -64,12 +64,12 @@ static void sweep_forms(options o, nbf_type type) {
     printf("\n%s against block 32 on 2048x2048: cost per byte at M=1, per operation at M=64\n"
            "  %-14s %16s %16s %16s\n",
            weights_name(type), "", "int8", "int16", "f32");
-    for (size_t i = 0; i < COUNT(forms); i++) {
-        workload other = matrices(&o, forms[i], type, copies);
+    for (size_t i = 0; i < COUNT(variants); i++) {
+        workload other = matrices(&o, variants[i], type, copies);
         workload base_part = base, other_part = other;
         base_part.count = other_part.count = 2;
         double worst = 0;
-        printf("  %-14s", forms[i].name);
+        printf("  %-14s", variants[i].name);
         for (int p = NBF_PRECISION_INT8; p >= 0; p--) {
             const double one =
                 cost_ratio((run){&base, 1, 1}, (run){&other, 1, 1}, (nbf_precision)p, ROUNDS);
@@ -87,7 +87,7 @@ static void sweep_forms(options o, nbf_type type) {
 static void sweep_rows(options o) {
     puts("\nRows, int4");
     workload large = matrices(&o, plain, NBF_I4, 128);
-    workload small = matrices(&o, (form){"", 32, NBF_OFFSET_NONE, 256, 1024}, NBF_I4, 1);
+    workload small = matrices(&o, (variant){"", 32, NBF_OFFSET_NONE, 256, 1024}, NBF_I4, 1);
     char what[80];
     for (int threads = 1; threads <= 2; threads++) {
         snprintf(what, sizeof what, "time of M=2 over M=1, int8, %d thread(s)", threads);
@@ -119,7 +119,7 @@ static void sweep_rows(options o) {
 
 static void sweep_sizes(options o) {
     puts("\nSizes, int4 by int8");
-    const form small = {"", 32, NBF_OFFSET_NONE, 576, 576};
+    const variant small = {"", 32, NBF_OFFSET_NONE, 576, 576};
     for (size_t copies = 4; copies <= 1024; copies *= 256) {
         workload w = matrices(&o, small, NBF_I4, copies);
         char what[80];
@@ -132,7 +132,7 @@ static void sweep_sizes(options o) {
         destroy_workload(&w);
     }
     workload base = matrices(&o, plain, NBF_I4, 100);
-    workload large = matrices(&o, (form){"", 32, NBF_OFFSET_NONE, 6400, 6560}, NBF_I4, 10);
+    workload large = matrices(&o, (variant){"", 32, NBF_OFFSET_NONE, 6400, 6560}, NBF_I4, 10);
     report("ten times the weights: cost per byte, M=1",
            cost_ratio((run){&base, 1, 1}, (run){&large, 1, 1}, NBF_PRECISION_INT8, ROUNDS), 1.1);
     workload base_part = base, large_part = large;
@@ -151,7 +151,7 @@ static void sweep_sizes(options o) {
 
 static void sweep_prefill(options o) {
     puts("\nPrefill, int4 by int8");
-    workload narrow = matrices(&o, (form){"", 32, NBF_OFFSET_NONE, 1536, 576}, NBF_I4, 4);
+    workload narrow = matrices(&o, (variant){"", 32, NBF_OFFSET_NONE, 1536, 576}, NBF_I4, 4);
     forward wide = make_forward(&narrow, 64, 1, NBF_PRECISION_INT8), half = wide;
     for (half.args.y_type = NBF_F16; half.args.y_type <= NBF_BF16; half.args.y_type++) {
         char what[80];
@@ -161,8 +161,8 @@ static void sweep_prefill(options o) {
     }
     destroy_forward(&wide);
     destroy_workload(&narrow);
-    workload usual = matrices(&o, (form){"", 32, NBF_OFFSET_NONE, 2048, 8192}, NBF_I4, 1);
-    workload longest = matrices(&o, (form){"", 32, NBF_OFFSET_NONE, 2048, 32768}, NBF_I4, 1);
+    workload usual = matrices(&o, (variant){"", 32, NBF_OFFSET_NONE, 2048, 8192}, NBF_I4, 1);
+    workload longest = matrices(&o, (variant){"", 32, NBF_OFFSET_NONE, 2048, 32768}, NBF_I4, 1);
     report("K=32768 over 8192: cost per operation, M=128",
            cost_ratio((run){&usual, 128, 1}, (run){&longest, 128, 1}, NBF_PRECISION_INT8, 21), 1.1);
     destroy_workload(&usual);
@@ -279,8 +279,8 @@ static void sweep_outliers(void) {
 
 void run_sweep(const options *o) {
     show_progress = false;
-    sweep_forms(*o, NBF_I4);
-    sweep_forms(*o, NBF_I8);
+    sweep_variants(*o, NBF_I4);
+    sweep_variants(*o, NBF_I8);
     sweep_rows(*o);
     sweep_sizes(*o);
     sweep_prefill(*o);

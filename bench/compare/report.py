@@ -20,12 +20,12 @@ class Result:
     error: dict[str, float]
 
 
-def verdict(value: float | None, target: float, form: str) -> str:
+def verdict(value: float | None, target: float, style: str) -> str:
     if value is None:
         return "-"
     if not target:
-        return form.format(value)
-    return f"{form.format(value)} ({'met' if value >= target else 'MISSED'}: {form.format(target)})"
+        return style.format(value)
+    return f"{style.format(value)} ({'met' if value >= target else 'MISSED'}: {style.format(target)})"
 
 
 def verdicts(result: Result) -> list[str]:
@@ -39,8 +39,8 @@ def verdicts(result: Result) -> list[str]:
 
 
 def table_row(cells: list[str]) -> str:
-    form = "{:<18} {:>7} {:>8} {:>13} {:>10} {:>11} {:>10} {:>11}  {:<21}  {:<18} {:>7} {:>7}  {}"
-    return form.format(*cells).rstrip()
+    style = "{:<18} {:>7} {:>8} {:>13} {:>10} {:>11} {:>10} {:>11}  {:<21}  {:<18} {:>7} {:>7}  {}"
+    return style.format(*cells).rstrip()
 
 
 def heading(baseline: bool) -> str:

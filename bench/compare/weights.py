@@ -90,24 +90,24 @@ def random_batches(m: int, routed: bool) -> Batches:
 
 
 @cache
-def random_blocks(form: Format) -> Bytes:
+def random_blocks(kind: Format) -> Bytes:
     """Random bits, but for scales of like size and minimums that centre the weights on zero."""
     count = 8191  # a prime, so that rows made by repeating them differ
-    rng = np.random.default_rng(form.number)
-    blocks = rng.integers(0, 256, (count, form.size), np.uint8)
-    if form.scale_at is None:
+    rng = np.random.default_rng(kind.number)
+    blocks = rng.integers(0, 256, (count, kind.size), np.uint8)
+    if kind.scale_at is None:
         blocks[:, 0] = rng.integers(118, 122, count)
         return blocks
     scales = (0.5 + rng.random((count, 1))) / 1024
-    if form.mean_code:
-        scales = scales * [1, form.mean_code]
+    if kind.mean_code:
+        scales = scales * [1, kind.mean_code]
     fields = scales.astype(np.float16).view(np.uint8)
-    blocks[:, form.scale_at : form.scale_at + fields.shape[1]] = fields
+    blocks[:, kind.scale_at : kind.scale_at + fields.shape[1]] = fields
     return blocks
 
 
-def random_rows(form: Format, n: int, k: int, seed: int) -> Bytes:
-    return np.resize(np.roll(random_blocks(form), seed, axis=0), (n, k // form.values, form.size))
+def random_rows(kind: Format, n: int, k: int, seed: int) -> Bytes:
+    return np.resize(np.roll(random_blocks(kind), seed, axis=0), (n, k // kind.values, kind.size))
 
 
 def random_layers(weights: str, whole: bool) -> list[Layer]:
@@ -121,14 +121,14 @@ def random_layers(weights: str, whole: bool) -> list[Layer]:
         shapes.append((OUTPUT, True))
     layers = []
     for index, ((n, k), finer) in enumerate(shapes):
-        form = FORMATS[("q6_k" if finer else "q4_k") if weights == "q4_k_m" else weights]
-        layers.append(Layer(n, k, form, random_rows(form, n, k, index)))
+        kind = FORMATS[("q6_k" if finer else "q4_k") if weights == "q4_k_m" else weights]
+        layers.append(Layer(n, k, kind, random_rows(kind, n, k, index)))
     return layers
 
 
 def random_experts(weights: str, blocks: int) -> list[Layer]:
-    form = FORMATS[weights]
+    kind = FORMATS[weights]
     return [
-        Layer(n, k, form, random_rows(form, EXPERTS * n, k, index), EXPERTS, x_per_choice)
+        Layer(n, k, kind, random_rows(kind, EXPERTS * n, k, index), EXPERTS, x_per_choice)
         for index, (n, k, x_per_choice) in enumerate(EXPERT_BLOCK * blocks)
     ]

@@ -62,20 +62,20 @@ def touch(size: int) -> None:
     np.ones(size, np.uint8)
 
 
-def judged(ratios: list[float], form: str, target: float, most: bool = False) -> str:
+def judged(ratios: list[float], style: str, target: float, most: bool = False) -> str:
     value = statistics.median(ratios)
     met = value <= target if most else value >= target
-    return form.format(value) + ("" if met else f" (MISSED: {form.format(target)})")
+    return style.format(value) + ("" if met else f" (MISSED: {style.format(target)})")
 
 
 def row(*cells: object) -> None:
-    form = "{:<13} {:>7} {:>15}  {:<21} {:<18} {:>14}  {:<21} {:>11}  {:<21} {:>11}  {}"
-    print(form.format(*cells), flush=True)
+    style = "{:<13} {:>7} {:>15}  {:<21} {:<18} {:>14}  {:<21} {:>11}  {:<21} {:>11}  {}"
+    print(style.format(*cells), flush=True)
 
 
-def both(pairs: list[tuple[Run, Run]], figure: Callable[[Run], float], form: str) -> str:
+def both(pairs: list[tuple[Run, Run]], figure: Callable[[Run], float], style: str) -> str:
     return " ".join(
-        form.format(statistics.median(map(figure, side))) for side in zip(*pairs, strict=True)
+        style.format(statistics.median(map(figure, side))) for side in zip(*pairs, strict=True)
     )
 
 

@@ -40,8 +40,8 @@ typedef struct nbf_routing {
     bool skips;
 } nbf_routing;
 
-/* nbf_matmul for `count` layers. x is prepared once for all the layers that take it in the same
- * form, and a token once for all its experts. A row has the bits that nbf_matmul gives it, unless
+/* nbf_matmul for `count` layers. x is prepared once for all the layers that take it
+ * alike, and a token once for all its experts. A row has the bits that nbf_matmul gives it, unless
  * other rows can change those.
  *
  * `routing` may be NULL. `args` must leave y, y_stride and bias to the layers, and with a routing

@@ -55,7 +55,7 @@ typedef void nbf_task_fn(void *job, size_t index);
 typedef void nbf_parallel_for_fn(void *pool, nbf_task_fn *task, void *job, size_t count);
 
 typedef enum nbf_matmul_flag {
-    /* In int8, on weights in the form of GGUF's K-quants or IQ4_XS, lets the 256 activations of a
+    /* In int8, on weights like GGUF's K-quants or IQ4_XS, lets the 256 activations of a
      * super-block share one scale, as ggml does, whatever `activation_block` says. That is faster,
      * and about a third less accurate. All such weights can share their activations. Other products
      * ignore it. */

@@ -1,40 +1,23 @@
 #include "integrations/llama.cpp/products.h"
 
+#include "base/errors.h"
 #include "integrations/llama.cpp/weights.h"
-
-#include <stdarg.h>
-#include <stdio.h>
-
-#define TRY(call) \
-    do { \
-        const nbf_status tried = (call); \
-        if (tried != NBF_OK) return tried; \
-    } while (0)
-
-__attribute__((format(printf, 3, 4))) static nbf_status fail(nbf_error *error, nbf_status status,
-                                                             const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->message, sizeof error->message, format, arguments);
-    va_end(arguments);
-    return error->status = status;
-}
 
 /* Gives `count` rows of `w`, from its byte `offset` on. A handle made for that is left in `made`.
  * Weights outside our buffers, which llama.cpp never sends, are packed for the one call. */
 static nbf_status rows_of(const ggml_tensor *w, size_t offset, int64_t count,
                           const nbf_weights **rows, nbf_weights **made, nbf_error *error) {
     if (!is_ours(w)) {
-        TRY(nbf_weights_pack_gguf((int)w->type, count, w->ne[0], (const char *)w->data + offset,
-                                  (size_t)count * w->nb[1], made, error));
+        NBF_TRY(nbf_weights_pack_gguf((int)w->type, count, w->ne[0], (const char *)w->data + offset,
+                                      (size_t)count * w->nb[1], made, error));
         *rows = *made;
         return NBF_OK;
     }
     const packed *p = root_of(w)->extra;
     const int64_t first = (int64_t)((w->view_offs + offset) / w->nb[1]);
-    if (p->lost) return fail(error, NBF_NO_MEMORY, "memory ran out as %s was loaded", w->name);
-    if (!p->weights) return fail(error, NBF_INVALID, "%s was never written", w->name);
-    if (count < p->n) TRY(nbf_weights_view(p->weights, first, count, made, error));
+    if (p->lost) return NBF_FAIL(error, NBF_NO_MEMORY, "memory ran out as %s was loaded", w->name);
+    if (!p->weights) return NBF_FAIL(error, NBF_INVALID, "%s was never written", w->name);
+    if (count < p->n) NBF_TRY(nbf_weights_view(p->weights, first, count, made, error));
     *rows = *made ? *made : p->weights;
     return NBF_OK;
 }
@@ -68,14 +51,14 @@ static nbf_status multiply(const nbf_layer *layers, size_t count, const nbf_rout
                            nbf_matmul_args *args, nbf_error *error) {
     if (nbf_matmul_layers(layers, count, routing, args, NULL) == NBF_OK) return NBF_OK;
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
-    TRY(nbf_matmul_layers_query(layers, count, routing, args, &plan, error));
+    NBF_TRY(nbf_matmul_layers_query(layers, count, routing, args, &plan, error));
     if (plan.workspace_bytes > args->workspace_bytes) {
         nbf_free(args->workspace);
         args->workspace = nbf_allocate(plan.workspace_bytes);
         args->workspace_bytes = args->workspace ? plan.workspace_bytes : 0;
         if (!args->workspace)
-            return fail(error, NBF_NO_MEMORY, "out of memory for %zu bytes of activations",
-                        plan.workspace_bytes);
+            return NBF_FAIL(error, NBF_NO_MEMORY, "out of memory for %zu bytes of activations",
+                            plan.workspace_bytes);
     }
     return nbf_matmul_layers(layers, count, routing, args, error);
 }
@@ -127,7 +110,7 @@ static nbf_status multiply_matrices(ggml_tensor *const *nodes, size_t count, nbf
         const int64_t i2 = i % x->ne[2], i3 = i / x->ne[2];
         const batch b = {{(size_t)(i2 * w->ne[2] / x->ne[2]), (size_t)(i3 * w->ne[3] / x->ne[3])},
                          {(size_t)i2, (size_t)i3}};
-        TRY(multiply_batch(nodes, count, &b, NULL, args, error));
+        NBF_TRY(multiply_batch(nodes, count, &b, NULL, args, error));
     }
     return NBF_OK;
 }

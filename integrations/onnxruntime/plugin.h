@@ -66,8 +66,6 @@ typedef struct pool {
 /* values.c */
 OrtStatus *get_api(const OrtApiBase *base, const OrtApi **out);
 OrtStatus *read_operand(const kernel *self, const OrtValue *value, operand *out);
-OrtStatus *read_input(const kernel *self, const OrtKernelContext *context, size_t index,
-                      operand *out);
 
 /* Only the type and the shape, as far as the graph states them. */
 OrtStatus *read_type(const kernel *self, const OrtTypeInfo *type, operand *out);
@@ -86,6 +84,10 @@ typedef int64_t attribute_fn(const OrtApi *api, const void *node, const char *na
                              int64_t otherwise);
 OrtStatus *read_attributes(kernel *self, attribute_fn *attribute, const void *node);
 OrtStatus *check_input(const kernel *self, size_t index, const operand *input);
+
+/* Reads and checks one of a run's inputs. */
+OrtStatus *read_input(const kernel *self, const OrtKernelContext *context, size_t index,
+                      operand *out);
 
 /* weights.c */
 OrtStatus *pack(const kernel *self, const nbf_buffer parts[INPUT_BIAS], nbf_weights **out);

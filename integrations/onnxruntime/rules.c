@@ -100,3 +100,15 @@ OrtStatus *check_input(const kernel *self, size_t index, const operand *input) {
                       self->n);
     }
 }
+
+OrtStatus *read_input(const kernel *self, const OrtKernelContext *context, size_t index,
+                      operand *out) {
+    const OrtValue *value = NULL;
+    out->buffer = (nbf_buffer){0};
+    out->element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    out->rank = 0;
+    if (index == INPUT_A || self->has_input[index])
+        ORT_TRY(self->api->KernelContext_GetInput(context, index, &value));
+    if (value) ORT_TRY(read_operand(self, value, out));
+    return index == INPUT_A ? NULL : check_input(self, index, out);
+}

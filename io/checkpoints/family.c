@@ -107,26 +107,26 @@ const nbf_microscaled nbf_mxfp4 = {"mxfp4", NBF_F4_E2M1, NBF_F8_E8M0, 32},
                       nbf_nvfp4 = {"nvfp4", NBF_F4_E2M1, NBF_F8_E4M3, 16},
                       nbf_mxfp8 = {"mxfp8", NBF_F8_E4M3, NBF_F8_E8M0, 32};
 
-nbf_status nbf_give_microscaled(nbf_stored_layer *l, const char *family, nbf_microscaled form,
+nbf_status nbf_give_microscaled(nbf_stored_layer *l, const char *family, nbf_microscaled mx,
                                 const nbf_stored *scales) {
-    const size_t block_bytes = (size_t)(form.block * nbf_type_bits(form.type) / 8);
+    const size_t block_bytes = (size_t)(mx.block * nbf_type_bits(mx.type) / 8);
     if (l->codes->bytes != (size_t)nbf_stored_count(scales) * block_bytes)
         return NBF_FAIL(l->error, NBF_INVALID,
                         "codes %s %s and scales %s do not fit %s, which has blocks of %d",
-                        l->codes->format, NBF_SHAPE_TEXT(l->codes), NBF_SHAPE_TEXT(scales),
-                        form.name, form.block);
+                        l->codes->format, NBF_SHAPE_TEXT(l->codes), NBF_SHAPE_TEXT(scales), mx.name,
+                        mx.block);
     nbf_tensor *t = &l->recipe->tensor;
     *t = (nbf_tensor){.size = sizeof *t,
-                      .type = form.type,
+                      .type = mx.type,
                       .rank = scales->rank,
                       .data = l->codes->data,
-                      .scale = {form.scale_type, .data = scales->data, .bytes = scales->bytes}};
+                      .scale = {mx.scale_type, .data = scales->data, .bytes = scales->bytes}};
     for (int axis = 0; axis < t->rank; axis++) {
-        t->scale.block[axis] = axis == t->rank - 1 ? form.block : 1;
+        t->scale.block[axis] = axis == t->rank - 1 ? mx.block : 1;
         t->shape[axis] = scales->shape[axis] * t->scale.block[axis];
     }
     l->about.rank = t->rank;
     memcpy(l->about.shape, t->shape, sizeof t->shape);
-    snprintf(l->format, sizeof l->format, "%s-%s", family, form.name);
+    snprintf(l->format, sizeof l->format, "%s-%s", family, mx.name);
     return NBF_OK;
 }

@@ -102,7 +102,7 @@ extern const nbf_microscaled nbf_mxfp4, nbf_nvfp4, nbf_mxfp8;
 
 /* Makes that the recipe's tensor, whose shape follows from that of `scales`, and the format
  * `family`-NAME. The caller has checked that the leading axes of codes and scales agree. */
-nbf_status nbf_give_microscaled(nbf_stored_layer *l, const char *family, nbf_microscaled form,
+nbf_status nbf_give_microscaled(nbf_stored_layer *l, const char *family, nbf_microscaled mx,
                                 const nbf_stored *scales);
 
 #endif

@@ -111,23 +111,23 @@ static nbf_status describe_affine(nbf_stored_layer *l, const nbf_stored *scales,
     return NBF_OK;
 }
 
-static nbf_status describe_microscaled(nbf_stored_layer *l, const nbf_microscaled *form,
+static nbf_status describe_microscaled(nbf_stored_layer *l, const nbf_microscaled *mx,
                                        const nbf_stored *scales, const nbf_stored *biases) {
     if (biases || !nbf_stored_as(scales, "U8") || !nbf_same_leading_axes(l->codes, scales, 1))
         return NBF_FAIL(l->error, NBF_INVALID,
                         "mode %s has U8 scales for each row of %s and no biases, not %s %s%s",
-                        form->name, NBF_SHAPE_TEXT(l->codes), scales->format,
-                        NBF_SHAPE_TEXT(scales), biases ? " and biases" : "");
+                        mx->name, NBF_SHAPE_TEXT(l->codes), scales->format, NBF_SHAPE_TEXT(scales),
+                        biases ? " and biases" : "");
     if (nbf_sibling(l, ".global_scale"))
         return NBF_FAIL(l->error, NBF_UNSUPPORTED, "nibfold does not read MLX's global_scale");
-    return nbf_give_microscaled(l, "MLX", *form, scales);
+    return nbf_give_microscaled(l, "MLX", *mx, scales);
 }
 
-static const nbf_microscaled *const forms[] = {&nbf_mxfp4, &nbf_nvfp4, &nbf_mxfp8};
+static const nbf_microscaled *const modes[] = {&nbf_mxfp4, &nbf_nvfp4, &nbf_mxfp8};
 
-static const nbf_microscaled *form_named(const char *mode) {
-    for (size_t i = 0; i < NBF_COUNT(forms); i++)
-        if (strcmp(mode, forms[i]->name) == 0) return forms[i];
+static const nbf_microscaled *mode_named(const char *mode) {
+    for (size_t i = 0; i < NBF_COUNT(modes); i++)
+        if (strcmp(mode, modes[i]->name) == 0) return modes[i];
     return NULL;
 }
 
@@ -138,10 +138,10 @@ static const char *mode_of(const nbf_stored_layer *l, const nbf_stored *scales,
                *usual = nbf_json_text(l->settings->mlx, "mode");
     if (*own) return own;
     if (!*usual) usual = "affine";
-    if (strcmp(usual, "affine") != 0 && !form_named(usual)) return usual;
+    if (strcmp(usual, "affine") != 0 && !mode_named(usual)) return usual;
     if (scales->type) return biases ? "affine" : usual;
-    for (size_t i = 0; i < NBF_COUNT(forms); i++)
-        if (fits(l, scales, nbf_type_bits(forms[i]->type), forms[i]->block)) return forms[i]->name;
+    for (size_t i = 0; i < NBF_COUNT(modes); i++)
+        if (fits(l, scales, nbf_type_bits(modes[i]->type), modes[i]->block)) return modes[i]->name;
     return usual;
 }
 
@@ -152,8 +152,8 @@ static nbf_status describe(nbf_stored_layer *l) {
     NBF_TRY(nbf_need_matrix(l, scales, "scales"));
     const char *mode = mode_of(l, scales, biases);
     if (strcmp(mode, "affine") == 0) return describe_affine(l, scales, biases);
-    const nbf_microscaled *form = form_named(mode);
-    if (form) return describe_microscaled(l, form, scales, biases);
+    const nbf_microscaled *mx = mode_named(mode);
+    if (mx) return describe_microscaled(l, mx, scales, biases);
     return NBF_FAIL(l->error, NBF_UNSUPPORTED, "nibfold does not read MLX's mode %s", mode);
 }
 

@@ -62,7 +62,7 @@ static nbf_status describe_as(const nbf_checkpoint_family *family, nbf_stored_la
     nbf_status status = family->describe(l);
     if (l->settings->method == NBF_METHOD_LACKED) status = nbf_refuse_method(l->settings, l->error);
     if (status == NBF_OK && twice)
-        status = NBF_FAIL(l->error, NBF_INVALID, "the model has %s in another form too", name);
+        status = NBF_FAIL(l->error, NBF_INVALID, "the model has %s in another format too", name);
     if (status == NBF_OK) status = complete(l);
     if (status == NBF_OK && family->turns_conv1d) status = turn_if_conv1d(l, name);
     if (status == NBF_OK) {

@@ -189,12 +189,12 @@ static nbf_status check_method(const nbf_stored_layer *l) {
 
 /* Under the FP8 method, an int8 is two FP4 codes. */
 static nbf_status describe_fp4(nbf_stored_layer *l, const nbf_stored *scales) {
-    nbf_microscaled form = nbf_mxfp4;
-    form.scale_type = nbf_type_of_scales(scales);
-    if (!form.scale_type || !nbf_same_leading_axes(l->codes, scales, 1))
+    nbf_microscaled mx = nbf_mxfp4;
+    mx.scale_type = nbf_type_of_scales(scales);
+    if (!mx.scale_type || !nbf_same_leading_axes(l->codes, scales, 1))
         return NBF_FAIL(l->error, NBF_UNSUPPORTED, "scales %s %s do not fit I8 %s as pairs of FP4",
                         scales->format, NBF_SHAPE_TEXT(scales), NBF_SHAPE_TEXT(l->codes));
-    return nbf_give_microscaled(l, "FP8", form, scales);
+    return nbf_give_microscaled(l, "FP8", mx, scales);
 }
 
 static nbf_status describe(nbf_stored_layer *l) {

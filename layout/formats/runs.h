@@ -6,18 +6,18 @@
 #include "layout/elements.h"
 
 /* How a 32-bit word holds its fields. */
-typedef enum nbf_word_form {
+typedef enum nbf_word_packing {
     NBF_WORD_STREAM,       /* in order, and a field may cross into the next word */
     NBF_WORD_WHOLE_FIELDS, /* in order, as many as fit; the top bits are unused */
     NBF_WORD_AWQ_ORDER     /* fields 0, 2, 4, 6, 1, 3, 5, 7 */
-} nbf_word_form;
+} nbf_word_packing;
 
 /* A run is a row of the matrix or, with `down_columns`, a column. */
 typedef struct nbf_packing {
     bool down_columns;
     int64_t run_bytes;
     bool interleaved; /* word w of run r is word w * runs + r of the buffer */
-    nbf_word_form words;
+    nbf_word_packing words;
 } nbf_packing;
 
 typedef struct nbf_runs {

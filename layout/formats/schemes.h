@@ -8,21 +8,21 @@
 #include "layout/formats/runs.h"
 #include "layout/tensor.h"
 
-typedef enum nbf_offset_form {
+typedef enum nbf_offset_storage {
     NBF_ZEROS_MIDPOINT, /* there is no buffer */
     NBF_ZEROS_PACKED,
     NBF_ZEROS_PACKED_LESS_ONE,
     NBF_ZEROS_SIGNED_BYTES, /* counted from the midpoint */
     NBF_ZEROS_FLOAT,
     NBF_BIASES_FLOAT /* added */
-} nbf_offset_form;
+} nbf_offset_storage;
 
 /* A caller's weight, whose block is not 0, and how it lies. */
 typedef struct nbf_source {
     nbf_foreign f;
     int64_t groups; /* in a row */
     nbf_packing codes, zeros;
-    nbf_offset_form offsets;
+    nbf_offset_storage offsets;
     bool mirrored_scales;     /* [G, N] */
     bool one_scale, one_zero; /* for the whole weight */
 } nbf_source;

@@ -83,7 +83,7 @@ static void settings_must_fit_the_data(UNUSED_STATE) {
     assert_unread(NBF_INVALID, settings("'quant_method':'fp8'"), gptq(AS_V1),
                   "says quant_method fp8");
     assert_unread(NBF_INVALID, settings(GPTQ), text_of("%s;a.weight F16 8,64", gptq(AS_V1)),
-                  "a.qweight: the model has a.weight in another form too");
+                  "a.qweight: the model has a.weight in another format too");
     assert_not_opened(settings(GPTQ ",'bits':8"), gptq(AS_V1),
                       "a.weight has 4 bits in groups of 32");
     assert_not_opened(settings(GPTQ ",'group_size':16"), gptq(AS_V1), "no layer has");

@@ -35,7 +35,7 @@ def to_tensor(codes: Buffer, scale: Buffer, zero: Buffer | None, axis: int, bloc
 
 
 @dataclass
-class Form:
+class Granularity:
     """One of the ways in which the operator lays out its scale and zero point."""
 
     lengths: tuple[int, ...]  # of a block
@@ -44,34 +44,34 @@ class Form:
     block_size: int | None = None
 
 
-def choose_form(tensor: Tensor, has_blocks: bool, longest: int | None) -> Form:
-    """The form with the fewest scales. Blocks that are a multiple of `longest` are cut to it."""
+def choose_granularity(tensor: Tensor, has_blocks: bool, longest: int | None) -> Granularity:
+    """The one with the fewest scales. Blocks that are a multiple of `longest` are cut to it."""
     shape, block = tensor.shape, tensor.block or tensor.shape
     varying = [axis for axis, n in enumerate(shape) if block[axis] < n]
     if not varying:
-        return Form(shape, ())
-    forms = []
+        return Granularity(shape, ())
+    choices = []
     if len(varying) == 1:
         axis = varying[0]
-        forms.append(Form((*shape[:axis], 1, *shape[axis + 1 :]), (shape[axis],), axis))
+        choices.append(Granularity((*shape[:axis], 1, *shape[axis + 1 :]), (shape[axis],), axis))
     for axis, length in enumerate(block if has_blocks else ()):
         length = longest if longest and length % longest == 0 else length
         lengths = (*[1] * axis, length, *[1] * (len(shape) - axis - 1))
         counts = (*shape[:axis], -(-shape[axis] // length), *shape[axis + 1 :])
-        forms.append(Form(lengths, counts, axis, length))
-    if not forms:
+        choices.append(Granularity(lengths, counts, axis, length))
+    if not choices:
         raise Declined(f"folded, it has blocks of {list(block)}, which need ONNX's opset 21")
-    return min(forms, key=lambda form: math.prod(form.shape))
+    return min(choices, key=lambda grain: math.prod(grain.shape))
 
 
-def spread(tensor: Tensor, grid: Buffer, form: Form) -> Buffer:
-    """Repeats the entries of a grid for the finer blocks of `form`."""
+def spread(tensor: Tensor, grid: Buffer, grain: Granularity) -> Buffer:
+    """Repeats the entries of a grid for the finer blocks of `grain`."""
     bits, count = _native.BITS[grid.type], math.prod(grid.shape)
-    if count == math.prod(form.shape):
-        return Buffer(grid.type, form.shape, grid.data)
+    if count == math.prod(grain.shape):
+        return Buffer(grid.type, grain.shape, grid.data)
     fields = unpack_fields(grid.data, bits, count) if bits < 8 else grid.data
     fields = fields.reshape(*grid.shape, -1)
     for axis, (n, old) in enumerate(zip(tensor.shape, tensor.block or (), strict=True)):
-        fields = fields.take(np.arange(0, n, form.lengths[axis]) // old, axis)
+        fields = fields.take(np.arange(0, n, grain.lengths[axis]) // old, axis)
     data = pack_fields(fields.reshape(-1), bits) if bits < 8 else fields
-    return Buffer(grid.type, form.shape, data)
+    return Buffer(grid.type, grain.shape, data)

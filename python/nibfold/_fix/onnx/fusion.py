@@ -9,7 +9,7 @@ from ..._buffer import is_integer
 from ..plan import Plan
 from ..weight import Use, Weight
 from . import gemm
-from .dequantize import Form
+from .dequantize import Granularity
 from .graph import Graph, Node, Value
 from .trace import DEQUANTIZE, is_fixed, true_readers
 
@@ -18,15 +18,15 @@ LONGEST_BLOCK = 256  # 1.26 fuses longer ones, and then computes NaN
 _TRANSPARENT = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "MaxPool")
 
 
-def _suits(form: Form, k_axis: int = 0) -> bool:
-    if block := form.block_size:
-        return form.axis == k_axis == 0 and block >= 16 and not block & block - 1
-    return form.axis != k_axis
+def _suits(grain: Granularity, k_axis: int = 0) -> bool:
+    if block := grain.block_size:
+        return grain.axis == k_axis == 0 and block >= 16 and not block & block - 1
+    return grain.axis != k_axis
 
 
-def why_not(weight: Weight[Node], form: Form) -> str:
+def why_not(weight: Weight[Node], grain: Granularity) -> str:
     """MatMulNBits itself has only the first of these limits."""
-    if not _suits(form):
+    if not _suits(grain):
         return "its blocks are not runs of 16, 32, 64, 128 or 256 along K"
     if len(weight.uses) > 1:
         return "it has several users; try --matmulnbits"
@@ -96,12 +96,12 @@ def _scale(weight: Weight[Node]) -> TensorProto | None:
     return value.origin().tensor() if value else None
 
 
-def stored_form(weight: Weight[Node]) -> Form:
+def stored_granularity(weight: Weight[Node]) -> Granularity:
     """Only its axis and its block_size are told."""
     node, scale = weight.ops[0], _scale(weight)
     if not (weight.shape and scale and math.prod(scale.dims) > 1):
-        return Form((), ())
-    return Form((), (), node.integer("axis", 1) % len(weight.shape), node.integer("block_size"))
+        return Granularity((), ())
+    return Granularity((), (), node.integer("axis", 1) % len(weight.shape), node.integer("block_size"))
 
 
 def _is_right_operand(weight: Weight[Node], use: Use[Node]) -> bool:
@@ -113,7 +113,7 @@ def _is_right_operand(weight: Weight[Node], use: Use[Node]) -> bool:
 
 def _fuses(weight: Weight[Node], use: Use[Node]) -> bool:
     """The runtime cancels transposes in pairs, and moves one into a weight that has no blocks."""
-    product, shape, form = use.op, weight.shape or (), stored_form(weight)
+    product, shape, grain = use.op, weight.shape or (), stored_granularity(weight)
     if not product or product.scope is not weight.ops[0].scope or len(shape) != 2:
         return False
     moves = [step.op.op for step in use.path() if not step.is_cast]
@@ -121,10 +121,10 @@ def _fuses(weight: Weight[Node], use: Use[Node]) -> bool:
     k_axis = turns % 2
     only_reshaped = moves and "Transpose" not in moves
     becomes_a_flag = product.op == "Gemm" and turns == 1 and len(moves) < 2
-    moves_shared_scales = k_axis and form.axis is not None and len(weight.uses) > 1
+    moves_shared_scales = k_axis and grain.axis is not None and len(weight.uses) > 1
     if only_reshaped or becomes_a_flag or moves_shared_scales or _clip_after(product):
         return False
-    return _suits(form, k_axis) and _is_plain(product, shape[1 - k_axis])
+    return _suits(grain, k_axis) and _is_plain(product, shape[1 - k_axis])
 
 
 def may_fuse(weight: Weight[Node]) -> bool:
@@ -132,8 +132,8 @@ def may_fuse(weight: Weight[Node]) -> bool:
     return any(_is_right_operand(weight, use) and _fuses(weight, use) for use in weight.uses)
 
 
-def may_fuse_once_folded(weight: Weight[Node], plan: Plan[Node], form: Form) -> bool:
+def may_fuse_once_folded(weight: Weight[Node], plan: Plan[Node], grain: Granularity) -> bool:
     tensor = plan.tensor
-    if len(tensor.shape) != 2 or not is_integer(tensor.buffer("codes").type) or not _suits(form):
+    if len(tensor.shape) != 2 or not is_integer(tensor.buffer("codes").type) or not _suits(grain):
         return False
     return any(_is_right_operand(weight, use) for use in weight.uses)

@@ -10,7 +10,7 @@ from ..._errors import Declined, Error
 from ..plan import Plan, make_plan
 from ..weight import Weight
 from . import fusion
-from .dequantize import Form
+from .dequantize import Granularity
 from .graph import Graph, Node
 from .rewrite import as_matmulnbits
 from .trace import MATMULNBITS
@@ -40,9 +40,9 @@ def check_not_fused(weight: Weight[Node]) -> None:
         )
 
 
-def check_plain_fold(weight: Weight[Node], plan: Plan[Node], form: Form, obstacle: str) -> None:
+def check_plain_fold(weight: Weight[Node], plan: Plan[Node], grain: Granularity, obstacle: str) -> None:
     """For a weight that an `obstacle` keeps from being a MatMulNBits."""
-    if fusion.may_fuse_once_folded(weight, plan, form):
+    if fusion.may_fuse_once_folded(weight, plan, grain):
         raise Declined(
             f"{obstacle}; --standard folds it, but ONNX Runtime may then take int8 activations"
         )
@@ -50,7 +50,7 @@ def check_plain_fold(weight: Weight[Node], plan: Plan[Node], form: Form, obstacl
     def run(shape: tuple[int, ...], axis: int | None) -> int:
         return min(_LONG_RUN, math.prod(shape if axis is None else shape[axis + 1 :]))
 
-    if run(plan.tensor.shape, form.axis) < run(weight.shape or (), fusion.stored_form(weight).axis):
+    if run(plan.tensor.shape, grain.axis) < run(weight.shape or (), fusion.stored_granularity(weight).axis):
         raise Declined("ONNX Runtime would dequantize it more slowly; --standard folds it anyway")
 
 

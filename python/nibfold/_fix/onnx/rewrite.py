@@ -84,34 +84,34 @@ class Rewriter:
                 for reader, index in list(result.readers):
                     reader.rewire(index, node.inputs[0])
 
-    def form(self, weight: Weight[Node], plan: Plan[Node]) -> dequantize.Form:
+    def granularity(self, weight: Weight[Node], plan: Plan[Node]) -> dequantize.Granularity:
         has_blocks = self._opset >= 21 and weight.ops[0].op == "DequantizeLinear"
         longest = None if _obstacle(weight, plan) else fusion.LONGEST_BLOCK
-        return dequantize.choose_form(plan.tensor, has_blocks, longest)
+        return dequantize.choose_granularity(plan.tensor, has_blocks, longest)
 
     def fold(self, weight: Weight[Node], plan: Plan[Node]) -> str:
         """Keeps to the operators that the model has. Returns why the result will be slow, or ""."""
-        tensor, obstacle, form = plan.tensor, _obstacle(weight, plan), self.form(weight, plan)
+        tensor, obstacle, grain = plan.tensor, _obstacle(weight, plan), self.granularity(weight, plan)
         buffers = [tensor.buffer("codes")]
         parts = [tensor.buffer("scale")] + ([tensor.buffer("offset")] if tensor.offset_kind else [])
-        has_form = any(node.integer("block_size") or node.integer("axis") for node in weight.ops)
-        if form.shape:
-            buffers += [dequantize.spread(tensor, part, form) for part in parts]
-        elif has_form:  # one scale, which may have had the rank of the codes
+        has_grid = any(node.integer("block_size") or node.integer("axis") for node in weight.ops)
+        if grain.shape:
+            buffers += [dequantize.spread(tensor, part, grain) for part in parts]
+        elif has_grid:  # one scale, which may have had the rank of the codes
             buffers += [Buffer(part.type, (), part.data) for part in parts]
         for index, buffer in enumerate(buffers):
             value = self._store(weight, index, buffer)
             for node in weight.ops:
                 node.rewire(index, value)
-        for node in weight.ops if form.shape or has_form else []:
-            node.set_integer("axis", form.axis)
-            node.set_integer("block_size", form.block_size)
+        for node in weight.ops if grain.shape or has_grid else []:
+            node.set_integer("axis", grain.axis)
+            node.set_integer("block_size", grain.block_size)
         self._bypass(weight, plan)
         for use in plan.flipped:
             assert use.op and use.side is not None
             use.op.set_integer(FLAGS[use.side], 0)
         obstacle = scopes.reunite(self._graph, weight.ops) or obstacle
-        obstacle = obstacle or fusion.why_not(weight, form)
+        obstacle = obstacle or fusion.why_not(weight, grain)
         if not obstacle and (product := weight.uses[0].op):
             type = _value_type(weight, tensor)
             obstacle = fusion.clear_the_way(self._graph, product, tensor.shape[1], type)
