@@ -25,8 +25,8 @@ static const char usage[] =
     "                        (default: int8, and all three for int4 and own)\n"
     "  --block LENGTH        weights that share a scale (default: 32; 0 for whole rows)\n"
     "  --offsets KIND        none (default), subtracted or added\n"
-    "  --activation-block N  activations that share a scale (default: 32)\n"
-    "  --super-blocks        in int8, 256 activations share a scale on K-quants and IQ4_XS\n"
+    "  --activation-block N  activations that share a scale (default: 32, with --super-blocks)\n"
+    "  --super-blocks        in int8, 256 share one on K-quants and IQ4_XS, whatever N is\n"
     "  --m LIST              rows of activations, or tokens at once (default: 1)\n"
     "  --threads LIST        (default: the library's)\n"
     "  --isa NAME            a lower instruction set, such as avx2, neon, portable or scalar\n"
@@ -133,6 +133,7 @@ options parse_options(int argc, char **argv) {
         if (!o.model && !o.weights.values[i]) die(2, "--weights own needs --model");
     if (o.model && o.mode != MODE_TOKENS)
         die(2, "--layout, --sweep, --busy and --simulate use made-up weights: drop --model");
+    if (!o.activation_block) o.super_blocks = true;
     if (!o.shape) o.shape = "llama-3.2-1b";
     return o;
 }

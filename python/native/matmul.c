@@ -12,6 +12,17 @@ static void destroy_weights(PyObject *capsule) {
     nbf_weights_destroy(PyCapsule_GetPointer(capsule, WEIGHTS));
 }
 
+/* Gives a capsule that owns the weights, and N, K and their bytes. */
+static PyObject *from_weights(nbf_status status, nbf_weights *weights, nbf_error *error) {
+    nbf_weights_info info = NBF_INIT(nbf_weights_info);
+    if (status == NBF_OK) status = nbf_weights_describe(weights, &info, error);
+    PyObject *owner =
+        status == NBF_OK ? PyCapsule_New(weights, WEIGHTS, destroy_weights) : raise_error(error);
+    if (!owner) nbf_weights_destroy(weights);
+    return Py_BuildValue("NLLn", owner, (long long)info.n, (long long)info.k,
+                         (Py_ssize_t)info.bytes);
+}
+
 static PyObject *pack(PyObject *module, PyObject *args) {
     (void)module;
     nbf_tensor t;
@@ -19,16 +30,24 @@ static PyObject *pack(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&i", to_tensor, &t, &orientation)) return NULL;
     const nbf_weights_options options = {sizeof options, (nbf_orientation)orientation};
     nbf_weights *weights = NULL;
-    nbf_weights_info info = NBF_INIT(nbf_weights_info);
     nbf_error error = NBF_INIT(nbf_error);
     nbf_status status;
     WITHOUT_GIL(status, nbf_weights_pack(&t, &options, &weights, &error));
-    if (status == NBF_OK) status = nbf_weights_describe(weights, &info, &error);
-    PyObject *owner =
-        status == NBF_OK ? PyCapsule_New(weights, WEIGHTS, destroy_weights) : raise_error(&error);
-    if (!owner) nbf_weights_destroy(weights);
-    return Py_BuildValue("NLLn", owner, (long long)info.n, (long long)info.k,
-                         (Py_ssize_t)info.bytes);
+    return from_weights(status, weights, &error);
+}
+
+static PyObject *pack_gguf(PyObject *module, PyObject *args) {
+    (void)module;
+    int type = 0;
+    long long n = 0, k = 0;
+    nbf_buffer blocks;
+    if (!PyArg_ParseTuple(args, "iLLO&", &type, &n, &k, to_memory, &blocks)) return NULL;
+    nbf_weights *weights = NULL;
+    nbf_error error = NBF_INIT(nbf_error);
+    nbf_status status;
+    WITHOUT_GIL(status,
+                nbf_weights_pack_gguf(type, n, k, blocks.data, blocks.bytes, &weights, &error));
+    return from_weights(status, weights, &error);
 }
 
 static PyObject *run(const nbf_weights *weights, nbf_matmul_args *a) {
@@ -67,7 +86,8 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
                          .precision = (nbf_precision)precision,
                          .threads = threads,
                          .parallel_for = nbf_pool_run,
-                         .pool = &pool};
+                         .pool = &pool,
+                         .flags = NBF_MATMUL_SUPER_BLOCKS};
     const nbf_weights *weights = PyCapsule_GetPointer(owner, WEIGHTS);
     PyObject *result = weights ? run(weights, &a) : NULL;
     PyBuffer_Release(&y);
@@ -82,6 +102,7 @@ static PyObject *after_fork(PyObject *module, PyObject *args) {
 
 PyMethodDef matmul_methods[] = {
     {"pack", pack, METH_VARARGS, NULL},
+    {"pack_gguf", pack_gguf, METH_VARARGS, NULL},
     {"matmul", matmul, METH_VARARGS, NULL},
     {"after_fork", after_fork, METH_NOARGS, NULL},
     {0},

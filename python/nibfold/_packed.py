@@ -1,14 +1,13 @@
 """Weights that are ready to multiply."""
 
 import os
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import FLOATS, as_array, as_floats, bytes_of
-from ._description import Description
 from ._errors import Invalid, choose
 
 Precision = Literal["f32", "int16", "int8"]
@@ -32,13 +31,19 @@ def _writable(out: object, shape: tuple[int, ...]) -> tuple[str, NDArray[Any]]:
 
 
 class Packed:
-    """A weight of N output by K input features, from `Tensor.pack`. Threads may share it."""
+    """A weight of N output by K input features, as from `Tensor.pack`. Threads may share it."""
 
     __module__ = "nibfold"
 
-    def __init__(self, tensor: Description, orientation: Orientation) -> None:
-        number = choose(_native.ORIENTATIONS, orientation, "orientation")
-        self._handle, self._n, self._k, self._bytes = _native.pack(tensor, number)
+    def __init__(self, made: tuple[object, int, int, int]) -> None:
+        self._handle, self._n, self._k, self._bytes = made
+
+    @classmethod
+    def from_gguf(cls, blocks: object, type: int, shape: tuple[int, int]) -> Self:
+        """Copies N rows of K values in GGUF's blocks, exactly. `type` is ggml's number for them."""
+        if len(shape) != 2:
+            raise Invalid(f"shape is {list(shape)}, not [N, K]")
+        return cls(_native.pack_gguf(type, *shape, bytes_of(as_array(blocks, "blocks").values)))
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -254,7 +254,9 @@ class Tensor:
 
     def pack(self, orientation: Orientation = "nk") -> Packed:
         """Copies a matrix for multiplying. It is [N, K], as in torch.nn.Linear, or "kn"."""
-        return Packed(self._t, orientation)
+        return Packed(
+            _native.pack(self._t, choose(_native.ORIENTATIONS, orientation, "orientation"))
+        )
 
 
 def concat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:

@@ -51,11 +51,8 @@ mixed=("${bench[@]}" --model "$golden/weights.gguf" --precision int8)
 expect 0 'q4-int8-[a-z0-9-]+ on [0-9] layers?, .* bf16-f32-[a-z0-9-]+ on 1 layer$' "${mixed[@]}"
 expect 0 'Warning: scalar kernels, which are slow, ran on 10 of 10 layers' "${mixed[@]}" --isa scalar
 
-# Super-blocks round the activations of a K-quant differently, which shows in the error.
-error_of() {
-    "${bench[@]}" --model "$golden/q5_k.gguf" --precision int8 --benchmark_format=json "$@" 2>&1 |
-        grep '"error"'
-}
-usual=$(error_of)
-coarser=$(error_of --super-blocks)
-[[ $usual != "$coarser" ]]
+# K-quants get super-blocks, unless an activation block is asked for.
+k_quant=("${bench[@]}" --model "$golden/q5_k.gguf" --precision int8)
+expect 0 '  super-q5-int8' "${k_quant[@]}"
+expect 0 '  q5-int8' "${k_quant[@]}" --activation-block 32
+expect 0 '  super-q5-int8' "${k_quant[@]}" --activation-block 32 --super-blocks

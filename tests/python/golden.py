@@ -17,7 +17,7 @@ def cases(kind):
     with (FOLDER / f"{kind}.tsv").open() as file:
         rows = {row["name"]: row for row in csv.DictReader(file, delimiter="\t")}
     for name, entry in json.loads(data[8:start]).items():
-        case, _, field = name.partition(".")
+        case, _, field = (name, "", "values") if name in rows else name.partition(".")
         if field:
             first, last = entry["data_offsets"]
             values = np.frombuffer(data[start + first : start + last], DTYPES[entry["dtype"]])

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import nibfold
 import numpy as np
 import pytest
-from golden import same_bits
+from golden import FOLDER, cases, numbers, same_bits
 
 rng = np.random.default_rng(2)
 WEIGHT = nibfold.quantize(rng.normal(size=(1000, 1024)))
@@ -54,6 +54,39 @@ def test_orientations_strides_types_and_empty_batches():
     half = np.empty((3, 1000), np.float16)
     assert PACKED(x.astype(np.float16), out=half) is half and error(half, y) < 1e-3
     assert PACKED(floats(2, 0, 1024)).shape == (2, 0, 1000)
+
+
+def from_gguf(case):
+    blocks = np.fromfile(
+        FOLDER / case["file"], np.uint8, int(case["nbytes"]), offset=int(case["offset"])
+    )
+    return nibfold.Packed.from_gguf(blocks, int(case["type_id"]), numbers(case["shape"]))
+
+
+def test_gguf_blocks_and_their_fastest_kernel():
+    """With super-blocks, an outlier rounds its 255 neighbours to zero, and otherwise only 31."""
+    coarse = set()
+    for case in (c for c in cases("gguf_types") if c["name"].endswith(".quantized")):
+        layer = from_gguf(case)
+        x = np.eye(layer.shape[1], dtype=np.float32)
+        assert np.allclose(layer(x).T, case["values"], rtol=1e-6, atol=0)
+        outlier = 1000 * x[0]
+        if same_bits(*layer([outlier, outlier + x[32:].sum(0)], precision="int8")):
+            coarse.add(case["type"])
+    assert coarse == {"Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"}
+
+
+@pytest.mark.parametrize(
+    "type, shape, problem, words",
+    [
+        (12, (2, 256), nibfold.Invalid, "takes 288 bytes, not 144"),
+        (12, (256,), nibfold.Invalid, r"not \[N, K\]"),
+        (17, (1, 256), nibfold.Unsupported, "IQ2_XS"),
+    ],
+)
+def test_bad_gguf_blocks(type, shape, problem, words):
+    with pytest.raises(problem, match=words):
+        nibfold.Packed.from_gguf(np.zeros(144, np.uint8), type, shape)
 
 
 def test_dlpack():
