@@ -66,6 +66,10 @@ NBF_INLINE nbf_status nbf_require(const void *pointer, const char *name, nbf_err
     return pointer ? NBF_OK : NBF_FAIL(error, NBF_INVALID, "%s is NULL", name);
 }
 
+/* Begins a call that returns a handle, which must be NULL if it fails. */
+#define NBF_CLEAR_HANDLE(out, error) \
+    NBF_TRY(nbf_require((out) ? (*(out) = NULL, (out)) : NULL, "out", error))
+
 NBF_INLINE nbf_status nbf_check_orientation(nbf_orientation orientation, nbf_error *error) {
     if ((unsigned)orientation <= NBF_KN) return NBF_OK;
     return NBF_FAIL(error, NBF_INVALID, "%d is not an orientation", (int)orientation);

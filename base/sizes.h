@@ -1,10 +1,10 @@
-/* Arithmetic on sizes. */
+/* Arithmetic on sizes and axes. */
 #ifndef NBF_SIZES_H
 #define NBF_SIZES_H
 
-#include "base/compiler.h"
+#include <nibfold/tensor.h>
 
-#include <stdbool.h>
+#include "base/compiler.h"
 
 #define NBF_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -36,6 +36,13 @@ NBF_INLINE int64_t nbf_product(const int64_t *values, int count) {
     int64_t product = 1;
     for (int i = 0; i < count; i++) product *= values[i];
     return product;
+}
+
+NBF_INLINE nbf_shape_op nbf_swap_of_last_axes(int rank) {
+    nbf_shape_op op = {sizeof op, NBF_TRANSPOSE, NBF_DIALECT_NUMPY, (size_t)rank, {0}};
+    for (int axis = 0; axis < rank; axis++)
+        op.args[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+    return op;
 }
 
 #endif

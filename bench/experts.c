@@ -36,7 +36,7 @@ bool is_later_expert(const nbf_model *model, const nbf_model_entry *e) {
 
 bool follows_experts(const nbf_model_entry *e) {
     static const char *const words[] = {"down", ".w2", ".wo.", "fc2", "output_linear"};
-    for (size_t i = 0; i < COUNT(words); i++)
+    for (size_t i = 0; i < NBF_COUNT(words); i++)
         if (strstr(e->name, words[i])) return true;
     return false;
 }
@@ -56,7 +56,7 @@ static int64_t find_choices(const nbf_metadata *object) {
     for (size_t i = 0; choices < 1 && (item = nbf_metadata_item(object, i)); i++) {
         const char *dot = strrchr(item->key, '.');
         if (item->kind == NBF_METADATA_OBJECT) choices = find_choices(item);
-        for (size_t k = 0; item->kind == NBF_METADATA_INTEGER && k < COUNT(keys); k++)
+        for (size_t k = 0; item->kind == NBF_METADATA_INTEGER && k < NBF_COUNT(keys); k++)
             if (strcmp(dot ? dot + 1 : item->key, keys[k]) == 0) choices = item->integer;
     }
     return choices;

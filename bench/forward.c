@@ -1,7 +1,5 @@
 #include "bench/forward.h"
 
-#include <stdlib.h>
-
 void choose_experts(int32_t *ids, int64_t m, int64_t choices, int64_t experts, uint64_t *seed) {
     if (choices > experts)
         die(2, "a token cannot choose %" PRId64 " of %" PRId64 " experts", choices, experts);

@@ -5,7 +5,6 @@
 #include <benchmark/benchmark.h>
 
 #include <cctype>
-#include <cmath>
 #include <cstdlib>
 #include <memory>
 #include <ostream>
@@ -16,10 +15,6 @@ struct gbench_state {
     benchmark::State &state;
 };
 
-struct gbench_result {
-    const benchmark::BenchmarkReporter::Run &run;
-};
-
 namespace {
 
 bool own_format = true, own_min_time = true;
@@ -27,19 +22,36 @@ const char *out_path, *out_format;
 
 class Table : public benchmark::BenchmarkReporter {
   public:
-    explicit Table(void (*show)(const gbench_result *)) : show_(show) {}
+    explicit Table(FILE *out) : out_(out) {}
 
     bool ReportContext(const Context & /*context*/) override { return true; }
 
     void ReportRuns(const std::vector<Run> &runs) override {
-        for (const Run &run : runs) {
-            const gbench_result result{run};
-            show_(&result);
-        }
+        for (const Run &run : runs)
+            if (run.aggregate_name.empty() || run.aggregate_name == "median") show(run);
     }
 
   private:
-    void (*show_)(const gbench_result *);
+    FILE *out_;
+
+    void show(const Run &run) {
+        benchmark::UserCounters c = run.counters;
+        const bool real = c.count("error_vs_file") != 0;
+        const std::string name = run.run_name.function_name + " " + run.aggregate_name;
+        if (ftell(out_) == 0)
+            fprintf(out_, "\n%-26s %7s %9s %9s %6s %8s %8s%s  %s\n", "weights/activations",
+                    "threads", "ms/token", "tokens/s", "GB/s", "of limit", "error",
+                    real ? "  vs file" : "", "kernel");
+        fprintf(out_, "%-26s %7.0f %9.4g %9.1f %6.1f %7.0f%% %8.1e", name.c_str(),
+                c["threads_used"].value, c["ms_per_token"].value, c["tokens_per_s"].value,
+                c["GB_per_s"].value, 100 * c["read_limit_share"].value, c["error"].value);
+        if (real) fprintf(out_, " %8.1e", c["error_vs_file"].value);
+        fprintf(out_, "  %s\n", run.report_label.c_str());
+        if (c["scalar_layers"].value > 0)
+            fprintf(out_,
+                    "  Warning: scalar kernels, which are slow, ran on %.0f of %.0f layers.\n",
+                    c["scalar_layers"].value, c["layers"].value);
+    }
 };
 
 /* Google Benchmark does not look whether its file was written. */
@@ -107,8 +119,8 @@ void gbench_add_context(const char *key, const char *value) {
     benchmark::AddCustomContext(key, value);
 }
 
-size_t gbench_run(void (*show)(const gbench_result *)) {
-    Table table(show);
+size_t gbench_run(FILE *out) {
+    Table table(out);
     const size_t count =
         benchmark::RunSpecifiedBenchmarks(own_format ? &table : nullptr, file_reporter().get());
     benchmark::Shutdown();
@@ -126,18 +138,3 @@ void gbench_set_counter(gbench_state *state, const char *name, double value) {
 }
 
 void gbench_set_label(gbench_state *state, const char *label) { state->state.SetLabel(label); }
-
-const char *gbench_name(const gbench_result *result) {
-    return result->run.run_name.function_name.c_str();
-}
-
-const char *gbench_statistic(const gbench_result *result) {
-    return result->run.aggregate_name.c_str();
-}
-
-const char *gbench_label(const gbench_result *result) { return result->run.report_label.c_str(); }
-
-double gbench_counter(const gbench_result *result, const char *name) {
-    const auto found = result->run.counters.find(name);
-    return found == result->run.counters.end() ? NAN : found->second.value;
-}

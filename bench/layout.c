@@ -1,7 +1,6 @@
 /* weight[K, N] -> transpose -> matmul(transpose_y), optimized in two orders and then timed. */
 #include "bench/experiments.h"
 #include "bench/workload.h"
-#include "console/text.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -25,8 +24,7 @@ static const nbf_pass flag_only[] = {NBF_PASS_TRANSPOSE_FLAG, NBF_PASS_DEAD_CODE
 
 static nbf_graph *build_graph(const nbf_tensor *weights, size_t count, int64_t m,
                               const nbf_pass *passes, size_t pass_count) {
-    const nbf_shape_op transpose = {
-        .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
+    const nbf_shape_op transpose = nbf_swap_of_last_axes(2);
     nbf_graph *g = NULL;
     check(nbf_graph_create(&g, &failure));
     for (size_t i = 0; i < count; i++) {
@@ -46,7 +44,7 @@ static void print_outcome(nbf_graph *g) {
     for (nbf_value v = 0; node.kind != NBF_NODE_MATMUL;)
         check(nbf_graph_describe(g, v = nbf_graph_next(g, v), &node, &failure));
     check(nbf_graph_describe(g, node.operands[1], &weight, &failure));
-    printf("   %-8s %-18s", shape_text(weight.rank, weight.shape).text,
+    printf("   %-8s %-18s", NBF_SHAPE_TEXT(&weight),
            node.transpose_y ? "transpose_y true" : "transpose_y false");
     nbf_graph_destroy(g);
 }
@@ -55,12 +53,12 @@ static void print_layouts(options o) {
     printf("weight[K,N] -> transpose -> matmul(transpose_y), at K=32, N=8, ends as:\n\n%-18s   "
            "%-27s   %s\n",
            "", "old order (flag first)", "nibfold (fold first)");
-    for (const variant *f = variants; f < variants + COUNT(variants); f++) {
+    for (const variant *f = variants; f < variants + NBF_COUNT(variants); f++) {
         if (f->block) continue;
         o.block = 0;
         const nbf_tensor t = made_up_tensor(&o, f->type, &(layer){.n = 8, .k = 32}, NBF_KN);
         printf("%-18s", f->name);
-        print_outcome(build_graph(&t, 1, 1, old_order, COUNT(old_order)));
+        print_outcome(build_graph(&t, 1, 1, old_order, NBF_COUNT(old_order)));
         print_outcome(build_graph(&t, 1, 1, NULL, 0));
         putchar('\n');
     }
@@ -136,7 +134,7 @@ static void time_variant(workload *w, const variant *f, const buffers *b, int th
     const bool dense = f->type == NBF_F16;
     const int64_t m = o.rows.values[0];
     nbf_graph *graphs[] = {build_graph(weights, w->count, m, dense ? flag_only : old_order,
-                                       dense ? COUNT(flag_only) : COUNT(old_order)),
+                                       dense ? NBF_COUNT(flag_only) : NBF_COUNT(old_order)),
                            build_graph(weights, w->count, m, NULL, 0)};
     time_ways(w, graphs, b, threads, f->name);
     nbf_graph_destroy(graphs[0]);
@@ -171,7 +169,7 @@ void run_layout(const options *o) {
         printf("\n%-18s %-39s   %s\n%-18s %9s %9s %9s %9s %11s %11s %11s %11s\n", heading,
                " ms/token", "gain, paired, from", "", "mirrored", "folded", "packed", "and int8",
                "orientation", "packing", "precision", "all three");
-        for (const variant *f = variants; f < variants + COUNT(variants); f++)
+        for (const variant *f = variants; f < variants + NBF_COUNT(variants); f++)
             time_variant(&w, f, &b, (int)o->threads.values[t]);
     }
     for (size_t i = 0; i < w.count; i++) free(b.outputs[i]);

@@ -48,6 +48,7 @@ static void report_on_model(gbench_state *state) {
     const size_t scalar = list_kernels(&current.forward, kernels, sizeof kernels);
     gbench_set_counter(state, "error_vs_file", current.errors.original);
     gbench_set_counter(state, "scalar_layers", (double)scalar);
+    gbench_set_counter(state, "layers", (double)current.workload.count);
     gbench_set_label(state, kernels);
 }
 
@@ -77,30 +78,6 @@ static void run_trial(gbench_state *state, void *context) {
         report_on_model(state);
     else
         gbench_set_label(state, current.forward.plan.kernel);
-}
-
-/* Rows wait here, so that progress does not break up the table. */
-static FILE *table;
-
-static void show(const gbench_result *r) {
-    const char *statistic = gbench_statistic(r);
-    const bool real = current.workload.model != NULL;
-    if (*statistic && strcmp(statistic, "median") != 0) return;
-    if (ftell(table) == 0)
-        fprintf(table, "\n%-26s %7s %9s %9s %6s %8s %8s%s  %s\n", "weights/activations", "threads",
-                "ms/token", "tokens/s", "GB/s", "of limit", "error", real ? "  vs file" : "",
-                "kernel");
-    char name[128];
-    snprintf(name, sizeof name, "%s %s", gbench_name(r), statistic);
-    fprintf(table, "%-26s %7.0f %9.4g %9.1f %6.1f %7.0f%% %8.1e", name,
-            gbench_counter(r, "threads_used"), gbench_counter(r, "ms_per_token"),
-            gbench_counter(r, "tokens_per_s"), gbench_counter(r, "GB_per_s"),
-            100 * gbench_counter(r, "read_limit_share"), gbench_counter(r, "error"));
-    if (real) fprintf(table, " %8.1e", gbench_counter(r, "error_vs_file"));
-    fprintf(table, "  %s\n", gbench_label(r));
-    if (real && gbench_counter(r, "scalar_layers") > 0)
-        fprintf(table, "  Warning: scalar kernels, which are slow, ran on %.0f of %zu layers.\n",
-                gbench_counter(r, "scalar_layers"), current.workload.count);
 }
 
 static list precisions_for(const options *o, nbf_type weights) {
@@ -170,7 +147,7 @@ static void run_tokens(const options *o) {
     char *text = NULL, *rows = NULL;
     size_t text_bytes = 0, row_bytes = 0;
     FILE *about = open_memstream(&text, &text_bytes);
-    table = open_memstream(&rows, &row_bytes);
+    FILE *table = open_memstream(&rows, &row_bytes); /* so that progress does not break it up */
     if (!about || !table) die(1, "out of memory");
     describe(o, about);
     if (fclose(about) != 0) die(1, "out of memory");
@@ -178,7 +155,7 @@ static void run_tokens(const options *o) {
     gbench_add_context("workload", text);
 
     trial *trials = register_trials(o);
-    const size_t selected = gbench_run(show);
+    const size_t selected = gbench_run(table);
     progress("%s", "");
     if (fclose(table) != 0) die(1, "out of memory");
     if (row_bytes)

@@ -3,9 +3,6 @@
 
 #include "bench/experts.h"
 #include "console/entries.h"
-#include "console/text.h"
-
-#include <stdlib.h>
 
 static bool same_assumption(const nbf_model_entry *a, const nbf_model_entry *b) {
     return a->orientation == b->orientation && strcmp(a->format, b->format) == 0 &&
@@ -113,8 +110,7 @@ static nbf_tensor matrix_of(const nbf_tensor *source, int64_t index) {
 /* Expert 0, or a layer's only matrix, also gives the reference sums. */
 static nbf_weights *convert_matrix(const workload *w, layer *l, const nbf_tensor *source,
                                    int64_t expert, nbf_type type) {
-    const nbf_shape_op transpose = {
-        .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
+    const nbf_shape_op transpose = nbf_swap_of_last_axes(2);
     const nbf_orientation orientation = entry_of(w->model, l->entry).orientation;
     nbf_tensor matrix = matrix_of(source, source->rank > 2 ? expert : 0);
     nbf_tensor converted = convert(w->options, &matrix, type, orientation == NBF_NK);

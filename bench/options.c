@@ -51,7 +51,7 @@ const char *weights_name(nbf_type type) { return weight_names[type]; }
 static list parse_list(const char *flag, char *text, const char *const *names) {
     list l = {0};
     for (const char *item; (item = strsep(&text, ","));) {
-        if (l.count == COUNT(l.values)) die(2, "--%s: more than %d values", flag, l.count);
+        if (l.count == NBF_COUNT(l.values)) die(2, "--%s: more than %d values", flag, l.count);
         l.values[l.count++] = names ? parse_choice(flag, item, names) : parse_number(flag, item, 1);
     }
     return l;

@@ -55,7 +55,7 @@ reader fastest_reader(const span *spans, size_t count, int threads) {
     static const int ways[][2] = {{1, 0}, {1, 4096}, {2, 0},    {2, 2048},
                                   {4, 0}, {4, 1024}, {4, 2048}, {8, 1024}};
     reader best = {spans, count, threads, 2, 4096};
-    for (size_t i = 0; i < COUNT(ways); i++) {
+    for (size_t i = 0; i < NBF_COUNT(ways); i++) {
         const reader other = {spans, count, threads, ways[i][0], ways[i][1]};
         int wins = 0;
         while (wins < ROUNDS && time_read(&other) < time_read(&best)) wins++;

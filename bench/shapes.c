@@ -14,7 +14,7 @@ static const shape shapes[] = {
 };
 
 const shape *shape_named(const char *name) {
-    for (size_t i = 0; i < COUNT(shapes); i++)
+    for (size_t i = 0; i < NBF_COUNT(shapes); i++)
         if (strcmp(name, shapes[i].name) == 0) return &shapes[i];
     return NULL;
 }
@@ -43,7 +43,7 @@ static void list_transformer(workload *w, const shape *s, FILE *out) {
                            {.n = d, .k = ff, .experts = e, .x_per_choice = true}};
     w->choices = o->choices ? o->choices : s->choices;
     for (int64_t b = 0; b < blocks; b++)
-        for (size_t i = 0; i < COUNT(block); i++)
+        for (size_t i = 0; i < NBF_COUNT(block); i++)
             if (block[i].n) add_layer(w, block[i]);
     fprintf(out, "Made-up weights in the shape of %s.\n", s->name);
     if (o->layers) return;

@@ -98,11 +98,11 @@ static void add_score(score *s, double efficiency, const char *name, int64_t m) 
 static const int core_counts[] = {4, 6, 8, 12, 16, 24, 32, 48, 64, 96};
 
 /* By cores, by whether there is enough work, and by whether some are slow. */
-static score scores[COUNT(core_counts)][2][2];
+static score scores[NBF_COUNT(core_counts)][2][2];
 
 static void score_job(const nbf_job *job, const char *name) {
     const double alone = time_of_job(job, (machine){1, -1});
-    for (size_t i = 0; i < COUNT(core_counts); i++) {
+    for (size_t i = 0; i < NBF_COUNT(core_counts); i++) {
         const int cores = core_counts[i], slow = (cores + 2) / 4;
         const double even = time_of_job(job, (machine){cores, -1});
         const double uneven =
@@ -124,7 +124,7 @@ static void score_rows(const nbf_layer *layers, size_t count, nbf_routing *routi
                        const char *name) {
     static const int64_t rows[] = {1,  2,  3,   4,   8,   16,  24,  32,
                                    50, 64, 100, 128, 192, 256, 400, MOST_ROWS};
-    for (size_t i = 0; i < COUNT(rows); i++) {
+    for (size_t i = 0; i < NBF_COUNT(rows); i++) {
         const nbf_matmul_args args = {
             .size = sizeof args, .m = rows[i], .precision = NBF_PRECISION_INT8};
         nbf_job job;
@@ -138,13 +138,13 @@ static void score_rows(const nbf_layer *layers, size_t count, nbf_routing *routi
 }
 
 static void score_product(const options *o, const shape *s, const product *p) {
-    nbf_weights *weights[COUNT(p->n)] = {0};
+    nbf_weights *weights[NBF_COUNT(p->n)] = {0};
     const size_t experts = (size_t)nbf_max(1, s->experts);
     const nbf_weights **each =
-        (const nbf_weights **)allocate(COUNT(p->n) * experts, sizeof(nbf_weights *));
-    nbf_layer layers[COUNT(p->n)];
+        (const nbf_weights **)allocate(NBF_COUNT(p->n) * experts, sizeof(nbf_weights *));
+    nbf_layer layers[NBF_COUNT(p->n)];
     size_t count = 0;
-    for (; count < COUNT(p->n) && p->n[count]; count++) {
+    for (; count < NBF_COUNT(p->n) && p->n[count]; count++) {
         const nbf_tensor t =
             made_up_tensor(o, NBF_I4, &(layer){.n = p->n[count], .k = p->k}, NBF_NK);
         check(nbf_weights_pack(&t, NULL, &weights[count], &failure));
@@ -176,14 +176,14 @@ static void score_shape(const options *o, const shape *s) {
                                 {"o", s->query, {d}, false, false},
                                 {"gate+up", d, {ff, ff}, s->experts > 0, false},
                                 {"down", ff, {d}, s->experts > 0, s->experts > 0}};
-    for (size_t i = 0; i < COUNT(products); i++) score_product(o, s, &products[i]);
+    for (size_t i = 0; i < NBF_COUNT(products); i++) score_product(o, s, &products[i]);
 }
 
 static void print_scores(bool slow, double target) {
     printf("\n%s\n%5s  %-69s  %s\n%5s  %5s %5s %5s %-51s  %5s %5s\n",
            slow ? "A quarter of the cores at half speed" : "All cores alike", "",
            "with enough work", "with less", "cores", "cases", "mean", "worst", "", "cases", "mean");
-    for (size_t i = 0; i < COUNT(core_counts); i++) {
+    for (size_t i = 0; i < NBF_COUNT(core_counts); i++) {
         const score *enough = &scores[i][true][slow], *less = &scores[i][false][slow];
         printf("%5d  %5d %4.0f%% %4.0f%% %-6s %.0f%%  %-39s  %5d %4.0f%%\n", core_counts[i],
                enough->count, 100 * enough->sum / enough->count, floor(100 * enough->worst),
@@ -194,7 +194,7 @@ static void print_scores(bool slow, double target) {
 
 void run_simulation(const options *o) {
     static const char *const names[] = {"llama-3.2-1b", "llama-3.1-8b", "qwen3-30b-a3b"};
-    for (size_t i = 0; i < COUNT(names); i++) score_shape(o, shape_named(names[i]));
+    for (size_t i = 0; i < NBF_COUNT(names); i++) score_shape(o, shape_named(names[i]));
     printf(
         "SIMULATED, not measured: the task lists of a block's calls, for M from 1 to %d, in the\n"
         "shapes of %s, %s and %s. Efficiency is one core's time over that of\n"

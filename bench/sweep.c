@@ -16,7 +16,7 @@ typedef struct variant {
     int64_t n, k;
 } variant;
 
-static const variant plain = {"", 32, NBF_OFFSET_NONE, 2048, 2048};
+static variant sized(int64_t n, int64_t k) { return (variant){"", 32, NBF_OFFSET_NONE, n, k}; }
 
 /* `o` must outlive the result. */
 static workload matrices(options *o, variant f, nbf_type type, size_t copies) {
@@ -60,11 +60,11 @@ static void sweep_variants(options o, nbf_type type) {
         {"ragged N", 32, NBF_OFFSET_NONE, 2055, 2048},
     };
     const size_t copies = type == NBF_I4 ? 96 : 48;
-    workload base = matrices(&o, plain, type, copies);
+    workload base = matrices(&o, sized(2048, 2048), type, copies);
     printf("\n%s against block 32 on 2048x2048: cost per byte at M=1, per operation at M=64\n"
            "  %-14s %16s %16s %16s\n",
            weights_name(type), "", "int8", "int16", "f32");
-    for (size_t i = 0; i < COUNT(variants); i++) {
+    for (size_t i = 0; i < NBF_COUNT(variants); i++) {
         workload other = matrices(&o, variants[i], type, copies);
         workload base_part = base, other_part = other;
         base_part.count = other_part.count = 2;
@@ -86,8 +86,8 @@ static void sweep_variants(options o, nbf_type type) {
 
 static void sweep_rows(options o) {
     puts("\nRows, int4");
-    workload large = matrices(&o, plain, NBF_I4, 128);
-    workload small = matrices(&o, (variant){"", 32, NBF_OFFSET_NONE, 256, 1024}, NBF_I4, 1);
+    workload large = matrices(&o, sized(2048, 2048), NBF_I4, 128);
+    workload small = matrices(&o, sized(256, 1024), NBF_I4, 1);
     char what[80];
     for (int threads = 1; threads <= 2; threads++) {
         snprintf(what, sizeof what, "time of M=2 over M=1, int8, %d thread(s)", threads);
@@ -119,9 +119,8 @@ static void sweep_rows(options o) {
 
 static void sweep_sizes(options o) {
     puts("\nSizes, int4 by int8");
-    const variant small = {"", 32, NBF_OFFSET_NONE, 576, 576};
     for (size_t copies = 4; copies <= 1024; copies *= 256) {
-        workload w = matrices(&o, small, NBF_I4, copies);
+        workload w = matrices(&o, sized(576, 576), NBF_I4, copies);
         char what[80];
         snprintf(what, sizeof what, "576x576 from %s: time on 2 threads over 1",
                  copies > 4 ? "memory" : "cache");
@@ -131,8 +130,8 @@ static void sweep_sizes(options o) {
         destroy_forward(&one);
         destroy_workload(&w);
     }
-    workload base = matrices(&o, plain, NBF_I4, 100);
-    workload large = matrices(&o, (variant){"", 32, NBF_OFFSET_NONE, 6400, 6560}, NBF_I4, 10);
+    workload base = matrices(&o, sized(2048, 2048), NBF_I4, 100);
+    workload large = matrices(&o, sized(6400, 6560), NBF_I4, 10);
     report("ten times the weights: cost per byte, M=1",
            cost_ratio((run){&base, 1, 1}, (run){&large, 1, 1}, NBF_PRECISION_INT8, ROUNDS), 1.1);
     workload base_part = base, large_part = large;
@@ -151,7 +150,7 @@ static void sweep_sizes(options o) {
 
 static void sweep_prefill(options o) {
     puts("\nPrefill, int4 by int8");
-    workload narrow = matrices(&o, (variant){"", 32, NBF_OFFSET_NONE, 1536, 576}, NBF_I4, 4);
+    workload narrow = matrices(&o, sized(1536, 576), NBF_I4, 4);
     forward wide = make_forward(&narrow, 64, 1, NBF_PRECISION_INT8), half = wide;
     for (half.args.y_type = NBF_F16; half.args.y_type <= NBF_BF16; half.args.y_type++) {
         char what[80];
@@ -161,8 +160,8 @@ static void sweep_prefill(options o) {
     }
     destroy_forward(&wide);
     destroy_workload(&narrow);
-    workload usual = matrices(&o, (variant){"", 32, NBF_OFFSET_NONE, 2048, 8192}, NBF_I4, 1);
-    workload longest = matrices(&o, (variant){"", 32, NBF_OFFSET_NONE, 2048, 32768}, NBF_I4, 1);
+    workload usual = matrices(&o, sized(2048, 8192), NBF_I4, 1);
+    workload longest = matrices(&o, sized(2048, 32768), NBF_I4, 1);
     report("K=32768 over 8192: cost per operation, M=128",
            cost_ratio((run){&usual, 128, 1}, (run){&longest, 128, 1}, NBF_PRECISION_INT8, 21), 1.1);
     destroy_workload(&usual);
@@ -199,8 +198,7 @@ static double timed_pack(const void *context) {
 }
 
 static double timed_fold(const void *context) {
-    const nbf_shape_op transpose = {
-        .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
+    const nbf_shape_op transpose = nbf_swap_of_last_axes(2);
     nbf_tensor folded = NBF_INIT(nbf_tensor);
     const double start = seconds_now();
     check(nbf_fold(&((const conversion *)context)->tensor, &transpose, 1, &folded, &failure));

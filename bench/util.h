@@ -2,7 +2,6 @@
 #ifndef NBF_BENCH_UTIL_H
 #define NBF_BENCH_UTIL_H
 
-#include "base/sizes.h"
 #include "console/console.h"
 
 double seconds_now(void);

@@ -1,7 +1,5 @@
 #include "bench/workload.h"
 
-#include <stdlib.h>
-
 void add_layer(workload *w, layer l) {
     layer *layers = realloc(w->layers, (w->count + 1) * sizeof l);
     if (!layers) die(1, "out of memory for %zu layers", w->count);

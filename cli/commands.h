@@ -4,7 +4,6 @@
 
 #include "console/console.h"
 #include "console/entries.h"
-#include "console/text.h"
 
 enum { EXIT_USAGE = 2, EXIT_INCOMPLETE = 3 };
 
@@ -45,9 +44,7 @@ static inline nbf_raw raw_of(const request *r, size_t index, size_t part) {
 }
 
 static inline int64_t elements_of(const nbf_model_entry *e) {
-    int64_t count = 1;
-    for (int axis = 0; axis < e->rank; axis++) count *= e->shape[axis];
-    return count;
+    return nbf_product(e->shape, e->rank);
 }
 
 static inline int64_t k_of(const nbf_model_entry *e) {

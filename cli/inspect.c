@@ -1,7 +1,5 @@
 #include "cli/rows.h"
 
-#include <stdlib.h>
-
 /* A column grows to hold its texts, up to a limit. */
 static int widened(int width, const char *text) {
     const int length = (int)strnlen(text, 72);
@@ -27,7 +25,7 @@ static void print_table(const request *r) {
         char block[24] = "-";
         if (e->block) snprintf(block, sizeof block, "%" PRId64, e->block);
         printf("%-*s  %-16s %-*s %6s %6.2f  %-6s %s\n", name_width, printable(e->name).text,
-               shape_text(e->rank, e->shape).text, format_width, e->format, block, t.bits,
+               NBF_SHAPE_TEXT(e), format_width, e->format, block, t.bits,
                t.orientation ? t.orientation : "-",
                *t.kernel                    ? t.kernel
                : e->keep == NBF_KEEP_UNREAD ? "unreadable"

@@ -81,7 +81,7 @@ static json_t *json_of_row(const row *t) {
                   {"kernel", text_of(t->kernel)},
                   {"problem", text_of(e->problem)}};
     json_t *object = json_object();
-    for (size_t i = 0; i < COUNT(fields); i++)
+    for (size_t i = 0; i < NBF_COUNT(fields); i++)
         json_object_set_new(object, fields[i].key, fields[i].value);
     return object;
 }

@@ -79,7 +79,7 @@ static void apply(int key, char *text, request *r, nbf_model_options *options) {
 }
 
 static const struct command *find_command(const char *name, const bool *given) {
-    for (const struct command *c = commands; c < commands + COUNT(commands); c++) {
+    for (const struct command *c = commands; c < commands + NBF_COUNT(commands); c++) {
         if (strcmp(c->name, name) != 0) continue;
         for (const struct option *flag = flags; flag->name; flag++)
             if (given[flag->val] && !strchr(c->flags, flag->val))

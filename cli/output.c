@@ -11,7 +11,7 @@ static void check_name(const request *r) {
         die(EXIT_USAGE, "%s is the model itself, or one of its files: choose another output",
             r->output);
     const char *end = strrchr(r->output, '.');
-    for (size_t i = 0; end && i < COUNT(other_formats); i++)
+    for (size_t i = 0; end && i < NBF_COUNT(other_formats); i++)
         if (strcasecmp(end, other_formats[i]) == 0)
             die(EXIT_USAGE, "%s: nibfold writes safetensors, not %s: choose another name",
                 r->output, end + 1);
@@ -52,7 +52,7 @@ static void stop_if_asked(void) {
 nbf_writer *begin_output(const request *r, writer_maker *make) {
     if (atexit(discard) != 0) die(EXIT_FAILURE, "out of memory");
     const int signals[] = NBF_ENDING_SIGNALS;
-    for (size_t i = 0; i < COUNT(signals); i++)
+    for (size_t i = 0; i < NBF_COUNT(signals); i++)
         if (signal(signals[i], note_signal) == SIG_IGN) signal(signals[i], SIG_IGN);
     unread = allocate(nbf_model_count(r->model), sizeof *unread);
     check(make(r->output, &writer, &failure));

@@ -1,10 +1,7 @@
 /* Writes a whole model as one packed file, a tensor at a time. */
-#include "base/errors.h"
 #include "cli/output.h"
 #include "cli/rules.h"
 #include "cli/summary.h"
-
-#include <stdlib.h>
 
 /* One chain of sums would take a third of all the time of packing. */
 static void add_row(squares *total, const float *values, const float *references, size_t count) {
@@ -41,7 +38,7 @@ static squares measure_loss(const nbf_tensor *dense, const nbf_tensor *codes) {
 static nbf_orientation make_matrix(const nbf_model_entry *e, nbf_tensor *t) {
     if (e->rank == 2) return e->orientation;
     const nbf_shape_op ops[] = {
-        {.size = sizeof *ops, .kind = NBF_TRANSPOSE, .count = 3, .args = {0, 2, 1}},
+        nbf_swap_of_last_axes(3),
         {.size = sizeof *ops, .kind = NBF_RESHAPE, .count = 2, .args = {-1, k_of(e)}}};
     const bool mirrored = e->orientation == NBF_KN;
     check(nbf_fold(t, mirrored ? ops : ops + 1, mirrored ? 2 : 1, t, &failure));

@@ -2,8 +2,6 @@
  * the smallest of them is packed and the rest of the file stays unread. */
 #include "cli/rows.h"
 
-#include <stdlib.h>
-
 typedef struct kind {
     struct kind *next;
     nbf_model_entry entry;

@@ -27,13 +27,13 @@ void note_copied(summary *s, const nbf_model_entry *e) {
 
 static void print_copied(const summary *s) {
     size_t tensors = 0, bytes = 0;
-    for (const copy_tally *c = s->copied; c < s->copied + COUNT(s->copied); c++) {
+    for (const copy_tally *c = s->copied; c < s->copied + NBF_COUNT(s->copied); c++) {
         tensors += c->tensors;
         bytes += c->bytes;
     }
     printf("  %zu other tensors copied: %zu bytes stay dense\n", tensors,
            bytes - s->copied[NBF_KEEP_UNREAD].bytes);
-    for (const copy_tally *c = s->copied; c < s->copied + COUNT(s->copied); c++)
+    for (const copy_tally *c = s->copied; c < s->copied + NBF_COUNT(s->copied); c++)
         if (c->tensors)
             printf("    %zu bytes in %zu: %s, such as %s\n", c->bytes, c->tensors,
                    keep_text((nbf_keep)(c - s->copied)), printable(c->largest_name).text);
@@ -42,7 +42,7 @@ static void print_copied(const summary *s) {
 void print_summary(const request *r, const summary *s) {
     printf("%s: %.1f M packed weights in %.1f MB, %.2f bits each\n", printable(r->output).text,
            1e-6 * s->weights, 1e-6 * s->bytes, s->weights > 0 ? 8 * s->bytes / s->weights : 0);
-    for (size_t bits = 0; bits < COUNT(s->quantized); bits++) {
+    for (size_t bits = 0; bits < NBF_COUNT(s->quantized); bits++) {
         const loss_tally *q = &s->quantized[bits];
         if (!q->tensors) continue;
         printf("  %zu tensors quantized to %zu bits: relative L2 error %.3g, at worst %.3g in %s\n",

@@ -1,38 +1,30 @@
 #include "console/console.h"
 
 #include "base/program.h"
-#include "console/text.h"
 
 #include <errno.h>
-#include <stdarg.h>
 
 const char *program = "nibfold";
 nbf_error failure = NBF_INIT(nbf_error);
+
+phrase printable(const char *name) {
+    phrase out;
+    nbf_escape(out.text, sizeof out.text, name);
+    return out;
+}
 
 void check(nbf_status status) {
     if (status != NBF_OK) die(1, "%s", failure.message);
 }
 
-NBF_PRINTF(1, 0) static void say(const char *format, va_list arguments) {
+void complain(const char *format, ...) {
     char text[sizeof(phrase)];
+    va_list arguments;
+    va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
     progress("%s", "");
     fprintf(stderr, "%s: %s\n", program, printable(text).text);
-}
-
-void complain(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    say(format, arguments);
-    va_end(arguments);
-}
-
-void die(int code, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    say(format, arguments);
-    va_end(arguments);
-    exit(code);
 }
 
 void start_program(int *argc, char ***argv) {

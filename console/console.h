@@ -4,13 +4,9 @@
 
 #include <nibfold/nibfold.h>
 
-#include "base/compiler.h"
+#include "base/errors.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
-
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#include <stdlib.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,7 +19,15 @@ extern nbf_error failure;
 
 void check(nbf_status status);
 NBF_PRINTF(1, 2) void complain(const char *format, ...);
-NBF_PRINTF(2, 3) __attribute__((noreturn)) void die(int code, const char *format, ...);
+#define die(code, ...) (complain(__VA_ARGS__), exit(code))
+
+/* A name from a file, or a path, made safe for a terminal. It comes by value, so that it can stand
+ * among printf's arguments. */
+typedef struct phrase {
+    char text[2048];
+} phrase;
+
+phrase printable(const char *name);
 
 /* Call this first. Arguments and output are then UTF-8, and no file can take a stream's place. */
 void start_program(int *argc, char ***argv);

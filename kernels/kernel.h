@@ -9,8 +9,7 @@
 #include <nibfold/matmul.h>
 
 #include "base/cpu.h"
-#include "kernels/activations/fields.h"
-#include "kernels/activations/steps.h"
+#include "kernels/activations/floats.h"
 #include "kernels/activations/super_pairs.h"
 
 enum { NBF_TILE_ROWS = 64, NBF_TILE_PANELS = 2, NBF_TILE_COLUMNS = NBF_TILE_PANELS * NBF_PANEL };

@@ -57,11 +57,4 @@ nbf_status nbf_fold_description(nbf_tensor *t, const nbf_shape_op *ops, size_t c
 
 const char *nbf_shape_op_name(nbf_shape_op_kind kind);
 
-NBF_INLINE nbf_shape_op nbf_swap_of_last_axes(int rank) {
-    nbf_shape_op op = {.size = sizeof op, .kind = NBF_TRANSPOSE, .count = (size_t)rank};
-    for (int axis = 0; axis < rank; axis++)
-        op.args[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
-    return op;
-}
-
 #endif

@@ -97,6 +97,9 @@ void nbf_write_piece(void *out, nbf_type type, int64_t start, const void *order,
  * mode. */
 void nbf_dequantize_checked(const nbf_tensor *t, nbf_type type, void *out);
 
+/* Whether nbf_tensor_widen keeps it quantized. */
+bool nbf_widens_to_codes(const nbf_tensor *t);
+
 /* Checks a buffer that is to receive `count` floats of `type`. */
 nbf_status nbf_check_float_output(nbf_type type, int64_t count, const void *out, size_t bytes,
                                   nbf_error *error);

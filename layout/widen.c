@@ -1,6 +1,5 @@
-#include "layout/widen.h"
-
-#include "layout/fields.h"
+/* From compact tensors to wide ones, which tensor.h defines. */
+#include "layout/tensor.h"
 
 static bool is_int8(float value) {
     return value >= -128 && value <= 127 &&
@@ -24,19 +23,19 @@ static bool nests(const nbf_tensor *t, nbf_part part) {
     return true;
 }
 
-static bool keeps_codes(const nbf_tensor *t) {
+bool nbf_widens_to_codes(const nbf_tensor *t) {
     return t->scale.type && (t->table.type ? has_int8_table(t) : nbf_is_integer(t->type)) &&
            nests(t, NBF_SCALES) && nests(t, NBF_OFFSETS);
 }
 
 static nbf_type wide_type(const nbf_tensor *t) {
-    if (keeps_codes(t)) return t->table.type ? NBF_I8 : nbf_wide_type(t->type);
+    if (nbf_widens_to_codes(t)) return t->table.type ? NBF_I8 : nbf_wide_type(t->type);
     if (t->scale.type) return NBF_F32;
     const nbf_type values = t->table.type ? t->table.type : t->type;
     return nbf_is_integer(values) ? NBF_F16 : nbf_wide_type(values);
 }
 
-nbf_tensor nbf_describe_wide(const nbf_tensor *t) {
+static nbf_tensor describe_wide(const nbf_tensor *t) {
     nbf_tensor wide = {.size = sizeof wide, .type = wide_type(t), .rank = t->rank};
     memcpy(wide.shape, t->shape, sizeof t->shape);
     wide.bytes = nbf_stream_bytes(wide.type, nbf_tensor_count(t));
@@ -109,18 +108,14 @@ NBF_NOINLINE static nbf_status fill(const nbf_tensor *t, nbf_tensor *wide, nbf_e
     return NBF_OK;
 }
 
-nbf_status nbf_widen_checked(nbf_tensor *t, nbf_error *error) {
-    if (!nbf_is_compact(t)) return NBF_OK;
-    nbf_tensor wide = nbf_describe_wide(t);
-    const nbf_float_mode host = nbf_float_mode_enter();
-    const nbf_status status = fill(t, &wide, error);
-    nbf_float_mode_leave(host);
-    return nbf_tensor_replace(status, &wide, t, t);
-}
-
 nbf_status nbf_tensor_widen(const nbf_tensor *tensor, nbf_tensor *out, nbf_error *error) {
     nbf_tensor t;
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_tensor_accept(tensor, &t, error));
-    return nbf_tensor_replace(nbf_widen_checked(&t, error), &t, tensor, out);
+    if (!nbf_is_compact(&t)) return nbf_tensor_replace(NBF_OK, &t, tensor, out);
+    nbf_tensor wide = describe_wide(&t);
+    const nbf_float_mode host = nbf_float_mode_enter();
+    const nbf_status status = fill(&t, &wide, error);
+    nbf_float_mode_leave(host);
+    return nbf_tensor_replace(status, &wide, tensor, out);
 }

@@ -187,8 +187,7 @@ static nbf_status plan(planner *p) {
 nbf_status nbf_executor_create(const nbf_graph *graph, const nbf_executor_options *options,
                                nbf_executor **out, nbf_error *error) {
     nbf_executor_options o = NBF_INIT(nbf_executor_options);
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(nbf_require(graph, "graph", error));
     if (options) NBF_TRY(NBF_READ_TAGGED(&o, options, "options", error));
     nbf_executor *e = malloc(sizeof *e);

@@ -20,14 +20,14 @@ nbf_status nbf_check_bias_use(pass *p, const bias_use *use, bool *fits) {
     const int64_t n = nbf_length_from_end(product, 1);
     *fits = false;
     if (!nbf_is_private(use->product))
-        return nbf_declined(p, use->sum, "the product %s is %s", use->product->name,
-                            nbf_exposure(use->product));
+        return NBF_DECLINE(p, use->sum, "the product %s is %s", use->product->name,
+                           nbf_exposure(use->product));
     if (bias->rank > product->rank)
-        return nbf_declined(p, use->sum, "the constant %s would raise the rank of the product %s",
-                            NBF_SHAPE_TEXT(bias), NBF_SHAPE_TEXT(product));
+        return NBF_DECLINE(p, use->sum, "the constant %s would raise the rank of the product %s",
+                           NBF_SHAPE_TEXT(bias), NBF_SHAPE_TEXT(product));
     if (bias->rank == 0 || nbf_length_from_end(bias, 1) != n || nbf_dims_count(bias) != n)
-        return nbf_declined(p, use->sum, "the constant %s is not one value for each of %s features",
-                            NBF_SHAPE_TEXT(bias), nbf_format_length(n).text);
+        return NBF_DECLINE(p, use->sum, "the constant %s is not one value for each of %s features",
+                           NBF_SHAPE_TEXT(bias), nbf_format_length(n).text);
     *fits = true;
     return NBF_OK;
 }
@@ -116,7 +116,7 @@ nbf_status nbf_make_linear(pass *p, const bias_use *use, linear_parts parts) {
     NBF_TRY(rewrite_bias(p, use, &parts.bias));
     use->sum->kind = NBF_NODE_LINEAR;
     nbf_set_operands(p->graph, use->sum, (node *[]){parts.x, parts.weight, parts.bias}, 3);
-    return nbf_rewrote(p, use->sum, "fused %s and %s into a linear%s%s", use->product->name,
+    return NBF_REWROTE(p, use->sum, "fused %s and %s into a linear%s%s", use->product->name,
                        use->constant->name,
                        parts.transpose_weight ? ", transposing the weight" : "",
                        use->negate_product ? ", negating the weight" : "");

@@ -57,7 +57,7 @@ nbf_status nbf_report_fold(pass *p, const node *n, const nbf_tensor *made, const
     nbf_error why = NBF_INIT(nbf_error);
     const nbf_coreml_op op = source->tensor->coreml_op;
     const bool misfit = op && nbf_coreml_fits(made, op, &why) == NBF_DECLINED;
-    return nbf_rewrote(p, n, "folded %s into %s, %s to %s%s%s", what, source->name,
+    return NBF_REWROTE(p, n, "folded %s into %s, %s to %s%s%s", what, source->name,
                        NBF_SHAPE_TEXT(&source->dims), NBF_SHAPE_TEXT(made),
                        misfit ? "; it no longer fits " : "", misfit ? why.message : "");
 }
@@ -80,7 +80,7 @@ nbf_status nbf_finish_fold(pass *p, nbf_status status, node *n, nbf_tensor *made
 }
 
 nbf_status nbf_not_folded(pass *p, const node *n, nbf_status status, const nbf_error *why) {
-    if (status == NBF_DECLINED) return nbf_declined(p, n, "%s", why->message);
+    if (status == NBF_DECLINED) return NBF_DECLINE(p, n, "%s", why->message);
     return NBF_FAIL(p->error, status, "%s", why->message);
 }
 

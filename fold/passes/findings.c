@@ -1,11 +1,12 @@
 /* What the passes did, or declined to do. */
 #include "fold/passes/pass.h"
 
-NBF_PRINTF(4, 0)
-static nbf_status record(pass *p, const node *n, bool rewrote, const char *format,
-                         va_list arguments) {
+nbf_status nbf_record_finding(pass *p, const node *n, bool rewrote, const char *format, ...) {
     char reason[600], line[1000], printable[1000];
+    va_list arguments;
+    va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
     snprintf(line, sizeof line, "%.300s: %s", n->name, reason);
     nbf_escape(printable, sizeof printable, line);
     nbf_list *findings = &p->graph->findings;
@@ -16,22 +17,6 @@ static nbf_status record(pass *p, const node *n, bool rewrote, const char *forma
         sizeof(nbf_finding), .pass = p->id, .rewrote = rewrote, .value = n->value, .text = text};
     p->rewrites += rewrote;
     return NBF_OK;
-}
-
-nbf_status nbf_rewrote(pass *p, const node *n, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    const nbf_status status = record(p, n, true, format, arguments);
-    va_end(arguments);
-    return status;
-}
-
-nbf_status nbf_declined(pass *p, const node *n, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    const nbf_status status = record(p, n, false, format, arguments);
-    va_end(arguments);
-    return status;
 }
 
 size_t nbf_graph_finding_count(const nbf_graph *graph) { return graph ? graph->findings.count : 0; }

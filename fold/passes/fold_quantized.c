@@ -80,10 +80,10 @@ static nbf_status visit_behind_casts(pass *p, const node *n, const branches *lis
     if (status != NBF_OK) return nbf_not_folded(p, n, status, &why);
     const node *exposed = lists[nbf_index_of(cast->value)].exposed;
     if (exposed)
-        return nbf_declined(p, n, "%s, a cast of the weight %s, is %s", exposed->name, weight->name,
-                            nbf_exposure(exposed));
+        return NBF_DECLINE(p, n, "%s, a cast of the weight %s, is %s", exposed->name, weight->name,
+                           nbf_exposure(exposed));
     if (n->kind == NBF_NODE_SLICE)
-        return nbf_declined(p, n, "a slice does not fold through the cast %s", cast->name);
+        return NBF_DECLINE(p, n, "a slice does not fold through the cast %s", cast->name);
     return NBF_OK;
 }
 

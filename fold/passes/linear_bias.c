@@ -12,10 +12,10 @@ static nbf_status visit(pass *p, const bias_use *use) {
         .weight = nbf_operand(p->graph, linear, 1),
         .bias = linear->operand_count == 3 ? nbf_operand(p->graph, linear, 2) : NULL};
     if (parts.bias && parts.bias->kind != NBF_NODE_CONSTANT)
-        return nbf_declined(p, use->sum, "the bias %s is not a constant", parts.bias->name);
+        return NBF_DECLINE(p, use->sum, "the bias %s is not a constant", parts.bias->name);
     if (use->negate_product && parts.weight->kind != NBF_NODE_CONSTANT)
-        return nbf_declined(p, use->sum, "the weight %s is not a constant, so it cannot be negated",
-                            parts.weight->name);
+        return NBF_DECLINE(p, use->sum, "the weight %s is not a constant, so it cannot be negated",
+                           parts.weight->name);
     bool fits = false;
     NBF_TRY(nbf_check_bias_use(p, use, &fits));
     return fits ? nbf_make_linear(p, use, parts) : NBF_OK;

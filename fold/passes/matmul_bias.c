@@ -13,13 +13,13 @@ static nbf_status visit(pass *p, const bias_use *use) {
                                 .transpose_weight = !matmul->transpose[1]};
     const node *weight = parts.weight;
     if (parts.x->kind == NBF_NODE_CONSTANT)
-        return nbf_declined(p, use->sum, "the constant %s is on the left of %s", parts.x->name,
-                            matmul->name);
+        return NBF_DECLINE(p, use->sum, "the constant %s is on the left of %s", parts.x->name,
+                           matmul->name);
     if (weight->kind != NBF_NODE_CONSTANT || weight->dims.rank != 2)
-        return nbf_declined(p, use->sum, "%s is not a constant of rank 2", weight->name);
+        return NBF_DECLINE(p, use->sum, "%s is not a constant of rank 2", weight->name);
     if ((parts.transpose_weight || use->negate_product) && !nbf_is_private(weight))
-        return nbf_declined(p, use->sum, "the weight %s would have to change, and is %s",
-                            weight->name, nbf_exposure(weight));
+        return NBF_DECLINE(p, use->sum, "the weight %s would have to change, and is %s",
+                           weight->name, nbf_exposure(weight));
     bool fits = false;
     NBF_TRY(nbf_check_bias_use(p, use, &fits));
     return fits ? nbf_make_linear(p, use, parts) : NBF_OK;

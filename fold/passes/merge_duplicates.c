@@ -58,7 +58,7 @@ static nbf_status visit(pass *p, const merger *m, node *n) {
     node *first = first_alike(m, n);
     if (first == n || !n->uses) return NBF_OK;
     own->original = first;
-    return nbf_rewrote(p, n, "gave the users of this %s to %s, which is the same",
+    return NBF_REWROTE(p, n, "gave the users of this %s to %s, which is the same",
                        nbf_node_label(n), first->name);
 }
 

@@ -29,11 +29,11 @@ static nbf_status turn_weight(pass *p, node *weight, note *own) {
     const nbf_status status = nbf_check_source(p->graph, weight, true, &why);
     if (status != NBF_OK) return nbf_not_folded(p, own->wanting, status, &why);
     if (own->against && own->against->uncast == weight)
-        return nbf_declined(p, own->wanting, "%s, a cast of the weight %s, is a graph output",
-                            own->against->name, weight->name);
+        return NBF_DECLINE(p, own->wanting, "%s, a cast of the weight %s, is a graph output",
+                           own->against->name, weight->name);
     if (own->against)
-        return nbf_declined(p, own->wanting, "the weight %s is shared with the %s %s", weight->name,
-                            nbf_node_label(own->against), own->against->name);
+        return NBF_DECLINE(p, own->wanting, "the weight %s is shared with the %s %s", weight->name,
+                           nbf_node_label(own->against), own->against->name);
     const nbf_shape_op swap = nbf_swap_of_last_axes(weight->dims.rank);
     nbf_tensor t = NBF_INIT(nbf_tensor);
     NBF_TRY(nbf_fold_constant(weight, &swap, 1, false, &t, p->error));
@@ -47,7 +47,7 @@ static nbf_status turn_operands(pass *p, node *matmul, const note *notes) {
         if (!turned) continue;
         matmul->transpose[side] = !matmul->transpose[side];
         nbf_replace_operand(p->graph, matmul, side, turned);
-        NBF_TRY(nbf_rewrote(p, matmul, "turned %s, %s to %s; transpose_%c is now %s",
+        NBF_TRY(NBF_REWROTE(p, matmul, "turned %s, %s to %s; transpose_%c is now %s",
                             old->uncast->name, NBF_SHAPE_TEXT(&old->dims),
                             NBF_SHAPE_TEXT(&turned->dims), side ? 'y' : 'x',
                             matmul->transpose[side] ? "true" : "false"));

@@ -17,9 +17,10 @@ typedef nbf_status pass_fn(pass *p);
 pass_fn nbf_fold_dense, nbf_fold_quantized, nbf_transpose_flag, nbf_matmul_bias, nbf_linear_bias,
     nbf_dead_code, nbf_merge_duplicates, nbf_orient;
 
-/* Record a finding about a node. */
-NBF_PRINTF(3, 4) nbf_status nbf_rewrote(pass *p, const node *n, const char *format, ...);
-NBF_PRINTF(3, 4) nbf_status nbf_declined(pass *p, const node *n, const char *format, ...);
+NBF_PRINTF(4, 5)
+nbf_status nbf_record_finding(pass *p, const node *n, bool rewrote, const char *format, ...);
+#define NBF_REWROTE(p, n, ...) nbf_record_finding(p, n, true, __VA_ARGS__)
+#define NBF_DECLINE(p, n, ...) nbf_record_finding(p, n, false, __VA_ARGS__)
 
 /* Whether a value has one use and is no output, so that its user may absorb it. */
 NBF_INLINE bool nbf_is_private(const node *n) { return n->uses == 1 && !n->is_output; }

@@ -30,14 +30,14 @@ static nbf_status absorb(pass *p, node *matmul, const origin *origins) {
         const origin from = origins[nbf_index_of(transpose->value)];
         if (!from.start) {
             if (is_transpose(transpose))
-                NBF_TRY(nbf_declined(p, matmul, "%s does not swap just the last two axes",
-                                     transpose->name));
+                NBF_TRY(NBF_DECLINE(p, matmul, "%s does not swap just the last two axes",
+                                    transpose->name));
             continue;
         }
         operands[side] = from.start;
         matmul->transpose[side] ^= from.swapped;
         nbf_set_operands(p->graph, matmul, operands, 2);
-        NBF_TRY(nbf_rewrote(p, matmul, "took %s into transpose_%c, now %s", transpose->name,
+        NBF_TRY(NBF_REWROTE(p, matmul, "took %s into transpose_%c, now %s", transpose->name,
                             side ? 'y' : 'x', matmul->transpose[side] ? "true" : "false"));
     }
     return NBF_OK;

@@ -142,8 +142,7 @@ nbf_status nbf_metadata_find(const nbf_metadata *object, const char *path, nbf_m
         [NBF_METADATA_INTEGER] = "an integer", [NBF_METADATA_REAL] = "a real number",
         [NBF_METADATA_STRING] = "a string",    [NBF_METADATA_ARRAY] = "an array",
         [NBF_METADATA_OBJECT] = "an object"};
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(nbf_require(object, "object", error));
     NBF_TRY(nbf_require(path, "path", error));
     if ((size_t)kind >= NBF_COUNT(kinds))

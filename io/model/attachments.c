@@ -104,8 +104,7 @@ static nbf_status parse_into(const nbf_model *m, const char *name, nbf_metadata_
 
 nbf_status nbf_model_metadata(const nbf_model *model, const char *name, nbf_metadata **out,
                               nbf_error *error) {
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(nbf_require(model, "model", error));
     nbf_metadata_node *root = calloc(1, sizeof *root);
     if (!root) return nbf_no_memory(sizeof *root, error);

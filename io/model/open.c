@@ -50,8 +50,7 @@ nbf_status nbf_interpret_contents(nbf_model *m, const nbf_model_options *options
 nbf_status nbf_model_open(const char *path, const nbf_model_options *options, nbf_model **out,
                           nbf_error *error) {
     nbf_model_options o = NBF_INIT(nbf_model_options);
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(nbf_require(path, "path", error));
     if (options) NBF_TRY(NBF_READ_TAGGED(&o, options, "options", error));
     NBF_TRY(nbf_check_orientation(o.orientation, error));

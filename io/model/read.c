@@ -1,8 +1,6 @@
 /* From an entry to a tensor or to weights. */
 #include "io/model/amendments.h"
 
-#include "layout/shape.h"
-
 #include <stdlib.h>
 
 static nbf_status check_readable(const nbf_model *model, size_t index, nbf_error *error) {
@@ -139,8 +137,7 @@ static nbf_status pack_entry(const nbf_entry *e, nbf_weights **out, nbf_error *e
 
 nbf_status nbf_model_weights(const nbf_model *model, size_t index, nbf_weights **out,
                              nbf_error *error) {
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(check_readable(model, index, error));
     const nbf_entry *e = &model->entries[index];
     if (e->about.packed && !nbf_is_amended(e))

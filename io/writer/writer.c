@@ -29,8 +29,7 @@ static nbf_status start(nbf_writer *w, const char *path, nbf_error *error) {
 }
 
 static nbf_status create(bool packed, const char *path, nbf_writer **out, nbf_error *error) {
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(nbf_require(path, "path", error));
     nbf_writer *w = calloc(1, sizeof *w);
     if (!w) return nbf_no_memory(sizeof *w, error);

@@ -1,4 +1,6 @@
-#include "kernels/activations/fields.h"
+/* As rows.c, but in the order in which the direct kernels decode quantized [N, K]: each run of 16
+ * words' worth of K is transposed to [field of the word][word]. */
+#include "kernels/activations/floats.h"
 
 static void measure(nbf_activations *x, const nbf_weights *w, int block) {
     nbf_x_rows.measure(x, w, block);

@@ -1,4 +1,7 @@
-#include "kernels/activations/steps.h"
+/* f32, a step of K of every row at a time, with K padded to whole chunks:
+ *
+ *     float[K / NBF_FLOAT_STEP][width][NBF_FLOAT_STEP] */
+#include "kernels/activations/floats.h"
 
 static void measure(nbf_activations *x, const nbf_weights *w, int block) {
     (void)block;

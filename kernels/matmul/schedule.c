@@ -24,8 +24,8 @@ static int64_t typical_rows(const nbf_space *s) {
     return s->of_tokens ? 1 : nbf_ceil_div(s->job->rows, typical_bands(s));
 }
 
-static void add_section(nbf_space *s, int index, int64_t length, int64_t unit, double time) {
-    s->sections[s->section_count++] = (nbf_section){index, length, unit, time};
+static void add_segment(nbf_space *s, int index, int64_t length, int64_t unit, double time) {
+    s->segments[s->segment_count++] = (nbf_segment){index, length, unit, time};
     s->work.time += (double)typical_bands(s) * (double)length * time;
 }
 
@@ -36,7 +36,7 @@ static void add_preparations(nbf_space *s) {
     for (int i = 0; i < job->prepared_count; i++) {
         const bool tokens = job->prepared[i].tokens != 0, copies = grouping && tokens;
         if (grouping ? tokens && job->band_rows == 1 : routed && !tokens) continue;
-        add_section(s, i, job->k, NBF_PIECE,
+        add_segment(s, i, job->k, NBF_PIECE,
                     (double)(typical_rows(s) * (copies ? COPY_TIME : PREPARE_TIME)));
     }
 }
@@ -46,15 +46,15 @@ static void add_layers(nbf_space *s) {
     for (int i = 0; i < job->layer_count; i++) {
         const nbf_job_layer *layer = &job->layers[i];
         if (s->stage == NBF_STAGE_MULTIPLY)
-            add_section(s, i, layer->n, layer->weights->k_axis ? NBF_TILE_COLUMNS : NBF_DIRECT_UNIT,
+            add_segment(s, i, layer->n, layer->weights->k_axis ? NBF_TILE_COLUMNS : NBF_DIRECT_UNIT,
                         (double)job->k * (double)nbf_weight_time(layer, typical_rows(s)));
         else if (job->routing.weights)
-            add_section(s, i, layer->n, NBF_PIECE, (double)(job->routing.choices * COPY_TIME));
+            add_segment(s, i, layer->n, NBF_PIECE, (double)(job->routing.choices * COPY_TIME));
     }
 }
 
-static int64_t units_in(const nbf_section *section) {
-    return nbf_ceil_div(section->length, section->unit);
+static int64_t units_in(const nbf_segment *segment) {
+    return nbf_ceil_div(segment->length, segment->unit);
 }
 
 static void count_cells(nbf_space *s) {
@@ -64,7 +64,7 @@ static void count_cells(nbf_space *s) {
     if (!nbf_is_routed(job))
         strips = (bands - 1) * strips_in(s, job->band_rows) +
                  strips_in(s, job->rows - (bands - 1) * job->band_rows);
-    for (int i = 0; i < s->section_count; i++) units += units_in(&s->sections[i]);
+    for (int i = 0; i < s->segment_count; i++) units += units_in(&s->segments[i]);
     s->work.cells = units * strips;
 }
 
@@ -74,12 +74,12 @@ static void refine(nbf_work *work) {
     nbf_space *s = (nbf_space *)work;
     const nbf_job *job = s->job;
     s->strip = s->stage == NBF_STAGE_MULTIPLY ? NBF_STRIP / 2 : NBF_STRIP;
-    for (nbf_section *section = s->sections; section < s->sections + s->section_count; section++) {
-        if (s->stage != NBF_STAGE_MULTIPLY || section->unit != NBF_TILE_COLUMNS) continue;
-        const nbf_job_layer *layer = &job->layers[section->index];
+    for (nbf_segment *segment = s->segments; segment < s->segments + s->segment_count; segment++) {
+        if (s->stage != NBF_STAGE_MULTIPLY || segment->unit != NBF_TILE_COLUMNS) continue;
+        const nbf_job_layer *layer = &job->layers[segment->index];
         if (!job->routing.weights &&
             nbf_weight_time(layer, 2 * typical_rows(s)) == nbf_weight_time(layer, 0))
-            section->unit = NBF_PANEL;
+            segment->unit = NBF_PANEL;
     }
     count_cells(s);
 }
@@ -89,7 +89,7 @@ static void refine(nbf_work *work) {
 static int64_t least_cells(const nbf_work *work, int workers) {
     const nbf_space *s = (const nbf_space *)work;
     int64_t least = 1;
-    for (int i = 0; s->stage == NBF_STAGE_MULTIPLY && i < s->section_count; i++)
+    for (int i = 0; s->stage == NBF_STAGE_MULTIPLY && i < s->segment_count; i++)
         if (s->job->layers[i].weights->k_axis == 0)
             least = nbf_max(least, nbf_ceil_div(s->work.cells / typical_bands(s), workers));
     if (strips_in(s, typical_rows(s)) > 1) least = nbf_max(least, NBF_STRIP / s->strip);
@@ -99,7 +99,7 @@ static int64_t least_cells(const nbf_work *work, int workers) {
 /* A place in a space. */
 typedef struct spot {
     int64_t band;
-    int section;
+    int segment;
     int64_t cell;
 } spot;
 
@@ -115,8 +115,8 @@ static nbf_band band_at(const nbf_space *s, int64_t index) {
     return band;
 }
 
-static double time_of(const nbf_section *section) {
-    return (double)(units_in(section) * section->unit) * section->time;
+static double time_of(const nbf_segment *segment) {
+    return (double)(units_in(segment) * segment->unit) * segment->time;
 }
 
 /* The start of the cell that is nearest. It never moves back as `fraction` grows. */
@@ -133,20 +133,20 @@ static spot spot_at(const nbf_space *s, double fraction) {
     }
     const nbf_band band = band_at(s, low);
     double width = 0;
-    for (int i = 0; i < s->section_count; i++) width += time_of(&s->sections[i]);
+    for (int i = 0; i < s->segment_count; i++) width += time_of(&s->segments[i]);
     double across =
         (time - (double)band.before) / (double)(band_at(s, high).before - band.before) * width;
-    const nbf_section *section = s->sections;
-    for (; section < s->sections + s->section_count - 1 && across >= time_of(section); section++)
-        across -= time_of(section);
-    const int64_t cells = units_in(section) * strips_in(s, band.rows);
-    return (spot){low, (int)(section - s->sections),
-                  nbf_min(cells, (int64_t)(across / time_of(section) * (double)cells + 0.5))};
+    const nbf_segment *segment = s->segments;
+    for (; segment < s->segments + s->segment_count - 1 && across >= time_of(segment); segment++)
+        across -= time_of(segment);
+    const int64_t cells = units_in(segment) * strips_in(s, band.rows);
+    return (spot){low, (int)(segment - s->segments),
+                  nbf_min(cells, (int64_t)(across / time_of(segment) * (double)cells + 0.5))};
 }
 
-/* Cells `from` to `to` of a section are the end of a unit, whole units, and the start of another.
+/* Cells `from` to `to` of a segment are the end of a unit, whole units, and the start of another.
  */
-static void run_cells(const nbf_space *s, const nbf_band *band, const nbf_section *section,
+static void run_cells(const nbf_space *s, const nbf_band *band, const nbf_segment *segment,
                       int64_t from, int64_t to) {
     const int64_t strips = strips_in(s, band->rows);
     while (from < to) {
@@ -157,9 +157,9 @@ static void run_cells(const nbf_space *s, const nbf_band *band, const nbf_sectio
         const nbf_patch patch = {.band = *band,
                                  .top = top,
                                  .rows = (stop < strips ? (int)stop * s->strip : band->rows) - top,
-                                 .index = section->index,
-                                 .begin = unit * section->unit,
-                                 .end = nbf_min(section->length, (unit + units) * section->unit)};
+                                 .index = segment->index,
+                                 .begin = unit * segment->unit,
+                                 .end = nbf_min(segment->length, (unit + units) * segment->unit)};
         s->run(s->job, &patch);
         from += units * (stop - strip);
     }
@@ -170,12 +170,12 @@ static void run_extent(const nbf_work *work, nbf_extent extent) {
     const spot end = spot_at(s, extent.to);
     for (spot at = spot_at(s, extent.from); at.band < band_count(s);) {
         const nbf_band band = band_at(s, at.band);
-        const nbf_section *section = &s->sections[at.section];
-        const bool last = at.band == end.band && at.section == end.section;
-        run_cells(s, &band, section, at.cell,
-                  last ? end.cell : units_in(section) * strips_in(s, band.rows));
+        const nbf_segment *segment = &s->segments[at.segment];
+        const bool last = at.band == end.band && at.segment == end.segment;
+        run_cells(s, &band, segment, at.cell,
+                  last ? end.cell : units_in(segment) * strips_in(s, band.rows));
         if (last) return;
-        at = at.section + 1 < s->section_count ? (spot){at.band, at.section + 1, 0}
+        at = at.segment + 1 < s->segment_count ? (spot){at.band, at.segment + 1, 0}
                                                : (spot){.band = at.band + 1};
     }
 }
@@ -185,12 +185,12 @@ void nbf_make_space(const nbf_job *job, nbf_stage stage, nbf_patch_fn *run, nbf_
     s->work = (nbf_work){.kind = &kind,
                          .fresh = {{job, job->layers + 1},
                                    {job->prepared, job->prepared + 1},
-                                   {&s->job, s->sections + 1}}};
+                                   {&s->job, s->segments + 1}}};
     s->job = job;
     s->run = run;
     s->stage = stage;
     s->of_tokens = stage == NBF_STAGE_SUM || (stage == NBF_STAGE_PREPARE && nbf_is_routed(job));
-    s->strip = s->section_count = 0;
+    s->strip = s->segment_count = 0;
     if (job->rows == 0) return;
     (stage == NBF_STAGE_PREPARE || stage == NBF_STAGE_GROUP ? add_preparations : add_layers)(s);
     count_cells(s);

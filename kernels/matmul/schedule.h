@@ -1,10 +1,10 @@
 /* Each stage of a job, as work that the runtime can cut.
  *
  * A stage's iteration space has two axes. Down it go bands, or single tokens. Across it go
- * sections, in units: one of K for each preparation of x, or one of N for each layer. It is read
+ * segments, in units: one of K for each preparation of x, or one of N for each layer. It is read
  * band by band, and within a unit strip by strip, and a task is an extent of that reading:
  *
- *              section 0    section 1
+ *              segment 0    segment 1
  *            +---+---+---+ +---+---+
  *     band 0 | 0 | 0 | 0 | | 0 | 1 |      Task 1 is three patches: the last unit of band 0,
  *            | 0 | 0 | 0 | | 0 | 1 |      two whole units of band 1, and one strip.
@@ -25,13 +25,13 @@ enum { NBF_STAGES = NBF_STAGE_SUM + 1 };
 static const nbf_stage nbf_stage_order[NBF_STAGES] = {NBF_STAGE_PREPARE, NBF_STAGE_GROUP,
                                                       NBF_STAGE_MULTIPLY, NBF_STAGE_SUM};
 
-typedef struct nbf_section {
+typedef struct nbf_segment {
     int index; /* of its preparation or layer */
     int64_t length, unit;
     double time; /* of one column, for a typical band */
-} nbf_section;
+} nbf_segment;
 
-/* Rows `top` on of a band, or a token, by columns `begin` to `end` of a section. */
+/* Rows `top` on of a band, or a token, by columns `begin` to `end` of a segment. */
 typedef struct nbf_patch {
     nbf_band band;
     int top, rows;
@@ -52,8 +52,8 @@ typedef struct nbf_space {
     nbf_stage stage;
     bool of_tokens; /* and not of bands */
     int strip;      /* its rows; 0 if a task takes all of a band's */
-    int section_count;
-    nbf_section sections[NBF_MAX_LAYERS];
+    int segment_count;
+    nbf_segment segments[NBF_MAX_LAYERS];
 } nbf_space;
 
 /* Its tasks will pass their patches to `run`. */

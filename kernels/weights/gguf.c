@@ -144,8 +144,7 @@ static void clear_padding(const nbf_weights *w) {
 nbf_status nbf_weights_create_gguf(int ggml_type, int64_t n, int64_t k, void *packed, size_t bytes,
                                    nbf_weights **out, nbf_error *error) {
     nbf_weights source;
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(describe(ggml_type, n, k, &source, error));
     NBF_TRY(nbf_pack_into(&source, packed, bytes, error));
     NBF_TRY(nbf_weights_open(packed, bytes, out, error));
@@ -156,8 +155,7 @@ nbf_status nbf_weights_create_gguf(int ggml_type, int64_t n, int64_t k, void *pa
 
 nbf_status nbf_weights_pack_gguf(int ggml_type, int64_t n, int64_t k, const void *data,
                                  size_t bytes, nbf_weights **out, nbf_error *error) {
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     nbf_weights source = {.k_axis = 1};
     NBF_TRY(nbf_accept_gguf(ggml_type, 2, (int64_t[]){n, k}, data, bytes, &source.tensor, error));
     NBF_TRY(nbf_weights_measure(&source, error));

@@ -32,8 +32,7 @@ static nbf_status make_handle(nbf_weights *w, nbf_weights **out, nbf_error *erro
 }
 
 nbf_status nbf_weights_open(const void *packed, size_t bytes, nbf_weights **out, nbf_error *error) {
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(nbf_require(packed, "packed", error));
     nbf_weights w;
     NBF_TRY(nbf_read_header(packed, bytes, &w, error));
@@ -42,8 +41,7 @@ nbf_status nbf_weights_open(const void *packed, size_t bytes, nbf_weights **out,
 
 nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_options *options,
                               nbf_weights **out, nbf_error *error) {
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     nbf_weights w;
     NBF_TRY(nbf_weights_accept(tensor, options, &w, error));
     return make_handle(&w, out, error);
@@ -72,8 +70,7 @@ nbf_status nbf_check_stack(const nbf_weights *w, int64_t experts, nbf_error *err
 
 nbf_status nbf_weights_view(const nbf_weights *weights, int64_t first, int64_t count,
                             nbf_weights **out, nbf_error *error) {
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(nbf_require(weights, "weights", error));
     NBF_TRY(nbf_check_rows(weights, first, count, error));
     if (count == 0) return NBF_FAIL(error, NBF_INVALID, "a view needs at least one row");
@@ -88,8 +85,7 @@ nbf_status nbf_weights_view(const nbf_weights *weights, int64_t first, int64_t c
 
 nbf_status nbf_weights_expert(const nbf_weights *stack, int64_t experts, int64_t index,
                               nbf_weights **out, nbf_error *error) {
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(nbf_require(stack, "stack", error));
     NBF_TRY(nbf_check_stack(stack, experts, error));
     if (index < 0 || index >= experts)

@@ -131,8 +131,7 @@ nbf_status nbf_weights_pack_into(const nbf_tensor *tensor, const nbf_weights_opt
 nbf_status nbf_weights_pack(const nbf_tensor *tensor, const nbf_weights_options *options,
                             nbf_weights **out, nbf_error *error) {
     nbf_weights source;
-    NBF_TRY(nbf_require(out, "out", error));
-    *out = NULL;
+    NBF_CLEAR_HANDLE(out, error);
     NBF_TRY(nbf_weights_accept(tensor, options, &source, error));
     return nbf_pack_anew(&source, out, error);
 }

@@ -72,8 +72,7 @@ nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orient
     NBF_TRY(nbf_require(weights, "weights", error));
     NBF_TRY(NBF_CHECK_TAG(out, "out", error));
     NBF_TRY(nbf_check_orientation(orientation, error));
-    const nbf_shape_op transpose = {
-        .size = sizeof transpose, .kind = NBF_TRANSPOSE, .count = 2, .args = {1, 0}};
+    const nbf_shape_op transpose = nbf_swap_of_last_axes(2);
     const bool turn = (orientation == NBF_NK) != (weights->k_axis == 1);
     nbf_tensor t = weights->tensor;
     nbf_status status = (weights->interleaved ? unpack : copy_rows)(weights, &t, error);

@@ -1,7 +1,5 @@
 #include "layout/formats/export.h"
 
-#include "layout/widen.h"
-
 int64_t nbf_shared_block(const nbf_tensor *t, int64_t most) {
     const nbf_grid *grids[] = {&t->scale, &t->offset};
     for (size_t i = 0; i < NBF_COUNT(grids); i++) {
@@ -13,10 +11,9 @@ int64_t nbf_shared_block(const nbf_tensor *t, int64_t most) {
 
 nbf_status nbf_widen_for_export(nbf_tensor *t, int64_t least_block, const char *format,
                                 nbf_error *error) {
-    const nbf_tensor wide = nbf_describe_wide(t);
     if (!nbf_is_quantized(t))
         return NBF_FAIL(error, NBF_DECLINED, "the tensor is dense: quantize it first");
-    if (!nbf_is_quantized(&wide))
+    if (!nbf_widens_to_codes(t))
         return NBF_FAIL(error, NBF_DECLINED,
                         "%s holds integers times one scale, and these %s codes%s have no such form",
                         format, nbf_type_name(t->type), t->table.type ? " and their table" : "");
@@ -26,7 +23,7 @@ nbf_status nbf_widen_for_export(nbf_tensor *t, int64_t least_block, const char *
         return NBF_FAIL(error, NBF_DECLINED,
                         "%s needs scales and offsets that are constant along runs of %" PRId64,
                         format, least_block);
-    return nbf_widen_checked(t, error);
+    return nbf_tensor_widen(t, t, error);
 }
 
 float nbf_row_entry(const nbf_grid *grid, const nbf_tensor *t, int64_t row, int64_t k) {

@@ -23,113 +23,98 @@ typedef struct call {
     nbf_graph *graph;
     const char *name;
     nbf_value out;
-    nbf_error error;
 } call;
-
-static const call NEW_CALL = {.error = NBF_INIT(nbf_error)};
 
 #define PARSE(c, args, format, ...) \
     PyArg_ParseTuple(args, "O&s" format, to_graph, &(c).graph, &(c).name, __VA_ARGS__)
 
 static PyObject *finish(const call *c, nbf_status status) {
-    return status == NBF_OK ? PyLong_FromUnsignedLongLong(c->out) : raise_error(&c->error);
+    return status == NBF_OK ? PyLong_FromUnsignedLongLong(c->out) : raise_failure();
 }
 
-static PyObject *create(PyObject *module, PyObject *args) {
-    (void)module, (void)args;
+METHOD(create) {
     nbf_graph *graph = NULL;
-    nbf_error error = NBF_INIT(nbf_error);
-    if (nbf_graph_create(&graph, &error) != NBF_OK) return raise_error(&error);
+    if (nbf_graph_create(&graph, &failure) != NBF_OK) return raise_failure();
     PyObject *owner = PyCapsule_New(graph, GRAPH, destroy_graph);
     if (!owner) nbf_graph_destroy(graph);
     return owner;
 }
 
-static PyObject *input(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = NEW_CALL;
+METHOD(input) {
+    call c = {0};
     lengths shape;
     if (!PARSE(c, args, "O&", to_lengths, &shape)) return NULL;
     return finish(&c,
-                  nbf_graph_input(c.graph, c.name, shape.count, shape.values, &c.out, &c.error));
+                  nbf_graph_input(c.graph, c.name, shape.count, shape.values, &c.out, &failure));
 }
 
-static PyObject *constant(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = NEW_CALL;
+METHOD(constant) {
+    call c = {0};
     nbf_tensor t;
     if (!PARSE(c, args, "O&", to_tensor, &t)) return NULL;
-    return finish(&c, nbf_graph_constant(c.graph, c.name, &t, &c.out, &c.error));
+    return finish(&c, nbf_graph_constant(c.graph, c.name, &t, &c.out, &failure));
 }
 
-static PyObject *shape_op(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = NEW_CALL;
+METHOD(shape_op) {
+    call c = {0};
     nbf_value x = 0;
     nbf_shape_op op;
     if (!PARSE(c, args, "O&O&", to_value, &x, to_shape_op, &op)) return NULL;
-    return finish(&c, nbf_graph_shape_op(c.graph, c.name, x, &op, &c.out, &c.error));
+    return finish(&c, nbf_graph_shape_op(c.graph, c.name, x, &op, &c.out, &failure));
 }
 
-static PyObject *cast(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = NEW_CALL;
+METHOD(cast) {
+    call c = {0};
     nbf_value x = 0;
     int type = 0;
     if (!PARSE(c, args, "O&i", to_value, &x, &type)) return NULL;
-    return finish(&c, nbf_graph_cast(c.graph, c.name, x, (nbf_type)type, &c.out, &c.error));
+    return finish(&c, nbf_graph_cast(c.graph, c.name, x, (nbf_type)type, &c.out, &failure));
 }
 
-static PyObject *slice(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = NEW_CALL;
+METHOD(slice) {
+    call c = {0};
     nbf_value x = 0;
     int axis = 0;
     long long first = 0, count = 0;
     if (!PARSE(c, args, "O&iLL", to_value, &x, &axis, &first, &count)) return NULL;
-    return finish(&c, nbf_graph_slice(c.graph, c.name, x, axis, first, count, &c.out, &c.error));
+    return finish(&c, nbf_graph_slice(c.graph, c.name, x, axis, first, count, &c.out, &failure));
 }
 
-static PyObject *concat(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = NEW_CALL;
+METHOD(concat) {
+    call c = {0};
     nbf_buffer values;
     int axis = 0;
     if (!PARSE(c, args, "O&i", to_memory, &values, &axis)) return NULL;
     return finish(
-        &c, nbf_graph_concat(c.graph, c.name, ITEMS(values, nbf_value), axis, &c.out, &c.error));
+        &c, nbf_graph_concat(c.graph, c.name, ITEMS(values, nbf_value), axis, &c.out, &failure));
 }
 
-static PyObject *matmul(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = NEW_CALL;
+METHOD(matmul) {
+    call c = {0};
     nbf_value x = 0, y = 0;
     int turn_x = 0, turn_y = 0;
     if (!PARSE(c, args, "O&O&pp", to_value, &x, to_value, &y, &turn_x, &turn_y)) return NULL;
-    return finish(&c, nbf_graph_matmul(c.graph, c.name, x, y, turn_x, turn_y, &c.out, &c.error));
+    return finish(&c, nbf_graph_matmul(c.graph, c.name, x, y, turn_x, turn_y, &c.out, &failure));
 }
 
-static PyObject *linear(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = NEW_CALL;
+METHOD(linear) {
+    call c = {0};
     nbf_value x = 0, weight = 0, bias = 0;
     if (!PARSE(c, args, "O&O&O&", to_value, &x, to_value, &weight, to_value, &bias)) return NULL;
-    return finish(&c, nbf_graph_linear(c.graph, c.name, x, weight, bias, &c.out, &c.error));
+    return finish(&c, nbf_graph_linear(c.graph, c.name, x, weight, bias, &c.out, &failure));
 }
 
-static PyObject *add(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = NEW_CALL;
+METHOD(add) {
+    call c = {0};
     nbf_value x = 0, y = 0;
     int subtract = 0;
     if (!PARSE(c, args, "O&O&p", to_value, &x, to_value, &y, &subtract)) return NULL;
     return finish(
-        &c, (subtract ? nbf_graph_sub : nbf_graph_add)(c.graph, c.name, x, y, &c.out, &c.error));
+        &c, (subtract ? nbf_graph_sub : nbf_graph_add)(c.graph, c.name, x, y, &c.out, &failure));
 }
 
-static PyObject *opaque(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = NEW_CALL;
+METHOD(opaque) {
+    call c = {0};
     const char *label = NULL;
     nbf_buffer operands;
     lengths shape;
@@ -140,14 +125,13 @@ static PyObject *opaque(PyObject *module, PyObject *args) {
                      .operand_count = operands.bytes / sizeof(nbf_value),
                      .rank = shape.count};
     memcpy(op.shape, shape.values, sizeof shape.values);
-    return finish(&c, nbf_graph_opaque(c.graph, c.name, &op, &c.out, &c.error));
+    return finish(&c, nbf_graph_opaque(c.graph, c.name, &op, &c.out, &failure));
 }
 
-static PyObject *output(PyObject *module, PyObject *args) {
-    (void)module;
-    call c = {.error = NBF_INIT(nbf_error)};
+METHOD(output) {
+    call c = {0};
     if (!PyArg_ParseTuple(args, "O&O&", to_graph, &c.graph, to_value, &c.out)) return NULL;
-    return finish(&c, nbf_graph_output(c.graph, c.out, &c.error));
+    return finish(&c, nbf_graph_output(c.graph, c.out, &failure));
 }
 
 /* A long name may have been cut within a character. */
@@ -157,21 +141,17 @@ static PyObject *from_text(const char *text) {
 
 static PyObject *from_finding(const nbf_graph *graph, size_t index) {
     nbf_finding f = NBF_INIT(nbf_finding);
-    nbf_error error = NBF_INIT(nbf_error);
-    if (nbf_graph_finding(graph, index, &f, &error) != NBF_OK) return raise_error(&error);
+    if (nbf_graph_finding(graph, index, &f, &failure) != NBF_OK) return raise_failure();
     return Py_BuildValue("sNKN", nbf_pass_name(f.pass), PyBool_FromLong(f.rewrote),
                          (unsigned long long)f.value, from_text(f.text));
 }
 
-static PyObject *optimize(PyObject *module, PyObject *args) {
-    (void)module;
+METHOD(optimize) {
     nbf_graph *graph = NULL;
     nbf_buffer passes;
-    nbf_error error = NBF_INIT(nbf_error);
-    nbf_status status;
     if (!PyArg_ParseTuple(args, "O&O&", to_graph, &graph, to_memory, &passes)) return NULL;
-    WITHOUT_GIL(status, nbf_graph_optimize(graph, ITEMS(passes, nbf_pass), &error));
-    if (status != NBF_OK) return raise_error(&error);
+    if (WITHOUT_GIL(nbf_graph_optimize(graph, ITEMS(passes, nbf_pass), &failure)) != NBF_OK)
+        return raise_failure();
     const size_t count = nbf_graph_finding_count(graph);
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; list && i < count; i++) {
@@ -181,22 +161,19 @@ static PyObject *optimize(PyObject *module, PyObject *args) {
     return list;
 }
 
-static PyObject *next(PyObject *module, PyObject *args) {
-    (void)module;
+METHOD(next) {
     nbf_graph *graph = NULL;
     nbf_value value = 0;
     if (!PyArg_ParseTuple(args, "O&O&", to_graph, &graph, to_value, &value)) return NULL;
     return PyLong_FromUnsignedLongLong(nbf_graph_next(graph, value));
 }
 
-static PyObject *describe(PyObject *module, PyObject *args) {
-    (void)module;
+METHOD(describe) {
     nbf_graph *graph = NULL;
     nbf_value value = 0;
     nbf_node n = NBF_INIT(nbf_node);
-    nbf_error error = NBF_INIT(nbf_error);
     if (!PyArg_ParseTuple(args, "O&O&", to_graph, &graph, to_value, &value)) return NULL;
-    if (nbf_graph_describe(graph, value, &n, &error) != NBF_OK) return raise_error(&error);
+    if (nbf_graph_describe(graph, value, &n, &failure) != NBF_OK) return raise_failure();
     const char *operands = n.operand_count ? (const char *)n.operands : "";
     return Py_BuildValue(
         "NNNy#NNNNNiLz", PyBool_FromLong(n.kind == NBF_NODE_OPAQUE), from_text(n.label),
@@ -207,30 +184,26 @@ static PyObject *describe(PyObject *module, PyObject *args) {
 }
 
 /* The next pass could free the graph's own buffers, so this copies them. */
-static PyObject *tensor(PyObject *module, PyObject *args) {
-    (void)module;
+METHOD(tensor) {
     nbf_graph *graph = NULL;
     nbf_value value = 0;
     nbf_tensor t = NBF_INIT(nbf_tensor);
-    nbf_error error = NBF_INIT(nbf_error);
     if (!PyArg_ParseTuple(args, "O&O&", to_graph, &graph, to_value, &value)) return NULL;
-    nbf_status status = nbf_graph_tensor(graph, value, &t, &error);
-    if (status == NBF_OK) WITHOUT_GIL(status, nbf_tensor_copy(&t, &t, &error));
-    return from_tensor(status, &t, &error);
+    nbf_status status = nbf_graph_tensor(graph, value, &t, &failure);
+    if (status == NBF_OK) status = WITHOUT_GIL(nbf_tensor_copy(&t, &t, &failure));
+    return from_tensor(status, &t);
 }
 
-static PyObject *print(PyObject *module, PyObject *args) {
-    (void)module;
+METHOD(print) {
     nbf_graph *graph = NULL;
     size_t bytes = 0;
-    nbf_error error = NBF_INIT(nbf_error);
     if (!PyArg_ParseTuple(args, "O&", to_graph, &graph)) return NULL;
-    if (nbf_graph_print(graph, NBF_GRAPH_TEXT, NULL, 0, &bytes, &error) != NBF_OK)
-        return raise_error(&error);
+    if (nbf_graph_print(graph, NBF_GRAPH_TEXT, NULL, 0, &bytes, &failure) != NBF_OK)
+        return raise_failure();
     char *text = PyMem_Malloc(bytes);
     if (!text) return PyErr_NoMemory();
-    const nbf_status status = nbf_graph_print(graph, NBF_GRAPH_TEXT, text, bytes, NULL, &error);
-    PyObject *result = status == NBF_OK ? from_text(text) : raise_error(&error);
+    const nbf_status status = nbf_graph_print(graph, NBF_GRAPH_TEXT, text, bytes, NULL, &failure);
+    PyObject *result = status == NBF_OK ? from_text(text) : raise_failure();
     PyMem_Free(text);
     return result;
 }

@@ -13,60 +13,51 @@ static void destroy_weights(PyObject *capsule) {
 }
 
 /* Gives a capsule that owns the weights, and N, K and their bytes. */
-static PyObject *from_weights(nbf_status status, nbf_weights *weights, nbf_error *error) {
+static PyObject *from_weights(nbf_status status, nbf_weights *const *made) {
+    nbf_weights *weights = *made;
     nbf_weights_info info = NBF_INIT(nbf_weights_info);
-    if (status == NBF_OK) status = nbf_weights_describe(weights, &info, error);
+    if (status == NBF_OK) status = nbf_weights_describe(weights, &info, &failure);
     PyObject *owner =
-        status == NBF_OK ? PyCapsule_New(weights, WEIGHTS, destroy_weights) : raise_error(error);
+        status == NBF_OK ? PyCapsule_New(weights, WEIGHTS, destroy_weights) : raise_failure();
     if (!owner) nbf_weights_destroy(weights);
     return Py_BuildValue("NLLn", owner, (long long)info.n, (long long)info.k,
                          (Py_ssize_t)info.bytes);
 }
 
-static PyObject *pack(PyObject *module, PyObject *args) {
-    (void)module;
+METHOD(pack) {
     nbf_tensor t;
     int orientation = 0;
     if (!PyArg_ParseTuple(args, "O&i", to_tensor, &t, &orientation)) return NULL;
     const nbf_weights_options options = {sizeof options, (nbf_orientation)orientation};
     nbf_weights *weights = NULL;
-    nbf_error error = NBF_INIT(nbf_error);
-    nbf_status status;
-    WITHOUT_GIL(status, nbf_weights_pack(&t, &options, &weights, &error));
-    return from_weights(status, weights, &error);
+    return from_weights(WITHOUT_GIL(nbf_weights_pack(&t, &options, &weights, &failure)), &weights);
 }
 
-static PyObject *pack_gguf(PyObject *module, PyObject *args) {
-    (void)module;
+METHOD(pack_gguf) {
     int type = 0;
     long long n = 0, k = 0;
     nbf_buffer blocks;
     if (!PyArg_ParseTuple(args, "iLLO&", &type, &n, &k, to_memory, &blocks)) return NULL;
     nbf_weights *weights = NULL;
-    nbf_error error = NBF_INIT(nbf_error);
-    nbf_status status;
-    WITHOUT_GIL(status,
-                nbf_weights_pack_gguf(type, n, k, blocks.data, blocks.bytes, &weights, &error));
-    return from_weights(status, weights, &error);
+    return from_weights(WITHOUT_GIL(nbf_weights_pack_gguf(type, n, k, blocks.data, blocks.bytes,
+                                                          &weights, &failure)),
+                        &weights);
 }
 
 static PyObject *run(const nbf_weights *weights, nbf_matmul_args *a) {
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
-    nbf_error error = NBF_INIT(nbf_error);
-    nbf_status status = nbf_matmul_query(weights, a, &plan, &error);
-    if (status != NBF_OK) return raise_error(&error);
+    if (nbf_matmul_query(weights, a, &plan, &failure) != NBF_OK) return raise_failure();
     a->threads = nbf_pool_grow(&pool, plan.threads);
     a->workspace_bytes = plan.workspace_bytes;
     a->workspace = PyMem_Malloc(plan.workspace_bytes);
     if (!a->workspace) return PyErr_NoMemory();
-    WITHOUT_GIL(status, nbf_matmul(weights, a, &error));
+    const nbf_status status = WITHOUT_GIL(nbf_matmul(weights, a, &failure));
     PyMem_Free(a->workspace);
-    return status == NBF_OK ? Py_NewRef(Py_None) : raise_error(&error);
+    return from_status(status);
 }
 
 /* The caller has checked the arrays' shapes against the weights'. */
-static PyObject *matmul(PyObject *module, PyObject *args) {
-    (void)module;
+METHOD(matmul) {
     PyObject *owner = NULL;
     long long m = 0;
     int x_type = 0, bias_type = 0, y_type = 0, precision = 0, threads = 0;
@@ -94,8 +85,7 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyObject *after_fork(PyObject *module, PyObject *args) {
-    (void)module, (void)args;
+METHOD(after_fork) {
     pool = (nbf_pool)NBF_NEW_POOL;
     Py_RETURN_NONE;
 }

@@ -13,16 +13,23 @@
 
 extern PyMethodDef tensor_methods[], matmul_methods[], graph_methods[];
 
-/* Raises the exception that goes with a status, and returns NULL. */
-PyObject *raise_error(const nbf_error *error);
+#define METHOD(name) \
+    static PyObject *name(PyObject *module __attribute__((unused)), \
+                          PyObject *args __attribute__((unused)))
 
-/* Sets `status` to the result of a call, during which other Python threads run. */
-#define WITHOUT_GIL(status, call) \
-    do { \
-        PyThreadState *saved = PyEval_SaveThread(); \
-        (status) = (call); \
-        PyEval_RestoreThread(saved); \
-    } while (0)
+/* Every call to the library gets this. */
+extern _Thread_local nbf_error failure;
+
+/* Raises the exception that goes with it, and returns NULL. */
+PyObject *raise_failure(void);
+
+/* None, or that. */
+PyObject *from_status(nbf_status status);
+
+/* The status of a call, during which other Python threads run. */
+#define WITHOUT_GIL(call) (release_gil(), regain_gil(call))
+void release_gil(void);
+nbf_status regain_gil(nbf_status status);
 
 typedef struct lengths {
     int count;
@@ -39,6 +46,6 @@ PyObject *from_lengths(const int64_t *values, size_t count);
 
 /* Gives a capsule that owns the tensor, and its description with an address and a size in place of
  * each buffer. If `status` is a failure, raises that. */
-PyObject *from_tensor(nbf_status status, nbf_tensor *tensor, const nbf_error *error);
+PyObject *from_tensor(nbf_status status, nbf_tensor *tensor);
 
 #endif

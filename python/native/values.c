@@ -3,6 +3,16 @@
 
 #include <stdio.h>
 
+_Thread_local nbf_error failure = NBF_INIT(nbf_error);
+static _Thread_local PyThreadState *released;
+
+void release_gil(void) { released = PyEval_SaveThread(); }
+
+nbf_status regain_gil(nbf_status status) {
+    PyEval_RestoreThread(released);
+    return status;
+}
+
 static PyObject *raise_named(const char *name, const char *message) {
     PyObject *errors = PyImport_ImportModule("nibfold._errors");
     PyObject *kind = errors ? PyObject_GetAttrString(errors, name) : NULL;
@@ -12,14 +22,18 @@ static PyObject *raise_named(const char *name, const char *message) {
     return NULL;
 }
 
-PyObject *raise_error(const nbf_error *error) {
-    switch (error->status) {
-    case NBF_INVALID: return raise_named("Invalid", error->message);
-    case NBF_UNSUPPORTED: return raise_named("Unsupported", error->message);
-    case NBF_DECLINED: return raise_named("Declined", error->message);
-    case NBF_NO_MEMORY: return PyErr_Format(PyExc_MemoryError, "%s", error->message);
-    default: return raise_named("Error", error->message);
+PyObject *raise_failure(void) {
+    switch (failure.status) {
+    case NBF_INVALID: return raise_named("Invalid", failure.message);
+    case NBF_UNSUPPORTED: return raise_named("Unsupported", failure.message);
+    case NBF_DECLINED: return raise_named("Declined", failure.message);
+    case NBF_NO_MEMORY: return PyErr_Format(PyExc_MemoryError, "%s", failure.message);
+    default: return raise_named("Error", failure.message);
     }
+}
+
+PyObject *from_status(nbf_status status) {
+    return status == NBF_OK ? Py_NewRef(Py_None) : raise_failure();
 }
 
 int to_lengths(PyObject *tuple, void *out) {
@@ -121,8 +135,8 @@ static void release_tensor(PyObject *capsule) {
     PyMem_Free(tensor);
 }
 
-PyObject *from_tensor(nbf_status status, nbf_tensor *tensor, const nbf_error *error) {
-    if (status != NBF_OK) return raise_error(error);
+PyObject *from_tensor(nbf_status status, nbf_tensor *tensor) {
+    if (status != NBF_OK) return raise_failure();
     nbf_tensor *t = PyMem_Malloc(sizeof *t);
     PyObject *owner = t ? PyCapsule_New(t, "nibfold.tensor", release_tensor) : NULL;
     if (!owner) {
