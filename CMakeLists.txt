@@ -17,7 +17,9 @@ nibfold_library(nibfold ${sources})
 nibfold_export(nibfold ${headers})
 include(cmake/kernels.cmake)
 if(WITH_OPENMP)
-    target_link_libraries(nibfold_objects PRIVATE OpenMP::OpenMP_C)
+    # No other file knows of OpenMP, so a compiler's cache serves builds with it and without.
+    set_source_files_properties(runtime/threads.c PROPERTIES
+        COMPILE_FLAGS "${OpenMP_C_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_C_INCLUDE_DIRS}")
     nibfold_link_privately(nibfold OpenMP::OpenMP_C nibfold::openmp)
 endif()
 

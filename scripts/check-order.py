@@ -58,7 +58,9 @@ def imports() -> Uses:
         for node in ast.walk(ast.parse((ROOT / user).read_text())):
             if isinstance(node, ast.ImportFrom):
                 start = user.parents[max(node.level, 1) - 1] / (node.module or "").replace(".", "/")
-                paths = (p.with_suffix(".py") for p in (start, *(start / a.name for a in node.names)))
+                paths = (
+                    p.with_suffix(".py") for p in (start, *(start / a.name for a in node.names))
+                )
                 yield from ((user, path) for path in paths if (ROOT / path).exists())
 
 

@@ -62,7 +62,9 @@ def run(command: list[str], text: str) -> str:
 def inner_loop(compiler: list[str], isa: str, call: str) -> list[str]:
     """The basic block with the most multiplies in one version of a loop."""
     # Cutting off the table leaves every other function unused, and so uncompiled.
-    source = (ROOT / f"kernels/isa/arm/{isa}.c").read_text().split("static const nbf_kernel list")[0]
+    source = (
+        (ROOT / f"kernels/isa/arm/{isa}.c").read_text().split("static const nbf_kernel list")[0]
+    )
     source += f"void probe(const nbf_tile *t) {{ {call}; }}\n"
     flags = ["-O2", "-march=armv8.2-a+dotprod+i8mm", "-ffp-contract=off", "-S", "-o-", "-xc", "-"]
     assembly = run([*compiler, f"-I{ROOT}", f"-I{ROOT}/include", *flags], source)

@@ -16,7 +16,7 @@ nibfold_configure(nibfold_test_support)
 target_link_libraries(nibfold_test_support PUBLIC nibfold_static nibfold_cmocka Threads::Threads m)
 target_compile_definitions(nibfold_test_support PUBLIC
     TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" WITH_OPENMP=$<BOOL:${WITH_OPENMP}>)
-if(WITH_SIMDE AND NOT NIBFOLD_FUZZ) # under sanitizers this file takes minutes to compile
+if(WITH_SIMDE AND NOT CMAKE_CROSSCOMPILING AND NOT NIBFOLD_FUZZ) # under sanitizers this file takes minutes to compile
     target_sources(nibfold_test_support PRIVATE support/emulated_vnni.c)
     set_source_files_properties(support/emulated_vnni.c PROPERTIES COMPILE_OPTIONS -O1)
     target_include_directories(nibfold_test_support SYSTEM PRIVATE ${NIBFOLD_SIMDE_INCLUDE})

@@ -25,7 +25,9 @@ def verdict(value: float | None, target: float, style: str) -> str:
         return "-"
     if not target:
         return style.format(value)
-    return f"{style.format(value)} ({'met' if value >= target else 'MISSED'}: {style.format(target)})"
+    return (
+        f"{style.format(value)} ({'met' if value >= target else 'MISSED'}: {style.format(target)})"
+    )
 
 
 def verdicts(result: Result) -> list[str]:

@@ -8,6 +8,12 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_subdirectory(${LLAMA_CPP} llama.cpp EXCLUDE_FROM_ALL)
 find_package(Threads REQUIRED)
 
+# Unoptimized, these spend most of their time on the standard library's headers.
+set(standard algorithm array cmath functional map memory set sstream string unordered_map vector)
+list(TRANSFORM standard REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+target_precompile_headers(llama PRIVATE ${standard})
+target_precompile_headers(ggml-cpu PRIVATE ${standard})
+
 # llama.cpp's own, without the rest of what its tests and tools need.
 add_executable(test-backend-ops ${LLAMA_CPP}/tests/test-backend-ops.cpp)
 target_compile_features(test-backend-ops PRIVATE cxx_std_17)

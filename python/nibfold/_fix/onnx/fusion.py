@@ -101,7 +101,9 @@ def stored_granularity(weight: Weight[Node]) -> Granularity:
     node, scale = weight.ops[0], _scale(weight)
     if not (weight.shape and scale and math.prod(scale.dims) > 1):
         return Granularity((), ())
-    return Granularity((), (), node.integer("axis", 1) % len(weight.shape), node.integer("block_size"))
+    return Granularity(
+        (), (), node.integer("axis", 1) % len(weight.shape), node.integer("block_size")
+    )
 
 
 def _is_right_operand(weight: Weight[Node], use: Use[Node]) -> bool:

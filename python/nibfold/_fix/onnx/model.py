@@ -112,7 +112,9 @@ class OnnxModel(Model[Node]):
         if not plan.changes:
             raise Declined(plan.reason or obstacle)
         if self._operators in ("default", "f32"):
-            policy.check_plain_fold(weight, plan, self._rewriter.granularity(weight, plan), obstacle)
+            policy.check_plain_fold(
+                weight, plan, self._rewriter.granularity(weight, plan), obstacle
+            )
         slow = self._rewriter.fold(weight, plan)
         return obstacle or slow
 

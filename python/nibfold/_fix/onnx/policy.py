@@ -40,7 +40,9 @@ def check_not_fused(weight: Weight[Node]) -> None:
         )
 
 
-def check_plain_fold(weight: Weight[Node], plan: Plan[Node], grain: Granularity, obstacle: str) -> None:
+def check_plain_fold(
+    weight: Weight[Node], plan: Plan[Node], grain: Granularity, obstacle: str
+) -> None:
     """For a weight that an `obstacle` keeps from being a MatMulNBits."""
     if fusion.may_fuse_once_folded(weight, plan, grain):
         raise Declined(
@@ -50,7 +52,9 @@ def check_plain_fold(weight: Weight[Node], plan: Plan[Node], grain: Granularity,
     def run(shape: tuple[int, ...], axis: int | None) -> int:
         return min(_LONG_RUN, math.prod(shape if axis is None else shape[axis + 1 :]))
 
-    if run(plan.tensor.shape, grain.axis) < run(weight.shape or (), fusion.stored_granularity(weight).axis):
+    if run(plan.tensor.shape, grain.axis) < run(
+        weight.shape or (), fusion.stored_granularity(weight).axis
+    ):
         raise Declined("ONNX Runtime would dequantize it more slowly; --standard folds it anyway")
 
 

@@ -91,7 +91,11 @@ class Rewriter:
 
     def fold(self, weight: Weight[Node], plan: Plan[Node]) -> str:
         """Keeps to the operators that the model has. Returns why the result will be slow, or ""."""
-        tensor, obstacle, grain = plan.tensor, _obstacle(weight, plan), self.granularity(weight, plan)
+        tensor, obstacle, grain = (
+            plan.tensor,
+            _obstacle(weight, plan),
+            self.granularity(weight, plan),
+        )
         buffers = [tensor.buffer("codes")]
         parts = [tensor.buffer("scale")] + ([tensor.buffer("offset")] if tensor.offset_kind else [])
         has_grid = any(node.integer("block_size") or node.integer("axis") for node in weight.ops)
