@@ -233,3 +233,8 @@ void nbf_settings_release(nbf_settings *s) {
     json_decref(s->schemes);
     nbf_targets_free(&s->asymmetric);
 }
+
+const char *nbf_model_type(const nbf_settings *s) {
+    const char *type = json_string_value(nbf_configured(s, "model_type"));
+    return type ? type : "";
+}

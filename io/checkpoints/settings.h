@@ -41,10 +41,7 @@ NBF_INLINE const json_t *nbf_configured(const nbf_settings *s, const char *key) 
 }
 
 /* "" if there is none. */
-NBF_INLINE const char *nbf_model_type(const nbf_settings *s) {
-    const char *type = json_string_value(nbf_configured(s, "model_type"));
-    return type ? type : "";
-}
+const char *nbf_model_type(const nbf_settings *s);
 
 #define NBF_RELEASE(major, minor, patch) (((major) * 1000 + (minor)) * 1000 + (patch))
 
