@@ -28,19 +28,22 @@ def super_blocks(name: str, one_row: bool) -> str:
 
 
 def compact(bits: int, width: int, table: bool, group: int) -> str:
-    return f"one_row_loop(t, (row_variant){{{bits}, {width}, {int(table)}, {group}}})"
+    """This loop tests for int16 and for offsets as it runs, which would cut it into blocks."""
+    other = "t->limbs != 1 || t->weights->tensor.offset_kind || t->weights->tensor.type != NBF_I5"
+    variant = f"(row_variant){{{bits}, {width}, {int(table)}, {group}}}"
+    return f"if ({'t->limbs != 1' if table else other}) return; one_row_loop(t, {variant})"
 
 
 def lookup(loader: str, codes: str) -> str:
     return f"tables where; find_tables(&where, t); lookup_loop(t, &where, {loader}, {codes}, true)"
 
 
-SUPER_FORMS = ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS")
+SUPER_TYPES = ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS")
 LOOPS = [
     ("int4 by int8, one row", "neon_dotprod", integer(4, 1, True)),
     ("int8 by int8, one row", "neon_dotprod", integer(8, 1, True)),
     ("int4 by int16, one row", "neon_dotprod", integer(4, 2, True)),
-    *((f"{name}, one row", "neon_dotprod", super_blocks(name, True)) for name in SUPER_FORMS),
+    *((f"{name}, one row", "neon_dotprod", super_blocks(name, True)) for name in SUPER_TYPES),
     ("MXFP4, one row", "neon_dotprod", compact(4, 5, True, 32)),
     ("Q5_0, one row", "neon_dotprod", compact(5, 5, False, 32)),
     ("int4 by int8, rows", "neon_dotprod", integer(4, 1, False)),
@@ -62,9 +65,8 @@ def run(command: list[str], text: str) -> str:
 def inner_loop(compiler: list[str], isa: str, call: str) -> list[str]:
     """The basic block with the most multiplies in one version of a loop."""
     # Cutting off the table leaves every other function unused, and so uncompiled.
-    source = (
-        (ROOT / f"kernels/isa/arm/{isa}.c").read_text().split("static const nbf_kernel list")[0]
-    )
+    path = ROOT / f"kernels/isa/arm/{isa}.c"
+    source = path.read_text().split("static const nbf_kernel list")[0]
     source += f"void probe(const nbf_tile *t) {{ {call}; }}\n"
     flags = ["-O2", "-march=armv8.2-a+dotprod+i8mm", "-ffp-contract=off", "-S", "-o-", "-xc", "-"]
     assembly = run([*compiler, f"-I{ROOT}", f"-I{ROOT}/include", *flags], source)
@@ -88,17 +90,15 @@ def main() -> None:
     parser.add_argument("--compiler", default="clang-19 --target=aarch64-linux-gnu")
     parser.add_argument("--show", action="store_true", help="print the loops too")
     args = parser.parse_args()
-    print("| Loop | Multiplies | Vector ops | Spills | Modelled cycles | Vector pipe bound |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print("| Loop | Multiplies | Spills | Cycles |\n| --- | --- | --- | --- |")
     for name, isa, call in LOOPS:
         lines = inner_loop(args.compiler.split(), isa, call)
         multiplies = sum(line.startswith(f"\t{MULTIPLIES[isa]}\t") for line in lines)
-        vector = sum(bool(re.match(r"\t(?!ld)\w+\t[vq]\d", line)) for line in lines)
+        if "one row" in name and multiplies < 64:  # a tile's 32 features, by 8 quads, in 4 lanes
+            raise SystemExit(f"{name}: no one block holds a whole trip of the loop")
         spills = sum(bool(re.match(r"\tst\w+\t[qd]\d.*\[(sp|x29)", line)) for line in lines)
-        print(
-            f"| {name} | {multiplies} `{MULTIPLIES[isa]}` | {vector} | {spills} "
-            f"| {cycles(lines, args.cpu):.1f} | {vector / 4:.1f} |"
-        )
+        time = cycles(lines, args.cpu)
+        print(f"| {name} | {multiplies} `{MULTIPLIES[isa]}` | {spills} | {time:.0f} |")
         if args.show:
             print("\n".join(lines))
 
