@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that each folder uses only those before it, and that no files use each other in a cycle.
+"""Checks that each folder uses only those above it in docs/architecture.md, with no cycle of files.
 
 A C file uses what it includes and, as the objects of the given builds show, what it calls. It
 counts as one with the header of its name. A Python file uses what it imports.
@@ -16,10 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-ORDER = """base runtime runtime/pools layout layout/formats kernels/weights kernels/activations
-    kernels kernels/isa kernels/loops kernels/isa/x86 kernels/isa/arm kernels/matmul
-    fold fold/passes fold/executor io/system io/containers io/checkpoints io/model io/writer
-    console cli integrations python bench scripts examples tests""".split()
+ROOMS = (ROOT / "docs/architecture.md").read_text().split("```")[1]
+ORDER = [Path(line.split()[0]) for line in ROOMS.splitlines()[1:]]
 
 # These reach the core through its public headers, and include besides only their own and `base`.
 MAY_INCLUDE = {"io": "layout", "console": "", "cli": "console", "integrations": "runtime",
@@ -65,7 +63,7 @@ def imports() -> Uses:
 
 
 def rank(path: Path) -> int:
-    return next(ORDER.index(str(folder)) for folder in path.parents if str(folder) in ORDER)
+    return next(ORDER.index(folder) for folder in path.parents if folder in ORDER)
 
 
 def is_private(user: Path, used: Path) -> bool:
@@ -74,6 +72,14 @@ def is_private(user: Path, used: Path) -> bool:
 
 
 def main() -> None:
+    folders = {
+        Path(name).parent
+        for name in lines_of("git", "ls-files", *{room.parts[0] for room in ORDER})
+    }
+    inner = ORDER[ORDER.index(Path("console")) :]  # these may have folders that are not listed
+    rooms = {next((room for room in inner if f.is_relative_to(room)), f) for f in folders}
+    if odd := rooms ^ set(ORDER):
+        sys.exit(f"docs/architecture.md and the tree differ in {sorted(map(str, odd))}")
     uses = {*includes(), *imports(), *(use for name in sys.argv[1:] for use in calls(Path(name)))}
     faults = {(a, b) for a, b in uses if rank(a) < rank(b)}
     if faults := faults | {use for use in includes() if is_private(*use)}:
