@@ -15,18 +15,18 @@ static void save(const nbf_tensor *t, nbf_orientation orientation) {
     nbf_weights_destroy(w);
 }
 
-static void save_form(const weight_family *f, int form) {
-    nbf_tensor t = f->make(form, 2, 40);
-    if (form % 3 == 0) add_order(&t, form % 2);
+static void save_member(const weight_family *f, int member) {
+    nbf_tensor t = f->make(member, 2, 40);
+    if (member % 3 == 0) add_order(&t, member % 2);
     save(&t, NBF_NK);
     t = (nbf_tensor){.rank = 2, .shape = {4, 6}};
     fill_compact(&t, any_block);
-    save(&t, (nbf_orientation)(form % 2));
+    save(&t, (nbf_orientation)(member % 2));
 }
 
 int main(int count, char **arguments) {
     if (count != 2) return 2;
     folder = arguments[1];
-    for_each_form(save_form, 11);
+    for_each_member(save_member, 11);
     return 0;
 }

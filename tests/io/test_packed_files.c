@@ -96,7 +96,7 @@ static void every_cpu_writes_the_same_bytes(UNUSED_STATE) {
 static const struct {
     nbf_orientation orientation;
     bool interleaved, ordered;
-    nbf_tensor form;
+    nbf_tensor description;
 } compact_samples[] = {
     {NBF_NK, true, false, {.type = NBF_U1, .scale = GRID(NBF_F16, 1, 32)}},
     {NBF_NK, true, false, {.type = NBF_U2, .scale = GRID(NBF_U4, 1, 16),
@@ -136,7 +136,7 @@ static const void *finite_noise(nbf_type type, int64_t count) {
 
 static nbf_tensor compact_sample(size_t kind) {
     set_seed(kind);
-    nbf_tensor t = compact_samples[kind].form;
+    nbf_tensor t = compact_samples[kind].description;
     nbf_grid *const grids[] = GRIDS_OF(&t);
     t.size = sizeof t;
     t.rank = 2;

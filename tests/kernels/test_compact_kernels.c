@@ -40,14 +40,15 @@ static nbf_weights *pack_either_way(const nbf_tensor *t) {
 }
 
 /* Long enough for a second block, and otherwise mostly short. */
-static nbf_tensor weight_of_any_size(const weight_family *f, int form) {
+static nbf_tensor weight_of_any_size(const weight_family *f, int member) {
     const int64_t lengths[] = {7, 32, 50, 96, 144, 255, 256, 288, 300, 512, 529, 800};
-    const int64_t k = f == &families[WIDTHS] && form / 16 == 6 ? 530 + form % 3 * 7 : PICK(lengths);
-    return f->make(form, 1 + random_below(k > 150 ? 18 : 50), k);
+    const int64_t k =
+        f == &families[WIDTHS] && member / 16 == 6 ? 530 + member % 3 * 7 : PICK(lengths);
+    return f->make(member, 1 + random_below(k > 150 ? 18 : 50), k);
 }
 
-static void check_form(const weight_family *f, int form) {
-    nbf_tensor t = weight_of_any_size(f, form);
+static void check_member(const weight_family *f, int member) {
+    nbf_tensor t = weight_of_any_size(f, member);
     if (!random_below(6)) add_order(&t, (int)random_below(2));
     nbf_weights *w = pack_either_way(&t);
     assert_true(w->interleaved);
@@ -62,7 +63,7 @@ static void check_form(const weight_family *f, int form) {
     nbf_weights_destroy(w);
 }
 
-static void every_compact_form(UNUSED_STATE) { for_each_form(check_form, 1); }
+static void every_compact_member(UNUSED_STATE) { for_each_member(check_member, 1); }
 
 static const int64_t rows[] = {1, 2, 3, 4, 5, 7, 8, 64, 65};
 
@@ -71,7 +72,7 @@ static void rows_and_features_around_every_edge(UNUSED_STATE) {
     for (const weight_family *f = families; f < families + SUPERS; f++) {
         for (size_t i = 0; i < NBF_COUNT(rows); i++) {
             const int64_t n = features[random_below(rows[i] > 8 ? 4 : 11)];
-            const nbf_tensor t = f->make((int)random_below(f->forms), n, 33 + random_below(32));
+            const nbf_tensor t = f->make((int)random_below(f->members), n, 33 + random_below(32));
             nbf_weights *w = pack_either_way(&t);
             for (int arithmetic = IN_F32; arithmetic <= last_arithmetic(f); arithmetic++)
                 check(&t, w, random_args(&t, arithmetic, rows[i]));
@@ -83,9 +84,9 @@ static void rows_and_features_around_every_edge(UNUSED_STATE) {
 
 static void super_blocks_around_every_edge(UNUSED_STATE) {
     const int64_t features[] = {33, 49, 17, 32, 15, 16, 17, 1, 3};
-    for (int form = 0; form < NBF_NO_SUPER_TYPE; form++) {
+    for (int member = 0; member < NBF_NO_SUPER_TYPE; member++) {
         for (size_t i = 0; i < NBF_COUNT(rows); i++) {
-            const nbf_tensor t = super_weight(form, features[i], i % 2 || i > 6 ? 256 : 768);
+            const nbf_tensor t = super_weight(member, features[i], i % 2 || i > 6 ? 256 : 768);
             nbf_weights *w = pack_either_way(&t);
             check(&t, w, random_args(&t, IN_SUPER_BLOCKS, rows[i]));
             nbf_weights_destroy(w);
@@ -97,7 +98,7 @@ static void super_blocks_around_every_edge(UNUSED_STATE) {
 /* Kernels may work through a long K in parts. */
 static void long_rows(UNUSED_STATE) {
     for (const weight_family *f = families; f < families + FAMILIES; f++) {
-        const nbf_tensor t = f->make((int)random_below(f->forms), 2, 4400);
+        const nbf_tensor t = f->make((int)random_below(f->members), 2, 4400);
         nbf_weights *w = pack_either_way(&t);
         for (int arithmetic = IN_F32; arithmetic <= last_arithmetic(f); arithmetic++) {
             check(&t, w, random_args(&t, arithmetic, 1));
@@ -118,10 +119,10 @@ static void set_extremes(nbf_type type, const void *stream, int64_t row, int64_t
 }
 
 /* The rows of x make every high term, and all but one low term of 16, 127 or -127. */
-static void check_extremes(const weight_family *f, int form) {
+static void check_extremes(const weight_family *f, int member) {
     enum { N = 4, K = 256, M = 5 };
-    if (!f->integers || (f == &families[WIDTHS] && form / 16 != 1 && form / 16 != 5)) return;
-    const nbf_tensor t = f->make(form, N, K);
+    if (!f->integers || (f == &families[WIDTHS] && member / 16 != 1 && member / 16 != 5)) return;
+    const nbf_tensor t = f->make(member, N, K);
     for (int n = 0; n < N; n++) {
         set_extremes(t.type, t.data, n, K, n % 2);
         set_extremes(t.scale.type, t.scale.data, n, block_count(&t, &t.scale) / N, n / 2);
@@ -146,7 +147,7 @@ static void check_extremes(const weight_family *f, int form) {
     nbf_weights_destroy(w);
 }
 
-static void extreme_codes_do_not_saturate(UNUSED_STATE) { for_each_form(check_extremes, 1); }
+static void extreme_codes_do_not_saturate(UNUSED_STATE) { for_each_member(check_extremes, 1); }
 
 /* The bound on a sum hides small weights beside large ones. A single activation does not. */
 static void check_each_weight(const nbf_tensor *t) {
@@ -167,14 +168,14 @@ static void check_each_weight(const nbf_tensor *t) {
     nbf_weights_destroy(w);
 }
 
-static void check_identity(const weight_family *f, int form) {
+static void check_identity(const weight_family *f, int member) {
     if (f == &families[SUPERS]) return;
-    const nbf_tensor t = f->make(form, 17, 35);
+    const nbf_tensor t = f->make(member, 17, 35);
     check_each_weight(&t);
 }
 
 static void f32_times_identity_is_the_dequantized_weight(UNUSED_STATE) {
-    for_each_form(check_identity, 5);
+    for_each_member(check_identity, 5);
 }
 
 static void every_finite_minifloat_is_exact(UNUSED_STATE) {
@@ -239,13 +240,13 @@ static void assert_vector_kernels(const nbf_tensor *t) {
     nbf_weights_destroy(w);
 }
 
-static void check_choice(const weight_family *f, int form) {
-    const nbf_tensor t = f->make(form, 1, 600);
+static void check_choice(const weight_family *f, int member) {
+    const nbf_tensor t = f->make(member, 1, 600);
     assert_vector_kernels(&t);
 }
 
 static void interleaved_weights_get_vector_kernels(UNUSED_STATE) {
-    for_each_form(check_choice, 1);
+    for_each_member(check_choice, 1);
     for (nbf_type type = NBF_F32; type <= NBF_BF16; type++) {
         const nbf_tensor t = random_weight(type, 1, 600, 0);
         assert_vector_kernels(&t);
@@ -268,7 +269,7 @@ static void weights_that_lie_as_they_are(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(every_compact_form),
+    const struct CMUnitTest tests[] = {TEST(every_compact_member),
                                        TEST(rows_and_features_around_every_edge),
                                        TEST(super_blocks_around_every_edge),
                                        TEST(long_rows),

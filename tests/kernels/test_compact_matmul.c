@@ -12,10 +12,10 @@ static nbf_matmul_args super_args(const float *x, int64_t m) {
     return args;
 }
 
-static void check_wide_form(const weight_family *f, int form) {
+static void check_widened(const weight_family *f, int member) {
     enum { M = 3, N = 5 };
     if (!f->integers) return;
-    const nbf_tensor t = f->make(form, N, 300), wide = widened(&t);
+    const nbf_tensor t = f->make(member, N, 300), wide = widened(&t);
     assert_true(wide.scale.data || (f != &families[WIDTHS] && f != &families[SUPERS]));
     if (!wide.scale.data) return;
     in_case("%s", description_of(&t));
@@ -28,19 +28,19 @@ static void check_wide_form(const weight_family *f, int form) {
     nbf_weights_destroy(wide_w);
 }
 
-static void compact_weights_give_the_bits_of_their_wide_form(UNUSED_STATE) {
-    for_each_form(check_wide_form, 1);
+static void compact_weights_keep_their_bits_when_widened(UNUSED_STATE) {
+    for_each_member(check_widened, 1);
 }
 
-static void check_batch(const weight_family *f, int form) {
+static void check_batch(const weight_family *f, int member) {
     enum { M = 67, N = 3 };
     if (!f->integers) return;
-    const nbf_tensor t = f->make(form, N, 100);
+    const nbf_tensor t = f->make(member, N, 100);
     in_case("%s", description_of(&t));
     nbf_weights *w = pack(&t, NBF_NK);
     const float *x = random_stream(NBF_F32, M * w->k, 1);
     nbf_matmul_args args = super_args(x, M);
-    if (f != &families[SUPERS] && form % 2) args.precision = NBF_PRECISION_INT16;
+    if (f != &families[SUPERS] && member % 2) args.precision = NBF_PRECISION_INT16;
     const float *all = multiply(NULL, w, args);
     for (int64_t row = 0; row < M; row += 11) {
         args.x = x + row * w->k;
@@ -50,7 +50,7 @@ static void check_batch(const weight_family *f, int form) {
     nbf_weights_destroy(w);
 }
 
-static void a_row_does_not_depend_on_its_batch(UNUSED_STATE) { for_each_form(check_batch, 7); }
+static void a_row_does_not_depend_on_its_batch(UNUSED_STATE) { for_each_member(check_batch, 7); }
 
 static void super_types_share_activations_under_the_flag(UNUSED_STATE) {
     enum { N = 5, K = 512 };
@@ -79,11 +79,11 @@ static void super_types_share_activations_under_the_flag(UNUSED_STATE) {
 
 static void a_non_finite_activation_spoils_only_its_row(UNUSED_STATE) {
     enum { M = 5, N = 3, K = 512 };
-    for (int form = 0; form < NBF_NO_SUPER_TYPE; form++) {
-        const nbf_tensor t = super_weight(form, N, K);
+    for (int member = 0; member < NBF_NO_SUPER_TYPE; member++) {
+        const nbf_tensor t = super_weight(member, N, K);
         nbf_weights *w = pack(&t, NBF_NK);
         float *x = random_stream(NBF_F32, (int64_t)M * K, 1);
-        x[K + random_below(K)] = form % 2 ? NAN : -INFINITY;
+        x[K + random_below(K)] = member % 2 ? NAN : -INFINITY;
         memset(x, 0, NBF_SUPER_BLOCK * sizeof *x);
         for (const nbf_kernels *const *k = runnable_kernels(); *k; k++) {
             const float *y = multiply(*k, w, super_args(x, M));
@@ -153,14 +153,14 @@ static void check_long_k(const nbf_tensor *t, nbf_precision precision, bool on_a
     nbf_weights_destroy(w);
 }
 
-static void check_long_form(const weight_family *f, int form) {
+static void check_long_member(const weight_family *f, int member) {
     const nbf_precision precision = f->integers ? PICK(precisions) : NBF_PRECISION_F32;
-    const nbf_tensor t = f->make(form, 1, precision ? 22048 : 8300);
+    const nbf_tensor t = f->make(member, 1, precision ? 22048 : 8300);
     check_long_k(&t, precision, false);
 }
 
 static void a_long_k_is_taken_in_stretches(UNUSED_STATE) {
-    for_each_form(check_long_form, 23);
+    for_each_member(check_long_member, 23);
     const nbf_tensor wide = random_weight(NBF_I4, 120, 22003, 48),
                      narrow = random_weight(NBF_I8, 1, 22016, 0),
                      super = super_weight(NBF_Q4_K, 1, 18944);
@@ -171,7 +171,7 @@ static void a_long_k_is_taken_in_stretches(UNUSED_STATE) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(a_long_k_is_taken_in_stretches),
-                                       TEST(compact_weights_give_the_bits_of_their_wide_form),
+                                       TEST(compact_weights_keep_their_bits_when_widened),
                                        TEST(a_row_does_not_depend_on_its_batch),
                                        TEST(super_types_share_activations_under_the_flag),
                                        TEST(a_non_finite_activation_spoils_only_its_row),

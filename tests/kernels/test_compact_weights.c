@@ -30,16 +30,16 @@ static bool check_round_trip(const nbf_tensor *plain) {
     return interleaved;
 }
 
-static void check_form(const weight_family *f, int form) {
-    const bool large = form % 11 == 0;
+static void check_member(const weight_family *f, int member) {
+    const bool large = member % 11 == 0;
     nbf_tensor t =
-        f->make(form, large ? 128 + 16 * random_below(2) + form % 2 : 1 + random_below(34),
-                form % 4 ? 1 + random_below(large ? 600 : 300) : 256);
-    if (form % 5 == 0) add_order(&t, form % 2);
+        f->make(member, large ? 128 + 16 * random_below(2) + member % 2 : 1 + random_below(34),
+                member % 4 ? 1 + random_below(large ? 600 : 300) : 256);
+    if (member % 5 == 0) add_order(&t, member % 2);
     assert_true(check_round_trip(&t));
 }
 
-static void interleaved_forms_come_back(UNUSED_STATE) { for_each_form(check_form, 1); }
+static void interleaved_members_come_back(UNUSED_STATE) { for_each_member(check_member, 1); }
 
 static int64_t block_of_sixteens(int64_t length) { return random_below(length / 16 + 1) * 16; }
 
@@ -79,11 +79,11 @@ static void a_table_that_is_not_finite_lies_as_it_is(UNUSED_STATE) {
 }
 
 static void compact_weights_keep_their_size(UNUSED_STATE) {
-    for (int form = 0; form < NBF_NO_SUPER_TYPE + 8; form++) {
-        const bool super = form < NBF_NO_SUPER_TYPE;
+    for (int member = 0; member < NBF_NO_SUPER_TYPE + 8; member++) {
+        const bool super = member < NBF_NO_SUPER_TYPE;
         const nbf_tensor t =
-            super ? super_weight(form, 32, 512)
-                  : random_weight(signed_types[form - NBF_NO_SUPER_TYPE], 32, 512, 32);
+            super ? super_weight(member, 32, 512)
+                  : random_weight(signed_types[member - NBF_NO_SUPER_TYPE], 32, 512, 32);
         nbf_weights *w = pack(&t, NBF_NK);
         const nbf_weights_info info = info_of(w);
         assert_int_equal(info.bytes, (size_t)w->plane_start[0] + t.bytes + t.scale.bytes +
@@ -91,7 +91,7 @@ static void compact_weights_keep_their_size(UNUSED_STATE) {
                                          t.super_offset.bytes + t.table.bytes * sizeof(float));
         assert_int_equal(w->packed[VERSION], t.type == NBF_I4 || t.type == NBF_I8 ? 1 : 2);
         assert_int_equal(info.type, t.type);
-        assert_int_equal(info.has_table, form == NBF_IQ4_XS);
+        assert_int_equal(info.has_table, member == NBF_IQ4_XS);
         assert_int_equal(info.super_block_k, super ? 256 : 0);
         nbf_weights_destroy(w);
     }
@@ -193,7 +193,7 @@ static void what_a_sealed_header_claims_stays_in_bounds(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(interleaved_forms_come_back),
+    const struct CMUnitTest tests[] = {TEST(interleaved_members_come_back),
                                        TEST(any_compact_tensor_comes_back),
                                        TEST(a_midpoint_offset_makes_only_wide_codes_signed),
                                        TEST(a_table_that_is_not_finite_lies_as_it_is),

@@ -186,8 +186,8 @@ static void nothing_needs_alignment(UNUSED_STATE) {
     }
 }
 
-static void check_shifted(const weight_family *f, int form) {
-    const nbf_tensor t = f->make(form, 18, 70);
+static void check_shifted(const weight_family *f, int member) {
+    const nbf_tensor t = f->make(member, 18, 70);
     const size_t shift = 1 + (size_t)random_below(15);
     nbf_weights *aligned = pack(&t, NBF_NK), *w = NULL;
     const size_t bytes = info_of(aligned).bytes;
@@ -207,7 +207,7 @@ static void check_shifted(const weight_family *f, int form) {
     nbf_weights_destroy(w);
 }
 
-static void compact_weights_need_none_either(UNUSED_STATE) { for_each_form(check_shifted, 13); }
+static void compact_weights_need_none_either(UNUSED_STATE) { for_each_member(check_shifted, 13); }
 
 static void flush_to_zero(void) {
 #if defined(__x86_64__)

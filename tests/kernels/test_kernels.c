@@ -17,19 +17,19 @@ static void check_weight(const nbf_tensor *t, const nbf_weights *w, int64_t m,
 }
 
 /* Every code type, kind of offset and block, with the parameters' types drawn at random. */
-static nbf_tensor weight_in_form(int form, int64_t n, int64_t k) {
-    nbf_tensor t = {.type = code_types[form % 4],
+static nbf_tensor wide_member(int member, int64_t n, int64_t k) {
+    nbf_tensor t = {.type = code_types[member % 4],
                     .rank = 2,
                     .shape = {n, k},
-                    .scale = {.type = PICK(float_types), .block = {1, blocks[form / 12 % 7]}}};
+                    .scale = {.type = PICK(float_types), .block = {1, blocks[member / 12 % 7]}}};
     fill_tensor(&t);
-    if (form % 3) add_offsets(&t, (nbf_offset_kind)(form % 3), (nbf_type)(1 + random_below(7)));
+    if (member % 3) add_offsets(&t, (nbf_offset_kind)(member % 3), (nbf_type)(1 + random_below(7)));
     return t;
 }
 
-static void every_quantized_form(UNUSED_STATE) {
-    for (int form = 0; form < 12 * 7; form++) {
-        const nbf_tensor t = weight_in_form(form, 1 + random_below(70), 1 + random_below(560));
+static void every_quantized_member(UNUSED_STATE) {
+    for (int member = 0; member < 12 * 7; member++) {
+        const nbf_tensor t = wide_member(member, 1 + random_below(70), 1 + random_below(560));
         nbf_weights *w = pack(&t, NBF_NK);
         assert_true(w->interleaved);
         for (int p = 0; p < 3; p++) {
@@ -81,7 +81,7 @@ static void direct_kernels_take_any_grid(UNUSED_STATE) {
 
 static void weights_stored_out_of_order(UNUSED_STATE) {
     for (int round = 0; round < 12; round++) {
-        nbf_tensor t = weight_in_form(12 + round, 37, 530);
+        nbf_tensor t = wide_member(12 + round, 37, 530);
         add_order(&t, round % 2);
         const nbf_tensor turned = mirrored(&t);
         nbf_weights *w = round < 8 ? pack(&turned, NBF_KN) : borrow(&t, NBF_NK);
@@ -94,8 +94,8 @@ static void f32_times_identity_is_the_dequantized_weight(UNUSED_STATE) {
     enum { SIDE = 35 };
     float x[SIDE][SIDE] = {{0}};
     for (int i = 0; i < SIDE; i++) x[i][i] = 1;
-    for (int form = 0; form < 12; form++) {
-        const nbf_tensor t = weight_in_form(form, 19, SIDE), turned = mirrored(&t);
+    for (int member = 0; member < 12; member++) {
+        const nbf_tensor t = wide_member(member, 19, SIDE), turned = mirrored(&t);
         const float *expected = values_of(&turned);
         nbf_weights *w = pack(&t, NBF_NK);
         for (const nbf_kernels *const *k = runnable_kernels(); *k; k++) {
@@ -103,7 +103,7 @@ static void f32_times_identity_is_the_dequantized_weight(UNUSED_STATE) {
             const float *first = multiply(*k, w, args_for(x[0], 1, NBF_PRECISION_F32));
             for (int i = 0; i < SIDE * 19; i++)
                 CHECK(all[i] == expected[i] && first[i % 19] == expected[i % 19],
-                      "%s, form %d, element %d", nbf_isa_name((*k)->isa), form, i);
+                      "%s, member %d, element %d", nbf_isa_name((*k)->isa), member, i);
         }
         nbf_weights_destroy(w);
     }
@@ -111,9 +111,9 @@ static void f32_times_identity_is_the_dequantized_weight(UNUSED_STATE) {
 
 static void a_row_does_not_depend_on_its_batch(UNUSED_STATE) {
     enum { M = 67, N = 21, K = 200 };
-    for (int form = 12; form < 24; form++) {
-        const nbf_tensor t = weight_in_form(form, N, K);
-        const nbf_precision precision = precisions[1 + form / 6 % 2];
+    for (int member = 12; member < 24; member++) {
+        const nbf_tensor t = wide_member(member, N, K);
+        const nbf_precision precision = precisions[1 + member / 6 % 2];
         const float *x = random_stream(NBF_F32, (int64_t)M * K, 1);
         nbf_weights *w = pack(&t, NBF_NK);
         const float *all = multiply(NULL, w, args_for(x, M, precision));
@@ -148,7 +148,7 @@ static void the_best_kernels_are_chosen(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(every_quantized_form),
+    const struct CMUnitTest tests[] = {TEST(every_quantized_member),
                                        TEST(rows_and_features_around_every_edge),
                                        TEST(direct_kernels_take_any_grid),
                                        TEST(weights_stored_out_of_order),

@@ -63,7 +63,7 @@ static void results_match_the_stored_ones(UNUSED_STATE) {
 }
 
 static const struct stored_compact {
-    nbf_tensor form;
+    nbf_tensor description;
     uint64_t hashes[3];
 } compact_cases[] = {
     {{.type = NBF_I1, .scale = {.type = NBF_F16, .block = {1, 128}}},
@@ -92,7 +92,7 @@ static void compact_results_match_the_stored_ones(UNUSED_STATE) {
     for (size_t i = 0; i < NBF_COUNT(compact_cases); i++) {
         in_case("case %zu", i);
         set_seed(0);
-        nbf_tensor t = compact_cases[i].form;
+        nbf_tensor t = compact_cases[i].description;
         t.rank = 2;
         t.shape[0] = 21;
         t.shape[1] = 555;
@@ -113,11 +113,11 @@ static void super_block_results_match_the_stored_ones(UNUSED_STATE) {
     };
     nbf_matmul_args args = args_for(NULL, 3, NBF_PRECISION_INT8);
     args.flags = NBF_MATMUL_SUPER_BLOCKS;
-    for (int form = 0; form < NBF_NO_SUPER_TYPE; form++) {
-        in_case("form %d", form);
+    for (int member = 0; member < NBF_NO_SUPER_TYPE; member++) {
+        in_case("member %d", member);
         set_seed(0);
-        const nbf_tensor t = super_weight(form, 21, 768);
-        check_hashes(&t, args, hashes[form]);
+        const nbf_tensor t = super_weight(member, 21, 768);
+        check_hashes(&t, args, hashes[member]);
     }
 }
 

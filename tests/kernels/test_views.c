@@ -49,12 +49,12 @@ static void check_views(const nbf_tensor *t, nbf_weights *w) {
     nbf_weights_destroy(w);
 }
 
-static void check_form(const weight_family *f, int form) {
-    const nbf_tensor t = f->make(form, 50, K);
+static void check_member(const weight_family *f, int member) {
+    const nbf_tensor t = f->make(member, 50, K);
     check_views(&t, pack(&t, NBF_NK));
 }
 
-static void views_of_compact_weights(UNUSED_STATE) { for_each_form(check_form, 7); }
+static void views_of_compact_weights(UNUSED_STATE) { for_each_member(check_member, 7); }
 
 static void views_of_wide_weights_as_they_lie(UNUSED_STATE) {
     for (int round = 0; round < 60; round++) {

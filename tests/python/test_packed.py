@@ -70,8 +70,8 @@ def test_gguf_blocks_and_their_fastest_kernel():
         layer = from_gguf(case)
         x = np.eye(layer.shape[1], dtype=np.float32)
         assert np.allclose(layer(x).T, case["values"], rtol=1e-6, atol=0)
-        outlier = 1000 * x[0]
-        if same_bits(*layer([outlier, outlier + x[32:].sum(0)], precision="int8")):
+        outlier, others = 1000 * x[0], np.linspace(0.5, 1, len(x) - 32, dtype="f") @ x[32:]
+        if same_bits(*layer([outlier, outlier + others], precision="int8")):
             coarse.add(case["type"])
     assert coarse == {"Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"}
 

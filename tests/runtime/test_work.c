@@ -15,7 +15,7 @@ typedef struct stage {
 
 static void run(const nbf_work *work, nbf_extent extent) {
     stage *s = (stage *)work;
-    for (long i = lround(extent.from * VALUES); i < lround(extent.to * VALUES); i++)
+    for (long i = lround(extent.from * (int)VALUES); i < lround(extent.to * (int)VALUES); i++)
         s->values[i] += 1 + (s->before ? s->before[VALUES - 1 - i] : 0);
 }
 

@@ -32,29 +32,29 @@ static nbf_tensor filled(nbf_tensor t) {
     return t;
 }
 
-static nbf_tensor width_weight(int form, int64_t n, int64_t k) {
-    nbf_tensor t = matrix(integer_type(form), n, k);
-    t.scale = along_k(PICK(float_types), blocks[form / 16]);
-    describe_offsets(&t, form % 3);
+static nbf_tensor width_weight(int member, int64_t n, int64_t k) {
+    nbf_tensor t = matrix(integer_type(member), n, k);
+    t.scale = along_k(PICK(float_types), blocks[member / 16]);
+    describe_offsets(&t, member % 3);
     return filled(t);
 }
 
-static nbf_tensor small_scale_weight(int form, int64_t n, int64_t k) {
+static nbf_tensor small_scale_weight(int member, int64_t n, int64_t k) {
     nbf_tensor t = matrix(integer_type((int)random_below(16)), n, k);
-    t.scale = along_k(minifloat_types[form % 6], PICK(blocks));
-    describe_offsets(&t, form / 6);
+    t.scale = along_k(minifloat_types[member % 6], PICK(blocks));
+    describe_offsets(&t, member / 6);
     return filled(t);
 }
 
-static nbf_tensor two_level_weight(int form, int64_t n, int64_t k) {
+static nbf_tensor two_level_weight(int member, int64_t n, int64_t k) {
     const int64_t supers[] = {64, 256, 512, 0};
     nbf_tensor t = matrix(integer_type((int)random_below(16)), n, k);
-    t.scale = along_k((nbf_type)(1 + form % LAST_TYPE), blocks[random_below(4)]);
-    t.super_scale = along_k(PICK(float_types), supers[form % 4]);
+    t.scale = along_k((nbf_type)(1 + member % LAST_TYPE), blocks[random_below(4)]);
+    t.super_scale = along_k(PICK(float_types), supers[member % 4]);
     t.super_scale.block[0] = t.super_scale.block[1] != 0;
-    describe_offsets(&t, form % 3);
-    if (form % 3 && form % 7) t.super_offset = along_k(PICK(float_types), PICK(supers));
-    if (form % 3 && form % 7 == 1) {
+    describe_offsets(&t, member % 3);
+    if (member % 3 && member % 7) t.super_offset = along_k(PICK(float_types), PICK(supers));
+    if (member % 3 && member % 7 == 1) {
         t.scale.type = PICK(float_types);
         t.super_scale = (nbf_grid){0};
     }
@@ -62,14 +62,14 @@ static nbf_tensor two_level_weight(int form, int64_t n, int64_t k) {
 }
 
 /* The first entry is the lowest and the last is the highest. */
-static nbf_tensor int_table_weight(int form, int64_t n, int64_t k) {
+static nbf_tensor int_table_weight(int member, int64_t n, int64_t k) {
     const int ranges[][2] = {{-1, 2}, {-12, 12}, {0, 31}, {-16, 16}, {0, 127}, {-128, 127}};
     const float units[] = {1, 1, 0x1p-7f, 8};
-    const int *range = ranges[form / 4 % 6], count = 2 << form % 4;
+    const int *range = ranges[member / 4 % 6], count = 2 << member % 4;
     const float unit = PICK(units);
-    nbf_tensor t = matrix(unsigned_types[form % 4], n, k);
+    nbf_tensor t = matrix(unsigned_types[member % 4], n, k);
     t.table.type = unit == 1 ? NBF_I8 : PICK(float_types);
-    describe_scales(&t, form % 3);
+    describe_scales(&t, member % 3);
     fill_tensor(&t);
     for (int i = 0; i < count; i++) {
         const int64_t between = range[0] + random_below(range[1] - range[0]);
@@ -79,38 +79,38 @@ static nbf_tensor int_table_weight(int form, int64_t n, int64_t k) {
     return t;
 }
 
-static nbf_tensor e2m1_weight(int form, int64_t n, int64_t k) {
+static nbf_tensor e2m1_weight(int member, int64_t n, int64_t k) {
     nbf_tensor t = matrix(NBF_F4_E2M1, n, k);
-    if (form < 6) t.scale = along_k(minifloat_types[form], form % 2 ? 32 : 16);
-    if (form >= 6) describe_scales(&t, form % 3);
+    if (member < 6) t.scale = along_k(minifloat_types[member], member % 2 ? 32 : 16);
+    if (member >= 6) describe_scales(&t, member % 3);
     return filled(t);
 }
 
-static nbf_tensor lookup_weight(int form, int64_t n, int64_t k) {
+static nbf_tensor lookup_weight(int member, int64_t n, int64_t k) {
     const int64_t groups[][2] = {{0, 0},  {1, 0},  {3, 0},  {16, 0},
                                  {32, 0}, {0, 16}, {1, 48}, {16, 256}};
     const nbf_type bytes[] = {NBF_I8, NBF_U8};
-    nbf_tensor t = matrix(form < 64 ? unsigned_types[form % 8] : NBF_F4_E2M1, n, k);
-    describe_scales(&t, form < 64 ? form % 3 : 1);
-    if (t.scale.type) describe_offsets(&t, form < 64 ? (int)random_below(3) : 1 + form % 2);
-    if (form >= 64) return filled(t);
+    nbf_tensor t = matrix(member < 64 ? unsigned_types[member % 8] : NBF_F4_E2M1, n, k);
+    describe_scales(&t, member < 64 ? member % 3 : 1);
+    if (t.scale.type) describe_offsets(&t, member < 64 ? (int)random_below(3) : 1 + member % 2);
+    if (member >= 64) return filled(t);
     /* With an offset, not even a single table of int8 runs in integers. */
     t.table.type = t.offset_kind ? PICK(bytes) : NBF_F32;
-    if (form / 8 && form % 2) t.table.type = form % 4 == 1 ? NBF_F16 : NBF_BF16;
-    memcpy(t.table.block, groups[form / 8], sizeof groups[0]);
+    if (member / 8 && member % 2) t.table.type = member % 4 == 1 ? NBF_F16 : NBF_BF16;
+    memcpy(t.table.block, groups[member / 8], sizeof groups[0]);
     return filled(t);
 }
 
-static nbf_tensor fp8_weight(int form, int64_t n, int64_t k) {
-    nbf_tensor t = matrix(form % 2 ? NBF_F8_E4M3 : NBF_F8_E5M2, n, k);
-    describe_scales(&t, form % 3);
-    if (form / 6 == 1) t.scale = (nbf_grid){.type = NBF_F32, .block = {128, 128}};
-    if (t.scale.type && form >= 12) describe_offsets(&t, 1 + form / 18);
+static nbf_tensor fp8_weight(int member, int64_t n, int64_t k) {
+    nbf_tensor t = matrix(member % 2 ? NBF_F8_E4M3 : NBF_F8_E5M2, n, k);
+    describe_scales(&t, member % 3);
+    if (member / 6 == 1) t.scale = (nbf_grid){.type = NBF_F32, .block = {128, 128}};
+    if (t.scale.type && member >= 12) describe_offsets(&t, 1 + member / 18);
     return filled(t);
 }
 
-nbf_tensor super_weight(int form, int64_t n, int64_t k) {
-    const nbf_super_type *f = &nbf_super_types[form];
+nbf_tensor super_weight(int member, int64_t n, int64_t k) {
+    const nbf_super_type *f = &nbf_super_types[member];
     nbf_tensor t = matrix(f->type, n, nbf_round_up(k, NBF_SUPER_BLOCK));
     t.scale = along_k(f->scale_type, f->block);
     t.super_scale = along_k(NBF_F16, NBF_SUPER_BLOCK);
@@ -138,10 +138,10 @@ const weight_family families[FAMILIES] = {
     [SUPERS] = {"super-blocks", NBF_NO_SUPER_TYPE, true, super_weight},
 };
 
-void for_each_form(void (*test)(const weight_family *f, int form), int step) {
+void for_each_member(void (*test)(const weight_family *f, int member), int step) {
     for (const weight_family *f = families; f < families + FAMILIES; f++) {
-        for (int form = 0; form < f->forms; form += f->forms < 10 ? 1 : step) {
-            test(f, form);
+        for (int member = 0; member < f->members; member += f->members < 10 ? 1 : step) {
+            test(f, member);
             release_scratch();
         }
     }
