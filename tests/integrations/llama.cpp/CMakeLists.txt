@@ -8,11 +8,14 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_subdirectory(${LLAMA_CPP} llama.cpp EXCLUDE_FROM_ALL)
 find_package(Threads REQUIRED)
 
-# Unoptimized, these spend most of their time on the standard library's headers.
-set(standard algorithm array cmath functional map memory set sstream string unordered_map vector)
-list(TRANSFORM standard REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
-target_precompile_headers(llama PRIVATE ${standard})
-target_precompile_headers(ggml-cpu PRIVATE ${standard})
+# Unoptimized, libllama spends its time on headers, so it is compiled in a few large batches, but
+# for the files whose static names clash.
+file(GLOB_RECURSE batched ${LLAMA_CPP}/src/*.cpp)
+set(apart ${batched})
+list(FILTER apart INCLUDE REGEX "kv-cache-dsv4|modern-bert")
+set_property(SOURCE ${batched} TARGET_DIRECTORY llama PROPERTY SKIP_UNITY_BUILD_INCLUSION OFF)
+set_property(SOURCE ${apart} TARGET_DIRECTORY llama PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+set_target_properties(llama PROPERTIES UNITY_BUILD_BATCH_SIZE 40)
 
 # llama.cpp's own, without the rest of what its tests and tools need.
 add_executable(test-backend-ops ${LLAMA_CPP}/tests/test-backend-ops.cpp)
