@@ -8,11 +8,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from arguments import positive
 from cases import CASES, Case
 from contenders import Contender, Ggml, Native, Nibfold, OnnxRuntime, Unavailable
 from measure import measure_loading, measure_product
 from report import Result, describe, heading, tab_separated
+from timing import positive
 from weights import Layer, random_experts, random_layers
 
 

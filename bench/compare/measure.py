@@ -10,6 +10,7 @@ from cases import Case
 from contenders import Contender, Ggml, Native, Nibfold
 from numpy.typing import NDArray
 from report import Result
+from timing import take_turns
 from weights import Batches, Layer, random_batches
 
 MOST_ERROR = {"f32": 1e-5, "int16": 1e-4, "int8": 2e-2}
@@ -56,18 +57,14 @@ def plan_and_check(
 
 
 def time_in_turn(turns: Turns, rounds: int, untimed_before: Turns) -> dict[str, list[float]]:
-    times: dict[str, list[float]] = {name: [] for name in turns}
-    names = list(turns)
-    for index in range(rounds):
-        first = index % len(names)
-        for name in names[first:] + names[:first]:
-            if name in untimed_before:
-                untimed_before[name]()
-            time.sleep(0.03)  # lets the last contender's threads stop spinning
-            start = time.perf_counter()
-            turns[name]()
-            times[name].append(1e3 * (time.perf_counter() - start))
-    return times
+    def measure(name: str) -> float:
+        untimed_before.get(name, lambda: None)()
+        time.sleep(0.03)  # lets the last contender's threads stop spinning
+        start = time.perf_counter()
+        turns[name]()
+        return 1e3 * (time.perf_counter() - start)
+
+    return dict(zip(turns, take_turns(list(turns), rounds, measure), strict=True))
 
 
 def summarize(

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from arguments import positive
 from conditions import CONDITIONS, Unavailable
 from models import LLAMA_1B, LLAMA_1B_PART, QWEN3_30B, SMOLLM2, Shape, bytes_per_token, quantized
 from runs import Llama, Run, in_turn
+from timing import positive
 
 PROMPT = 256
 CONTENDED_TOKENS = 32  # enough to span many time slices, and several of a quota's periods

@@ -1,7 +1,6 @@
 """Times stock ONNX Runtime on mirrored weights, before and after nibfold-fix."""
 
 import argparse
-import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,9 +11,9 @@ import nibfold
 import numpy as np
 import onnx
 import onnxruntime as ort
-from arguments import positive
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
+from timing import parse_with_timing, take_turns
 from tokenizers import Tokenizer
 
 # Targets, as gains of the default output: 10x for a single layer, and 3x for the int4 transformer
@@ -76,10 +75,7 @@ def time_turn(session: Any, x: NDArray[Any]) -> float:  # noqa: ANN401
 
 
 def measure(sessions: list[Any], x: NDArray[Any], rounds: int) -> str:
-    times = np.empty((rounds, len(sessions)))
-    for turn in range(times.size):
-        index = (turn + turn // len(sessions)) % len(sessions)
-        times[turn // len(sessions), index] = time_turn(sessions[index], x)
+    times = np.transpose(take_turns(sessions, rounds, lambda session: time_turn(session, x)))
     before, *after = (session.run(None, {"x": x})[0] for session in sessions)
     cells = [f"{seconds * 1e3:9.2f}" for seconds in np.median(times, axis=0)]
     cells += [f"{gain:8.1f}x" for gain in np.median(times[:, :1] / times[:, 1:], axis=0)]
@@ -91,9 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench --layout --onnx", description=__doc__)
     for name in ("models", "tokenizer", "text"):
         parser.add_argument(name, type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--threads", type=positive, default=min(4, os.cpu_count() or 1))
-    parser.add_argument("--rounds", type=positive, default=9)
-    args = parser.parse_args()
+    args = parse_with_timing(parser, rounds=9)
 
     print(
         f"ONNX Runtime {ort.__version__}, {args.threads} thread(s), {args.rounds} rounds in turn."

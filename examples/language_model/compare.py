@@ -2,7 +2,6 @@
 
 import argparse
 import multiprocessing
-import os
 import resource
 import sys
 import textwrap
@@ -11,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
-from arguments import positive
 from model import LONGEST, Decoder, Setup
 from numpy.typing import NDArray
+from timing import parse_with_timing, take_turns
 from tokenizers import Tokenizer
 
 # Targets, as gains on stock: 1.3x for decode and 1.4x for prefill in int8, and 2.5x for decode in
@@ -82,11 +81,8 @@ def print_replies(decoders: dict[Setup, Decoder], tokenizer: Tokenizer, prompt: 
 
 
 def print_speeds(decoders: dict[Setup, Decoder], text: list[int], rounds: int) -> None:
-    turns: dict[Setup, list[tuple[float, float]]] = {setup: [] for setup in decoders}
-    for index in range(rounds):
-        first = index % len(SETUPS)
-        for setup in SETUPS[first:] + SETUPS[:first]:
-            turns[setup].append(time_turn(decoders[setup], text))
+    timed = take_turns(SETUPS, rounds, lambda setup: time_turn(decoders[setup], text))
+    turns = dict(zip(SETUPS, timed, strict=True))
     print(f"\nTokens/s: a prefill of {PREFILL}, then {DECODE} decoded; {rounds} rounds in turn.")
     print(f"{'':<15}{'decode':>8}{'prefill':>9}   paired gain on stock")
     for setup, times in turns.items():
@@ -104,10 +100,8 @@ def main() -> None:
     parser.add_argument("model", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("plugin", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--prompt", default="Why is the sky blue?")
-    parser.add_argument("--threads", type=positive, default=min(4, os.cpu_count() or 1))
-    parser.add_argument("--rounds", type=positive, default=15)
     parser.add_argument("--custom-op", action="store_true", help="instead of the provider")
-    args = parser.parse_args()
+    args = parse_with_timing(parser, rounds=15)
     tokenizer = Tokenizer.from_file(str(args.model / "tokenizer.json"))
     text = tokenizer.encode((Path(__file__).parent / "text.txt").read_text()).ids
     prompt = tokenizer.encode(

@@ -1,7 +1,6 @@
 """Runs a language model in llama.cpp with and without the nibfold back end."""
 
 import argparse
-import os
 import re
 import statistics
 import sys
@@ -9,8 +8,8 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-from arguments import positive
 from runs import Llama, Run, in_turn
+from timing import parse_with_timing
 
 TEXT = Path(__file__).parent.parent / "language_model" / "text.txt"
 PREFILL, DECODE, REPLY = 256, 32, 64  # tokens
@@ -74,9 +73,7 @@ def main() -> None:
         default=["Q4_K_M", "Q4_0", "Q8_0"],
         help="as llama-quantize names them",
     )
-    parser.add_argument("--threads", type=positive, default=min(4, os.cpu_count() or 1))
-    parser.add_argument("--rounds", type=positive, default=9)
-    args = parser.parse_args()
+    args = parse_with_timing(parser, rounds=9)
     stock, ours = Llama(args.tools, None), Llama(args.tools, args.backend)
     print(f"{args.threads} thread(s), {args.rounds} rounds in turn. {args.prompt}")
     print(f"KL divergence is from the unquantized model, over {TEXT.name}.", flush=True)

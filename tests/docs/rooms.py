@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 ROOMS = (ROOT / "docs/architecture.md").read_text().split("```")[1]
 ORDER = [Path(line.split()[0]) for line in ROOMS.splitlines()[1:]]
 

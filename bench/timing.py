@@ -1,0 +1,32 @@
+"""What the benchmarks and the examples share."""
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+Contender = TypeVar("Contender")
+Time = TypeVar("Time")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def parse_with_timing(parser: argparse.ArgumentParser, rounds: int) -> argparse.Namespace:
+    parser.add_argument("--threads", type=positive, default=min(4, os.cpu_count() or 1))
+    parser.add_argument("--rounds", type=positive, default=rounds)
+    return parser.parse_args()
+
+
+def take_turns(
+    contenders: Sequence[Contender], rounds: int, measure: Callable[[Contender], Time]
+) -> list[list[Time]]:
+    """Each one's times. A round measures them all, and starts one later than the last."""
+    times: list[list[Time]] = [[] for _ in contenders]
+    for turn in range(rounds * len(times)):
+        index = (turn + turn // len(times)) % len(times)
+        times[index].append(measure(contenders[index]))
+    return times
