@@ -15,7 +15,8 @@ typedef struct stage {
 
 static void run(const nbf_work *work, nbf_extent extent) {
     stage *s = (stage *)work;
-    for (long i = lround(extent.from * (int)VALUES); i < lround(extent.to * (int)VALUES); i++)
+    const double all = VALUES;
+    for (long i = lround(extent.from * all); i < lround(extent.to * all); i++)
         s->values[i] += 1 + (s->before ? s->before[VALUES - 1 - i] : 0);
 }
 
