@@ -37,15 +37,18 @@ def includes() -> Uses:
 
 def calls(build: Path) -> Uses:
     """Programs may have names in common, so a definition in the caller's own folder comes first."""
-    definers, wanted = defaultdict(list), []
+    definers, wanted, sources = defaultdict(list), [], {}
     for unit in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(unit["file"]).resolve().relative_to(ROOT)
         made = Path(unit["directory"], re.findall(r" -o (\S+)", unit["command"])[0])
-        for name, kind, *_ in map(str.split, lines_of("nm", "-gP", made)) if made.exists() else ():
-            if kind == "U":
-                wanted.append((source, name))
-            elif name.startswith("nbf_") or source.parts[0] != "tests":
-                definers[name].append(source)
+        if made.exists():
+            sources[str(made)] = Path(unit["file"]).resolve().relative_to(ROOT)
+    for line in lines_of("nm", "-AgP", *sources):
+        made, _, symbol = line.rpartition(": ")
+        (name, kind, *_), source = symbol.split(), sources[made]
+        if kind == "U":
+            wanted.append((source, name))
+        elif name.startswith("nbf_") or source.parts[0] != "tests":
+            definers[name].append(source)
     for user, name in wanted:
         near = [path for path in definers[name] if path.parent == user.parent]
         yield from ((user, path) for path in near or definers[name][:1])
