@@ -3,6 +3,7 @@
 #include "tests/support/calls.h"
 
 #include <math.h>
+#include <unistd.h>
 
 enum { VALUES = 960, COARSE = 8 };
 
@@ -16,6 +17,7 @@ typedef struct stage {
 static void run(const nbf_work *work, nbf_extent extent) {
     stage *s = (stage *)work;
     const double all = VALUES;
+    if (extent.to == 1 && !s->before) usleep(200); /* a worker that does not wait gets ahead */
     for (long i = lround(extent.from * all); i < lround(extent.to * all); i++)
         s->values[i] += 1 + (s->before ? s->before[VALUES - 1 - i] : 0);
 }
