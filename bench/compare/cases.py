@@ -33,7 +33,7 @@ class Case:
 
     @property
     def is_plain_integers(self) -> bool:
-        """Whether ONNX Runtime, and every release of nibfold, can run it."""
+        """Whether ONNX Runtime can run it."""
         return self.kind != "load" and self.weights in ("q4_0", "q8_0")
 
     def for_avx2(self) -> "Case":

@@ -42,7 +42,7 @@ def run_products(
     ggmls = [g for buffer in ("repacked", "plain") if (g := load_ggml(buffer, layers, args))]
     reference: Native = ggmls[0] if ggmls else ours
     others: list[Contender] = [*ggmls]
-    if cases[0].is_plain_integers and args.baseline:
+    if args.baseline:
         others.append(load_nibfold("baseline", args.baseline, layers, args))
     if cases[0].is_plain_integers and not args.avx2:  # it cannot be held to AVX2
         try:
@@ -97,7 +97,7 @@ def parse_arguments() -> argparse.Namespace:
         "--baseline",
         type=Path,
         metavar="LIB",
-        help="another shared libnibfold, to time in the int4 and int8 cases",
+        help="another shared libnibfold, to time in turn",
     )
     parser.add_argument(
         "--cases",
