@@ -6,7 +6,9 @@ set(NIBFOLD_KERNEL_FLAGS -O2 CACHE STRING "Flags for the vector kernels, in ever
 function(nibfold_add_isa name)
     set(source ${PROJECT_SOURCE_DIR}/kernels/isa/${name}.c)
     target_sources(nibfold_objects PRIVATE ${source})
-    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${NIBFOLD_KERNEL_FLAGS};${ARGN}")
+    # On Zen 3, where a loop happens to lie in its cache line can cost it a tenth of its speed.
+    set_source_files_properties(${source} PROPERTIES
+        COMPILE_OPTIONS "-falign-functions=64;${NIBFOLD_KERNEL_FLAGS};${ARGN}")
 endfunction()
 
 list(LENGTH CMAKE_OSX_ARCHITECTURES architectures)

@@ -24,6 +24,12 @@ typedef struct nbf_extent {
     double from, to;
 } nbf_extent;
 
+/* What the caller has just written and every task reads. Found pointer by pointer, those lines
+ * would take a worker a microsecond longer. */
+typedef struct nbf_fresh {
+    const void *start, *end;
+} nbf_fresh;
+
 typedef struct nbf_work nbf_work;
 
 /* What an operation does with its work, which it puts at the start of a struct of its own. */
@@ -41,11 +47,7 @@ struct nbf_work {
     nbf_work *then; /* the stage that waits for this one, or NULL */
     double time;    /* on one core, in ticks of about 4 ps; an estimate */
     int64_t cells;  /* the most tasks that it can be cut into; likewise */
-    /* What the caller has just written and every task reads. Found pointer by pointer, those lines
-     * would take a worker a microsecond longer. */
-    struct {
-        const void *start, *end;
-    } fresh[3];
+    nbf_fresh fresh[3];
 
     /* nbf_cut_work sets the rest. */
     int workers;

@@ -182,10 +182,14 @@ static void run_extent(const nbf_work *work, nbf_extent extent) {
 
 void nbf_make_space(const nbf_job *job, nbf_stage stage, nbf_patch_fn *run, nbf_space *s) {
     static const nbf_work_kind kind = {run_extent, refine, least_cells};
-    s->work = (nbf_work){.kind = &kind,
-                         .fresh = {{job, job->layers + 1},
-                                   {job->prepared, job->prepared + 1},
-                                   {&s->job, s->segments + 1}}};
+    /* Field by field: clearing the whole of it would add a twentieth to the smallest call. */
+    s->work.kind = &kind;
+    s->work.then = NULL;
+    s->work.time = 0;
+    s->work.cells = 0;
+    s->work.fresh[0] = (nbf_fresh){job, job->layers + 1};
+    s->work.fresh[1] = (nbf_fresh){job->prepared, job->prepared + 1};
+    s->work.fresh[2] = (nbf_fresh){&s->job, s->segments + 1};
     s->job = job;
     s->run = run;
     s->stage = stage;
