@@ -15,11 +15,7 @@ static void assert_folded(const nbf_tensor *t, nbf_tensor *folded, const dense *
 
 static nbf_tensor random_tensor(bool ragged) {
     const int64_t lengths[] = {1, 2, 3, 4, 5, 6, 8, 9, 12};
-    nbf_tensor t = {.type = PICK(code_types),
-                    .rank = 1 + (int)random_below(4),
-                    .scale.type = PICK(float_types)};
-    t.offset_kind = (nbf_offset_kind)random_below(3);
-    if (t.offset_kind) t.offset.type = (nbf_type)(1 + random_below(7));
+    nbf_tensor t = random_wide_types();
     for (int axis = 0; axis < t.rank; axis++) {
         t.shape[axis] = PICK(lengths);
         int64_t block = 1 + random_below(t.shape[axis]);

@@ -6,11 +6,7 @@ static void dequantize_follows_the_definition(UNUSED_STATE) {
     const int64_t lengths[] = {1, 2, 3, 5, 8, 13}, blocks[] = {0, 1, 2, 3, 4, 7, 100};
     for (int round = 0; round < 400; round++) {
         in_case("round %d", round);
-        nbf_tensor t = {.type = PICK(code_types),
-                        .rank = 1 + (int)random_below(4),
-                        .scale.type = PICK(float_types)};
-        t.offset_kind = (nbf_offset_kind)random_below(3);
-        if (t.offset_kind) t.offset.type = (nbf_type)(1 + random_below(7));
+        nbf_tensor t = random_wide_types();
         for (int axis = 0; axis < t.rank; axis++) {
             t.shape[axis] =
                 t.rank <= 2 && axis == t.rank - 1 ? 1 + random_below(1200) : PICK(lengths);

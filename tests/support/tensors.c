@@ -158,6 +158,15 @@ void fill_tensor(nbf_tensor *t) {
     fill_grid(t, &t->table, 2);
 }
 
+nbf_tensor random_wide_types(void) {
+    nbf_tensor t = {.type = PICK(code_types),
+                    .rank = 1 + (int)random_below(4),
+                    .scale.type = PICK(float_types)};
+    t.offset_kind = (nbf_offset_kind)random_below(3);
+    if (t.offset_kind) t.offset.type = (nbf_type)(1 + random_below(7));
+    return t;
+}
+
 nbf_tensor random_weight(nbf_type type, int64_t n, int64_t k, int64_t block) {
     nbf_tensor t = {.type = type, .rank = 2, .shape = {n, k}};
     if (nbf_type_bits(type) <= 8) t.scale = (nbf_grid){.type = NBF_F16, .block = {1, block}};

@@ -31,6 +31,9 @@ void set_element(nbf_type type, void *stream, int64_t index, float value);
  * integers cover their range, and minifloats their finite values (E8M0, those near 1). */
 void *random_stream(nbf_type type, int64_t count, float size);
 
+/* A rank of up to 4, and the types of a wide, quantized tensor. It has no shape or blocks yet. */
+nbf_tensor random_wide_types(void);
+
 /* Gives a description random buffers in scratch memory, and sets their sizes. */
 void fill_tensor(nbf_tensor *t);
 
