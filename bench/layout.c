@@ -5,13 +5,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-typedef struct variant {
+typedef struct weight_kind {
     const char *name;
     nbf_type type;
     int64_t block;
-} variant;
+} weight_kind;
 
-static const variant variants[] = {
+static const weight_kind weight_kinds[] = {
     {"dense f16", NBF_F16, 0},      {"int8, per-channel", NBF_I8, 0},
     {"int8, block 32", NBF_I8, 32}, {"int4, per-channel", NBF_I4, 0},
     {"int4, block 32", NBF_I4, 32},
@@ -53,7 +53,7 @@ static void print_layouts(options o) {
     printf("weight[K,N] -> transpose -> matmul(transpose_y), at K=32, N=8, ends as:\n\n%-18s   "
            "%-27s   %s\n",
            "", "old order (flag first)", "nibfold (fold first)");
-    for (const variant *f = variants; f < variants + NBF_COUNT(variants); f++) {
+    for (const weight_kind *f = weight_kinds; f < weight_kinds + NBF_COUNT(weight_kinds); f++) {
         if (f->block) continue;
         o.block = 0;
         const nbf_tensor t = made_up_tensor(&o, f->type, &(layer){.n = 8, .k = 32}, NBF_KN);
@@ -119,7 +119,7 @@ static void time_ways(const workload *w, nbf_graph *const *graphs, const buffers
     for (int way = 0; way < WAYS; way++) nbf_executor_destroy(executors[way]);
 }
 
-static void time_variant(workload *w, const variant *f, const buffers *b, int threads) {
+static void time_weight_kind(workload *w, const weight_kind *f, const buffers *b, int threads) {
     options o = *w->options;
     o.block = f->block;
     nbf_tensor *weights = allocate(w->count, sizeof *weights);
@@ -169,8 +169,8 @@ void run_layout(const options *o) {
         printf("\n%-18s %-39s   %s\n%-18s %9s %9s %9s %9s %11s %11s %11s %11s\n", heading,
                " ms/token", "gain, paired, from", "", "mirrored", "folded", "packed", "and int8",
                "orientation", "packing", "precision", "all three");
-        for (const variant *f = variants; f < variants + NBF_COUNT(variants); f++)
-            time_variant(&w, f, &b, (int)o->threads.values[t]);
+        for (const weight_kind *f = weight_kinds; f < weight_kinds + NBF_COUNT(weight_kinds); f++)
+            time_weight_kind(&w, f, &b, (int)o->threads.values[t]);
     }
     for (size_t i = 0; i < w.count; i++) free(b.outputs[i]);
     free(b.outputs);

@@ -9,17 +9,19 @@ enum { ROUNDS = 11 };
 
 static double timed_forward(const void *p) { return time_forward(p); }
 
-typedef struct variant {
+typedef struct weight_kind {
     const char *name;
     int64_t block;
     nbf_offset_kind offsets;
     int64_t n, k;
-} variant;
+} weight_kind;
 
-static variant sized(int64_t n, int64_t k) { return (variant){"", 32, NBF_OFFSET_NONE, n, k}; }
+static weight_kind sized(int64_t n, int64_t k) {
+    return (weight_kind){"", 32, NBF_OFFSET_NONE, n, k};
+}
 
 /* `o` must outlive the result. */
-static workload matrices(options *o, variant f, nbf_type type, size_t copies) {
+static workload matrices(options *o, weight_kind f, nbf_type type, size_t copies) {
     o->block = f.block;
     o->offsets = f.offsets;
     workload w = {.options = o, .copies = copies};
@@ -48,8 +50,8 @@ static double cost_ratio(run a, run b, nbf_precision precision, int rounds) {
     return ratio;
 }
 
-static void sweep_variants(options o, nbf_type type) {
-    static const variant variants[] = {
+static void sweep_weight_kinds(options o, nbf_type type) {
+    static const weight_kind weight_kinds[] = {
         {"zero points", 32, NBF_OFFSET_SUBTRACTED, 2048, 2048},
         {"added offsets", 32, NBF_OFFSET_ADDED, 2048, 2048},
         {"block 16", 16, NBF_OFFSET_NONE, 2048, 2048},
@@ -64,12 +66,12 @@ static void sweep_variants(options o, nbf_type type) {
     printf("\n%s against block 32 on 2048x2048: cost per byte at M=1, per operation at M=64\n"
            "  %-14s %16s %16s %16s\n",
            weights_name(type), "", "int8", "int16", "f32");
-    for (size_t i = 0; i < NBF_COUNT(variants); i++) {
-        workload other = matrices(&o, variants[i], type, copies);
+    for (size_t i = 0; i < NBF_COUNT(weight_kinds); i++) {
+        workload other = matrices(&o, weight_kinds[i], type, copies);
         workload base_part = base, other_part = other;
         base_part.count = other_part.count = 2;
         double worst = 0;
-        printf("  %-14s", variants[i].name);
+        printf("  %-14s", weight_kinds[i].name);
         for (int p = NBF_PRECISION_INT8; p >= 0; p--) {
             const double one =
                 cost_ratio((run){&base, 1, 1}, (run){&other, 1, 1}, (nbf_precision)p, ROUNDS);
@@ -277,8 +279,8 @@ static void sweep_outliers(void) {
 
 void run_sweep(const options *o) {
     show_progress = false;
-    sweep_variants(*o, NBF_I4);
-    sweep_variants(*o, NBF_I8);
+    sweep_weight_kinds(*o, NBF_I4);
+    sweep_weight_kinds(*o, NBF_I8);
     sweep_rows(*o);
     sweep_sizes(*o);
     sweep_prefill(*o);
