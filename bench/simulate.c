@@ -55,7 +55,7 @@ static double time_of_stage(const nbf_work *work, machine m) {
         for (int other = 1; other < work->workers; other++)
             if (free_at[other] < free_at[core]) core = other;
         patch_times = start_task;
-        nbf_run_task(work, i);
+        nbf_run_task(work, i, 0);
         free_at[core] += patch_times * (core % 4 == m.slow ? 2 : 1);
         end = fmax(end, free_at[core]);
     }

@@ -11,6 +11,7 @@
 #include "base/cpu.h"
 #include "kernels/activations/floats.h"
 #include "kernels/activations/super_pairs.h"
+#include "kernels/attention_kernel.h"
 
 enum { NBF_TILE_ROWS = 64, NBF_TILE_PANELS = 2, NBF_TILE_COLUMNS = NBF_TILE_PANELS * NBF_PANEL };
 
@@ -87,13 +88,15 @@ typedef struct nbf_kernel {
 } nbf_kernel;
 
 /* What one instruction set offers. The first kernel that takes a product runs it; if there is
- * none, the search goes on in `base`, and so does that for converters that are NULL. */
+ * none, the search goes on in `base`, and so does that for converters or attention that are NULL.
+ */
 typedef struct nbf_kernels {
     nbf_isa isa;
     unsigned needs;
     const struct nbf_kernels *base;
     const nbf_converters *converters;
     const nbf_kernel *list;
+    const nbf_attention_kernel *attention;
 } nbf_kernels;
 
 extern const nbf_kernels nbf_kernels_scalar, nbf_kernels_portable;

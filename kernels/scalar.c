@@ -231,5 +231,7 @@ static const nbf_kernel list[] = {
      .direct = direct},
     {0}};
 
-const nbf_kernels nbf_kernels_scalar = {
-    .isa = NBF_ISA_SCALAR, .converters = &converters, .list = list};
+const nbf_kernels nbf_kernels_scalar = {.isa = NBF_ISA_SCALAR,
+                                        .converters = &converters,
+                                        .list = list,
+                                        .attention = &nbf_scalar_attention};

@@ -21,10 +21,10 @@ static void fetch(const char *start, const char *end) {
 }
 
 /* Starts at task `index`. Returns the fraction of the stage that this worker did. */
-static double take_tasks(nbf_work *w, int64_t index) {
+static double take_tasks(nbf_work *w, int64_t index, int worker) {
     double done = 0;
     for (size_t i = 0; i < NBF_COUNT(w->fresh); i++) fetch(w->fresh[i].start, w->fresh[i].end);
-    for (; index < w->tasks; index = claim(w)) done += nbf_run_task(w, index);
+    for (; index < w->tasks; index = claim(w)) done += nbf_run_task(w, index, worker);
     return done;
 }
 
@@ -32,14 +32,11 @@ static double take_tasks(nbf_work *w, int64_t index) {
 static void run_alone(nbf_work *w, const nbf_work *end) {
     for (; w != end; w = w->then) {
         nbf_cut_work(w, 1);
-        nbf_run_task(w, 0);
+        nbf_run_task(w, 0, 0);
     }
 }
 
-static void work_in_pool(void *work, size_t worker) {
-    (void)worker;
-    take_tasks(work, claim(work));
-}
+static void work_in_pool(void *work, size_t worker) { take_tasks(work, claim(work), (int)worker); }
 
 /* The pool gets one call for each worker, so the schedule is ours however it shares those out. */
 static void run_on_pool(const nbf_threads *threads, nbf_work *w, int most) {
@@ -47,7 +44,7 @@ static void run_on_pool(const nbf_threads *threads, nbf_work *w, int most) {
         nbf_cut_work(w, nbf_useful_workers(w, most));
         atomic_init(&w->unclaimed, 0);
         if (w->workers == 1)
-            nbf_run_task(w, 0);
+            nbf_run_task(w, 0, 0);
         else
             threads->parallel_for(threads->pool, work_in_pool, w, (size_t)w->workers);
     }
@@ -82,7 +79,7 @@ static double run_team(nbf_work *first, const nbf_work *end, int size) {
         const int member = omp_get_thread_num(), members = omp_get_num_threads();
         const int64_t start = member == 0 ? nbf_nanoseconds() : 0;
         double done = 0;
-        for (int task = member; task < size; task += members) done += take_tasks(w, task);
+        for (int task = member; task < size; task += members) done += take_tasks(w, task, member);
         if (member == 0) alone += (double)(nbf_nanoseconds() - start) / done;
         if (w->then != end) {
 #pragma omp barrier

@@ -12,10 +12,14 @@ static int64_t worthy_tasks(const nbf_work *w) {
     return (w->time < 0x1p56 ? (int64_t)w->time : NBF_SIZE_LIMIT) / LEAST_TIME;
 }
 
+static void refine(nbf_work *w) {
+    if (w->kind->refine) w->kind->refine(w);
+}
+
 int nbf_useful_workers(nbf_work *w, int most) {
     const int64_t workers = nbf_min(most, worthy_tasks(w));
     if (workers <= 1) return 1;
-    if (workers > w->cells) w->kind->refine(w);
+    if (workers > w->cells) refine(w);
     return (int)nbf_min(workers, w->cells);
 }
 
@@ -36,12 +40,13 @@ static int64_t cells_in_round(const nbf_work *w, int64_t left) {
 
 /* The cells that equal homes leave over go to the first few, as tasks if they are worth that. */
 void nbf_cut_work(nbf_work *w, int workers) {
-    if (workers > 1 && w->cells && w->cells < ENOUGH_CELLS * workers) w->kind->refine(w);
+    if (workers > 1 && w->cells && w->cells < ENOUGH_CELLS * workers) refine(w);
     w->workers = (int)nbf_max(1, nbf_min(workers, w->cells));
     w->tasks = w->workers == 1 && w->cells;
     if (w->workers == 1) return;
     w->least = nbf_max(w->cells / nbf_max(1, worthy_tasks(w)), w->cells / w->workers / LAST_SHARE);
-    w->least = nbf_max(nbf_max(1, w->least), w->kind->least_cells(w, w->workers));
+    w->least = nbf_max(1, w->least);
+    if (w->kind->least_cells) w->least = nbf_max(w->least, w->kind->least_cells(w, w->workers));
     for (int64_t left = w->cells / w->workers; left > 0; left -= cells_in_round(w, left))
         w->tasks += w->workers;
     if (w->least == 1) w->tasks += w->cells % w->workers;
@@ -61,15 +66,15 @@ static nbf_extent extent_of(const nbf_work *w, int64_t index) {
     return (nbf_extent){(double)from / (double)w->cells, (double)to / (double)w->cells};
 }
 
-NBF_NOINLINE static double run_extent(const nbf_work *w, int64_t index) {
+NBF_NOINLINE static double run_extent(const nbf_work *w, int64_t index, int worker) {
     const nbf_extent extent = extent_of(w, index);
-    w->kind->run(w, extent);
+    w->kind->run(w, extent, worker);
     return extent.to - extent.from;
 }
 
-double nbf_run_task(const nbf_work *w, int64_t index) {
+double nbf_run_task(const nbf_work *w, int64_t index, int worker) {
     const nbf_float_mode host = nbf_float_mode_enter();
-    const double fraction = run_extent(w, index);
+    const double fraction = run_extent(w, index, worker);
     nbf_float_mode_leave(host);
     return fraction;
 }

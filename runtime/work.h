@@ -34,9 +34,11 @@ typedef struct nbf_work nbf_work;
 
 /* What an operation does with its work, which it puts at the start of a struct of its own. */
 typedef struct nbf_work_kind {
-    /* Neighbouring tasks get the same fraction for the end of one and the start of the next. */
-    void (*run)(const nbf_work *work, nbf_extent extent);
-    /* Makes the cells as fine as they can be, at some cost. It may be called twice. */
+    /* Neighbouring tasks get the same fraction for the end of one and the start of the next. Those
+     * that run at once have different workers, counted from 0 and fewer than the threads. */
+    void (*run)(const nbf_work *work, nbf_extent extent, int worker);
+    /* The other two may be NULL. This makes the cells as fine as they can be, at some cost. It may
+     * be called twice. */
     void (*refine)(nbf_work *work);
     /* The fewest cells that a task should have, for the operation's own reasons. */
     int64_t (*least_cells)(const nbf_work *work, int workers);
@@ -68,6 +70,11 @@ bool nbf_worth_sharing(const nbf_work *work);
 void nbf_cut_work(nbf_work *work, int workers);
 
 /* Runs in the default float mode, and returns the fraction of the stage that the task was. */
-double nbf_run_task(const nbf_work *work, int64_t index);
+double nbf_run_task(const nbf_work *work, int64_t index, int worker);
+
+/* The cell at which a task starts or ends. */
+static inline int64_t nbf_cell_at(const nbf_work *work, double fraction) {
+    return (int64_t)(fraction * (double)work->cells + 0.5);
+}
 
 #endif

@@ -11,7 +11,7 @@ endif()
 
 add_library(nibfold_test_support STATIC
     support/files.c support/golden.c support/graphs.c support/products.c support/shapes.c support/tensors.c
-    support/test.c support/compact.c support/calls.c)
+    support/test.c support/compact.c support/calls.c support/attention.c)
 nibfold_configure(nibfold_test_support)
 target_link_libraries(nibfold_test_support PUBLIC nibfold_static nibfold_cmocka Threads::Threads m)
 target_compile_definitions(nibfold_test_support PUBLIC
@@ -70,6 +70,7 @@ nibfold_test(kernels/converters isa)
 nibfold_test(kernels/schedule)
 nibfold_test(kernels/pack_gguf)
 nibfold_test(kernels/large slow)
+nibfold_test(kernels/attention isa)
 nibfold_test(fold/graph)
 nibfold_test(fold/passes)
 nibfold_test(fold/graph_slices)

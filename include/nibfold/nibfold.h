@@ -13,6 +13,7 @@
 #ifndef NIBFOLD_NIBFOLD_H
 #define NIBFOLD_NIBFOLD_H
 
+#include <nibfold/attention.h>
 #include <nibfold/base.h>
 #include <nibfold/convert.h>
 #include <nibfold/executor.h>

@@ -1,13 +1,15 @@
 /* All that an instruction set defines. The loops in kernels/loops are written once, in these terms.
  *
  * It sets these constants, includes the lists of kernels that it has, and then defines the
- * primitives of their sections below. Each must give the same bits on every CPU, but for `madd`.
+ * primitives of their sections below. Each must give the same bits on every CPU, but for `madd` and
+ * `add_across`.
  *
  *   LANES            32-bit lanes in a vector: 4, 8 or 16
  *   DOT_VECTORS      the vectors of features that an integer kernel holds at once
  *   PRODUCTS         the product_kind of its dot instruction
- *   FLOAT_VECTORS    the same as DOT_VECTORS for a float kernel, if it has sections 3 and 4
+ *   FLOAT_VECTORS    the same as DOT_VECTORS for a float kernel, if it has sections 3 to 5
  *   FLOAT_DEPTH      the values of K that such a kernel holds them for: 4 or 8
+ *   INT16_PRODUCTS   defined if those are faster than f32's, and so it has section 6
  *
  * Pointers may have any alignment unless a contract says otherwise, and nothing is read past what
  * it names. A type, a variant, a shift, a count of slots and a place in a vector are constants. */
@@ -19,6 +21,7 @@
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
 typedef uint8_t bytes __attribute__((vector_size(4 * LANES)));
 
 /* At least 128 bits, so with few lanes it serves two vectors. */
@@ -132,6 +135,32 @@ NBF_INLINE void store_codes(int8_t *to, ints codes);
 /* Stores LANES values: of under 2^16 as they are, and floats rounded to nearest even. */
 NBF_INLINE void store_low_halves(uint8_t *to, words v);
 NBF_INLINE void store_f16(uint8_t *to, floats v);
+
+/* 5. For attention. */
+
+/* Either will do if one is NaN. */
+NBF_INLINE floats max_floats(floats a, floats b);
+
+/* Lane i of the result is the sum of the lanes of v[i], in any fixed order. It may spoil `v`. */
+NBF_INLINE floats add_across(floats v[LANES]);
+
+/* Lane j of v[i] changes places with lane i of v[j]. The lanes may hold any bits. */
+NBF_INLINE void transpose(floats v[LANES]);
+#endif
+
+#ifdef INT16_PRODUCTS
+/* 6. For attention in integers. */
+
+/* 2 * LANES signed bytes; and vector `v` of the low nibbles of 16 bytes, and then the high ones. */
+NBF_INLINE shorts extend_to_shorts(const uint8_t *from);
+NBF_INLINE shorts split_nibbles(const uint8_t *from, int v);
+
+/* Adds two neighbouring products to each lane. */
+NBF_INLINE ints add_short_products(ints total, shorts a, shorts b);
+
+/* Makes a lane of each a[i] and b[i], in any order that the second then puts right. */
+NBF_INLINE void zip_shorts(ints out[2], shorts a, shorts b);
+NBF_INLINE void order_zipped(ints v[2]);
 #endif
 
 #endif

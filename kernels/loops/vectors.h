@@ -26,6 +26,31 @@ NBF_INLINE bytes join_in_words(bytes low, bytes high, const int shift, const uin
     return low | ((bytes)((words)high << shift) & (uint8_t)(mask >> shift << shift));
 }
 
+/* transpose and add_across where zip_floats is two instructions. */
+NBF_INLINE void transpose_by_zips(floats v[LANES]) {
+    NBF_UNROLL
+    for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        floats zipped[LANES];
+        NBF_UNROLL
+        for (int i = 0; i < LANES / 2; i++) zip_floats(zipped + 2 * i, v[i], v[i + LANES / 2]);
+        NBF_UNROLL
+        for (int i = 0; i < LANES; i++) v[i] = zipped[i];
+    }
+}
+
+NBF_INLINE floats add_across_by_zips(floats v[LANES]) {
+    NBF_UNROLL
+    for (int half = LANES / 2; half > 0; half /= 2) {
+        NBF_UNROLL
+        for (int i = 0; i < half; i++) {
+            floats zipped[2];
+            zip_floats(zipped, v[i], v[i + half]);
+            v[i] = zipped[0] + zipped[1];
+        }
+    }
+    return v[0];
+}
+
 /* LANES integers of 4 or 8 bits, from an even `index` on. */
 NBF_INLINE ints widen_integers(const uint8_t *stream, int64_t index, const nbf_type type) {
     if (nbf_bits(type) == 8) return widen_bytes(stream + index, type);

@@ -14,7 +14,7 @@
 
 #include <nibfold/layers.h>
 
-#include "kernels/kernel.h"
+#include "kernels/registry/registry.h"
 #include "runtime/work.h"
 
 /* x is prepared in strips of this many rows, which fill whole lines in every layout. */
@@ -85,10 +85,6 @@ nbf_method nbf_method_for(const nbf_job *job, const nbf_weights *w, int64_t rows
 nbf_activations nbf_activations_for(const nbf_job *job, const nbf_weights *w,
                                     const nbf_method *method);
 bool nbf_same_activations(const nbf_activations *a, const nbf_activations *b);
-
-/* registry.c: the kernels of `isa`, or the best that run on a CPU with `features`. NULL if there
- * are none. */
-const nbf_kernels *nbf_find_kernels(nbf_isa isa, unsigned features);
 
 /* nbf_matmul on the given kernels, which need not be registered. NULL follows `args`. */
 nbf_status nbf_matmul_on(const nbf_kernels *kernels, const nbf_weights *weights,

@@ -128,7 +128,7 @@ static nbf_status run_task(nbf_job *job, nbf_stage stage, size_t index, nbf_erro
         NBF_TRY(check_prepared(job, error));
     else if (index == 0)
         NBF_TRY(open_workspace(job, error));
-    if (space.work.tasks) nbf_run_task(&space.work, (int64_t)index);
+    if (space.work.tasks) nbf_run_task(&space.work, (int64_t)index, 0);
     return NBF_OK;
 }
 

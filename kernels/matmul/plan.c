@@ -1,15 +1,6 @@
 /* Chooses a job's kernels, and lays out its workspace. */
 #include "kernels/matmul/route.h"
 
-static nbf_status find_kernels(nbf_isa isa, const nbf_kernels **kernels, nbf_error *error) {
-    if (!nbf_isa_name(isa))
-        return NBF_FAIL(error, NBF_INVALID, "%d is not an instruction set", (int)isa);
-    *kernels = nbf_find_kernels(isa, nbf_cpu_features());
-    if (*kernels) return NBF_OK;
-    return NBF_FAIL(error, NBF_UNSUPPORTED, "this CPU or build lacks %s; its best is %s",
-                    nbf_isa_name(isa), nbf_isa_name(nbf_isa_best()));
-}
-
 static uint64_t hash_of(uint64_t hash, const int64_t *facts, size_t count) {
     for (size_t i = 0; i < count; i++) hash = nbf_hash(hash, (uint64_t)facts[i]);
     return hash;
@@ -77,7 +68,7 @@ static bool lay_out_workspace(nbf_job *job, int64_t room) {
 }
 
 nbf_status nbf_plan_job(nbf_job *job, const nbf_kernels *kernels, nbf_error *error) {
-    if (!kernels) NBF_TRY(find_kernels(job->args.isa, &kernels, error));
+    if (!kernels) NBF_TRY(nbf_require_kernels(job->args.isa, &kernels, error));
     job->kernels = kernels;
     while (!kernels->converters) kernels = kernels->base;
     job->converters = kernels->converters;

@@ -165,7 +165,8 @@ static void run_cells(const nbf_space *s, const nbf_band *band, const nbf_segmen
     }
 }
 
-static void run_extent(const nbf_work *work, nbf_extent extent) {
+static void run_extent(const nbf_work *work, nbf_extent extent, int worker) {
+    (void)worker;
     const nbf_space *s = (const nbf_space *)work;
     const spot end = spot_at(s, extent.to);
     for (spot at = spot_at(s, extent.from); at.band < band_count(s);) {

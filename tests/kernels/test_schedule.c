@@ -15,7 +15,7 @@ static int64_t check_stage(const nbf_job *job, nbf_stage stage) {
     nbf_make_space(job, stage, nbf_stage_patches[stage], &space);
     nbf_cut_work(&space.work, 1000);
     for (int64_t task = 0; task < space.work.tasks; task++) {
-        nbf_run_task(&space.work, task);
+        nbf_run_task(&space.work, task, 0);
         for (size_t line = 0; line < lines; line++) {
             if (memcmp(now[line], before[line], sizeof *now) == 0) continue;
             CHECK(!writers[line], "tasks %" PRId64 " and %" PRId64 " of stage %d write line %zu",
@@ -92,7 +92,7 @@ static void check_shares(const nbf_weights *w, int64_t m, int workers) {
         int64_t share = 0;
         for (int64_t i = worker; i < space.work.tasks; i += workers, share += products) {
             products = 0;
-            nbf_run_task(&space.work, i);
+            nbf_run_task(&space.work, i, 0);
             CHECK(products > 0 && (double)products < 0.65 * fair, "a task has %" PRId64, products);
         }
         CHECK((double)share < 1.2 * fair, "worker %d has %" PRId64 ", not %g", worker, share, fair);

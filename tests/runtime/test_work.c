@@ -5,7 +5,7 @@
 #include <math.h>
 #include <unistd.h>
 
-enum { VALUES = 960, COARSE = 8 };
+enum { VALUES = 960, COARSE = 8, ROUNDS = 200 };
 
 /* Each value becomes one more than the opposite one of the stage before. */
 typedef struct stage {
@@ -14,12 +14,15 @@ typedef struct stage {
     int values[VALUES];
 } stage;
 
-static void run(const nbf_work *work, nbf_extent extent) {
+static void run(const nbf_work *work, nbf_extent extent, int worker) {
     stage *s = (stage *)work;
+    static atomic_bool busy[ROUNDS];
+    if (worker >= work->workers || atomic_exchange(&busy[worker], true)) abort();
     const double all = VALUES;
     if (extent.to == 1 && !s->before) usleep(200); /* a worker that does not wait gets ahead */
     for (long i = lround(extent.from * all); i < lround(extent.to * all); i++)
         s->values[i] += 1 + (s->before ? s->before[VALUES - 1 - i] : 0);
+    busy[worker] = false;
 }
 
 static void refine(nbf_work *work) { work->cells = VALUES; }
@@ -32,7 +35,7 @@ static int64_t least_cells(const nbf_work *work, int workers) {
 static const nbf_work_kind kind = {run, refine, least_cells};
 
 static void any_stages_run_once_and_in_order(UNUSED_STATE) {
-    for (int round = 0; round < 200; round++) {
+    for (int round = 0; round < ROUNDS; round++) {
         stage stages[5];
         const int count = 1 + round % 5;
         for (int i = 0; i < count; i++)

@@ -7,4 +7,5 @@ const nbf_kernels nbf_kernels_neon = {.isa = NBF_ISA_NEON,
                                       .needs = NBF_CPU_NEON,
                                       .base = &nbf_kernels_scalar,
                                       .converters = &converters,
-                                      .list = list};
+                                      .list = list,
+                                      .attention = &attention};

@@ -8,6 +8,7 @@
 #define PRODUCTS SIGNED_PRODUCTS
 
 #include "kernels/isa/arm/neon_vectors.h"
+#include "kernels/loops/attention/kernel.h"
 #include "kernels/loops/converters.h"
 #include "kernels/loops/float_kernels.h"
 #include "kernels/loops/integer_kernels.h"
@@ -160,5 +161,16 @@ NBF_INLINE void store_f16(uint8_t *to, floats v) {
     vst1_u8(to, vreinterpret_u8_f16(vcvt_f16_f32((float32x4_t)v)));
 #endif
 }
+
+NBF_INLINE floats max_floats(floats a, floats b) {
+    return (floats)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
+}
+
+NBF_INLINE floats add_across(floats v[LANES]) {
+    return (floats)vpaddq_f32(vpaddq_f32((float32x4_t)v[0], (float32x4_t)v[1]),
+                              vpaddq_f32((float32x4_t)v[2], (float32x4_t)v[3]));
+}
+
+NBF_INLINE void transpose(floats v[LANES]) { transpose_by_zips(v); }
 
 #endif

@@ -6,5 +6,8 @@
 /* Through SIMDe, the loops for one row would double the size of this file's code. */
 static const nbf_kernel list[] = {INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};
 
-const nbf_kernels nbf_kernels_portable = {
-    .isa = NBF_ISA_PORTABLE, .base = &nbf_kernels_scalar, .converters = &converters, .list = list};
+const nbf_kernels nbf_kernels_portable = {.isa = NBF_ISA_PORTABLE,
+                                          .base = &nbf_kernels_scalar,
+                                          .converters = &converters,
+                                          .list = list,
+                                          .attention = &attention};

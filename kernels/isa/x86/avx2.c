@@ -4,8 +4,10 @@
 #define FLOAT_DEPTH 4
 #define PRODUCTS PAIRED_PRODUCTS
 #define OWN_SCALED_DOTS
+#define INT16_PRODUCTS
 
 #include "kernels/isa/x86/avx2_vectors.h"
+#include "kernels/loops/attention/kernel.h"
 #include "kernels/loops/converters.h"
 #include "kernels/loops/float_kernels.h"
 #include "kernels/loops/integer_kernels.h"
@@ -29,13 +31,12 @@ NBF_INLINE const nbf_octets *afresh(const nbf_octets *x) {
     return x;
 }
 
-NBF_INLINE __m256i add_quads(__m256i shorts, const ints *w, const nbf_octets *x, int slot,
+NBF_INLINE __m256i add_quads(__m256i pairs, const ints *w, const nbf_octets *x, int slot,
                              const int first, const int end, const int width) {
     NBF_UNROLL
     for (int q = first; q < end; q++)
-        shorts =
-            in_order(_mm256_add_epi16(shorts, multiply_quad(w[q], quad_of(x, slot, q), width)));
-    return shorts;
+        pairs = in_order(_mm256_add_epi16(pairs, multiply_quad(w[q], quad_of(x, slot, q), width)));
+    return pairs;
 }
 
 /* `total` plus a dot product times `factors`, which are 16 bits each. Pairs add up in int16 for as
@@ -45,11 +46,10 @@ NBF_INLINE ints add_dot(ints total, const ints *w, const nbf_octets *x, int slot
     const int together = (int)nbf_min(variant.quads, nbf_max(1, 128 >> variant.width));
     NBF_UNROLL
     for (int first = 0; first < variant.quads; first += together) {
-        const __m256i shorts = add_quads(
+        const __m256i pairs = add_quads(
             multiply_quad(w[variant.first + first], quad_of(x, slot, first), variant.width),
             w + variant.first, x, slot, first + 1, first + together, variant.width);
-        total =
-            (ints)in_order(_mm256_add_epi32((__m256i)total, _mm256_madd_epi16(shorts, factors)));
+        total = (ints)in_order(_mm256_add_epi32((__m256i)total, _mm256_madd_epi16(pairs, factors)));
     }
     return total;
 }
@@ -76,10 +76,10 @@ NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w
             continue;
         }
         /* The sums may wrap on the way. They end as eight products of at most 32 * 127. */
-        const __m256i shorts =
+        const __m256i pairs =
             add_quads((__m256i)splat_word(compensation + slot), w->quad[0] + variant.first, x, slot,
                       0, variant.quads, variant.width);
-        total[slot][0] += (ints)_mm256_madd_epi16(shorts, factors);
+        total[slot][0] += (ints)_mm256_madd_epi16(pairs, factors);
     }
 }
 
@@ -121,9 +121,9 @@ NBF_INLINE ints to_codes(floats v) {
 }
 
 NBF_INLINE void store_codes(int8_t *to, ints codes) {
-    const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)codes),
+    const __m128i packed = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)codes),
                                            _mm256_extracti128_si256((__m256i)codes, 1));
-    const __m128i narrow = _mm_packs_epi16(shorts, shorts);
+    const __m128i narrow = _mm_packs_epi16(packed, packed);
     memcpy(to, &narrow, LANES);
 }
 
@@ -136,10 +136,70 @@ NBF_INLINE void store_f16(uint8_t *to, floats v) {
     _mm_storeu_si128((void *)to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
+NBF_INLINE floats max_floats(floats a, floats b) { return _mm256_max_ps(a, b); }
+
+/* Blends need no shuffle port, so each round takes half of its operands through one. */
+NBF_INLINE floats add_across(floats v[LANES]) {
+    NBF_UNROLL
+    for (int i = 0; i < 4; i++)
+        v[i] = _mm256_blend_ps(v[2 * i], v[2 * i + 1], 0xaa) +
+               _mm256_permute_ps(_mm256_blend_ps(v[2 * i], v[2 * i + 1], 0x55), 0xb1);
+    NBF_UNROLL
+    for (int i = 0; i < 2; i++)
+        v[i] = _mm256_blend_ps(v[2 * i], v[2 * i + 1], 0xcc) +
+               _mm256_shuffle_ps(v[2 * i], v[2 * i + 1], 0x4e);
+    return _mm256_blend_ps(v[0], v[1], 0xf0) + _mm256_permute2f128_ps(v[0], v[1], 0x21);
+}
+
+NBF_INLINE void transpose(floats v[LANES]) {
+    floats pairs[LANES], fours[LANES];
+    NBF_UNROLL
+    for (int i = 0; i < LANES; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(v[i], v[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(v[i], v[i + 1]);
+    }
+    NBF_UNROLL
+    for (int i = 0; i < 4; i++) {
+        const floats *from = pairs + i / 2 * 4 + i % 2;
+        fours[2 * i] = _mm256_shuffle_ps(from[0], from[2], 0x44);
+        fours[2 * i + 1] = _mm256_shuffle_ps(from[0], from[2], 0xee);
+    }
+    NBF_UNROLL
+    for (int i = 0; i < 4; i++) {
+        v[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
+        v[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+    }
+}
+
+NBF_INLINE shorts extend_to_shorts(const uint8_t *from) {
+    return (shorts)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+NBF_INLINE shorts split_nibbles(const uint8_t *from, int v) {
+    const __m256i both = _mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)from));
+    return v ? (shorts)_mm256_srli_epi16(both, 4) : (shorts)both & 15;
+}
+
+NBF_INLINE ints add_short_products(ints total, shorts a, shorts b) {
+    return total + (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+NBF_INLINE void zip_shorts(ints out[2], shorts a, shorts b) {
+    out[0] = (ints)_mm256_unpacklo_epi16((__m256i)a, (__m256i)b);
+    out[1] = (ints)_mm256_unpackhi_epi16((__m256i)a, (__m256i)b);
+}
+
+NBF_INLINE void order_zipped(ints v[2]) {
+    const ints low = v[0], high = v[1];
+    v[0] = NBF_SHUFFLE(low, high, 0, 1, 2, 3, 8, 9, 10, 11);
+    v[1] = NBF_SHUFFLE(low, high, 4, 5, 6, 7, 12, 13, 14, 15);
+}
+
 static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_avx2 = {.isa = NBF_ISA_AVX2,
                                       .needs = NBF_CPU_AVX2,
                                       .base = &nbf_kernels_scalar,
                                       .converters = &converters,
-                                      .list = list};
+                                      .list = list,
+                                      .attention = &attention};

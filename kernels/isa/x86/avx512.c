@@ -5,8 +5,10 @@
 #define DOT_VECTORS 2
 #define FLOAT_VECTORS 2
 #define FLOAT_DEPTH 8
+#define INT16_PRODUCTS
 
 #include "kernels/isa/x86/vnni.h"
+#include "kernels/loops/attention/kernel.h"
 #include "kernels/loops/converters.h"
 #include "kernels/loops/float_kernels.h"
 
@@ -105,10 +107,41 @@ NBF_INLINE void store_f16(uint8_t *to, floats v) {
     _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
+NBF_INLINE floats max_floats(floats a, floats b) { return _mm512_max_ps(a, b); }
+NBF_INLINE floats add_across(floats v[LANES]) { return add_across_by_zips(v); }
+NBF_INLINE void transpose(floats v[LANES]) { transpose_by_zips(v); }
+
+NBF_INLINE shorts extend_to_shorts(const uint8_t *from) {
+    return (shorts)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)from));
+}
+
+NBF_INLINE shorts split_nibbles(const uint8_t *from, int v) {
+    (void)v;
+    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)from));
+    const words shifts = {0, 0, 0, 0, 0, 0, 0, 0, 4, 4, 4, 4, 4, 4, 4, 4};
+    return (shorts)((words)_mm512_cvtepi8_epi16(twice) >> shifts) & 15;
+}
+
+NBF_INLINE ints add_short_products(ints total, shorts a, shorts b) {
+    return (ints)_mm512_dpwssd_epi32((__m512i)total, (__m512i)a, (__m512i)b);
+}
+
+NBF_INLINE void zip_shorts(ints out[2], shorts a, shorts b) {
+    out[0] = (ints)_mm512_unpacklo_epi16((__m512i)a, (__m512i)b);
+    out[1] = (ints)_mm512_unpackhi_epi16((__m512i)a, (__m512i)b);
+}
+
+NBF_INLINE void order_zipped(ints v[2]) {
+    const ints low = v[0], high = v[1];
+    v[0] = NBF_SHUFFLE(low, high, 0, 1, 2, 3, 16, 17, 18, 19, 4, 5, 6, 7, 20, 21, 22, 23);
+    v[1] = NBF_SHUFFLE(low, high, 8, 9, 10, 11, 24, 25, 26, 27, 12, 13, 14, 15, 28, 29, 30, 31);
+}
+
 static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_avx512 = {.isa = NBF_ISA_AVX512,
                                         .needs = NBF_CPU_AVX2 | NBF_CPU_AVX512,
                                         .base = &nbf_kernels_avx2,
                                         .converters = &converters,
-                                        .list = list};
+                                        .list = list,
+                                        .attention = &attention};

@@ -1,6 +1,6 @@
-/* The instruction sets of this build, best first. */
-#include "kernels/matmul/job.h"
+#include "kernels/registry/registry.h"
 
+/* Best first. */
 static const nbf_kernels *const registry[] = {
 #if defined(__x86_64__)
     &nbf_kernels_avx512,   &nbf_kernels_avx512_vl, &nbf_kernels_avx_vnni, &nbf_kernels_avx2,
@@ -20,6 +20,15 @@ const nbf_kernels *nbf_find_kernels(nbf_isa isa, unsigned features) {
         if ((isa == NBF_ISA_BEST || isa == registry[i]->isa) && !(registry[i]->needs & ~features))
             return registry[i];
     return NULL;
+}
+
+nbf_status nbf_require_kernels(nbf_isa isa, const nbf_kernels **kernels, nbf_error *error) {
+    if (!nbf_isa_name(isa))
+        return NBF_FAIL(error, NBF_INVALID, "%d is not an instruction set", (int)isa);
+    *kernels = nbf_find_kernels(isa, nbf_cpu_features());
+    if (*kernels) return NBF_OK;
+    return NBF_FAIL(error, NBF_UNSUPPORTED, "this CPU or build lacks %s; its best is %s",
+                    nbf_isa_name(isa), nbf_isa_name(nbf_isa_best()));
 }
 
 bool nbf_isa_available(nbf_isa isa) { return nbf_find_kernels(isa, nbf_cpu_features()) != NULL; }
