@@ -55,6 +55,13 @@
 #define NBF_IN_REGISTER(vector) (void)(vector)
 #endif
 
+/* Hides where a pointer came from. GCC would keep on the stack what it has just read through it, or
+ * the offsets that lead to it. */
+NBF_INLINE void *nbf_afresh(const void *memory) {
+    __asm__ volatile("" : "+r"(memory));
+    return (void *)memory;
+}
+
 /* On x86 a prefetch stops at the second level of cache, since the first has few misses in flight:
  * on Zen 4, that streams a fifth faster. Prefetching again, nearer, takes a line the rest of the
  * way. The address may lie past the buffer: a prefetch reads nothing. */

@@ -14,8 +14,11 @@
 
 enum {
     NBF_TILE_KEYS = 64,
+    NBF_MOST_TILE_ROWS = 132,
     NBF_CACHE_BLOCK = 32, /* values; a kernel reads whole blocks of the float types too */
-    NBF_MOST_LANES = 16
+    NBF_MOST_LANES = 16,
+    NBF_FEW_ROWS = 8, /* up to this many read the cache where it lies, */
+    NBF_KEY_RUN = 4   /* this many keys at a time */
 };
 
 /* A weight below the exponential of this, about 2^-64 of the largest, is taken for zero. That keeps
@@ -47,15 +50,16 @@ NBF_INLINE bool nbf_is_integer_cache(nbf_cache_type type) {
     return type == NBF_CACHE_Q8_0 || type == NBF_CACHE_Q4_0 || type == NBF_CACHE_IQ4_NL;
 }
 
-/* One head of the tile's keys, or of their values. */
+/* A tile's keys, or their values. */
 typedef struct nbf_cache_tile {
     nbf_cache_type type;
-    bool integer;        /* it is multiplied in int16 */
+    bool integer;        /* it may be multiplied in int16 */
     const int8_t *table; /* of IQ4_NL */
     int length, room;    /* of a head, and that in whole blocks; the rest is zeros */
-    /* Past the tile's keys, up to a multiple of 2 * NBF_MOST_LANES, these point at zeros. */
-    const uint8_t *head[NBF_TILE_KEYS];
-    const uint8_t *ahead[NBF_TILE_KEYS]; /* what is wanted soon, to prefetch */
+    /* Each key's first head. Up to a multiple of 2 * NBF_MOST_LANES, the first key is repeated. */
+    const uint8_t *key[NBF_TILE_KEYS];
+    int64_t head_bytes; /* from there to its next head */
+    int64_t ahead;      /* and to what is worth prefetching; or 0 */
 } nbf_cache_tile;
 
 /* A row's softmax so far. A key's weight is exp(score - largest). */
@@ -77,12 +81,17 @@ typedef float nbf_tile_row[NBF_TILE_KEYS];
 typedef struct nbf_attention_tile {
     nbf_cache_tile k, v;
     int keys, rows; /* at least 1 of each */
-    nbf_attending state;
+    /* Few rows may go through several heads, each with as many rows of its own. Those are
+     * `head_rows` apart in the state, and one more in the bias and the scratch. */
+    int heads, head_rows;
+    nbf_attending state; /* Q can be read for one row more */
     float soft_cap;
     /* NULL, or what is added to each score. Minus infinity replaces it, whatever it is. Any value
      * that a row does not see is finite. */
     nbf_tile_row *bias;
-    nbf_tile_row *scores, *spare; /* scratch: one of each for each row */
+    /* Scratch, for one row more. For an integer V, `spare` has `v.room` words for each. */
+    nbf_tile_row *scores;
+    float *spare;
 } nbf_attention_tile;
 
 typedef struct nbf_attention_kernel {

@@ -22,14 +22,14 @@ static void widen_block(float *out, const nbf_gguf_type *g, const uint8_t *block
     }
 }
 
-static void widen_head(float *out, const nbf_cache_tile *c, int key) {
-    for (int at = 0; at < c->room; at += NBF_CACHE_BLOCK)
-        widen_block(out + at, nbf_find_gguf_type((int)c->type),
-                    c->head[key] + at / NBF_CACHE_BLOCK * nbf_block_bytes(c->type));
+static void widen_head(float *out, const nbf_cache_tile *c, int key, int head) {
+    const uint8_t *block = c->key[key] + head * c->head_bytes;
+    for (int at = 0; at < c->room; at += NBF_CACHE_BLOCK, block += nbf_block_bytes(c->type))
+        widen_block(out + at, nbf_find_gguf_type((int)c->type), block);
 }
 
-static float score(const nbf_attention_tile *t, int row, int key, const float *k) {
-    const float bias = t->bias ? t->bias[row][key] : 0, *q = t->state.q + row * t->k.room;
+static float score(const nbf_attention_tile *t, int row, float bias, const float *k) {
+    const float *q = t->state.q + row * t->k.room;
     float product = 0;
     for (int i = 0; i < t->k.room; i++) product += q[i] * k[i];
     product *= t->state.softmax[row].factor;
@@ -51,10 +51,14 @@ static void add_value(const nbf_attention_tile *t, int row, float score, const f
 
 static void attend(const nbf_attention_tile *t) {
     float k[NBF_MAX_HEAD_LENGTH] = {0}, v[NBF_MAX_HEAD_LENGTH] = {0};
-    for (int key = 0; key < t->keys; key++) {
-        widen_head(k, &t->k, key);
-        widen_head(v, &t->v, key);
-        for (int row = 0; row < t->rows; row++) add_value(t, row, score(t, row, key, k), v);
+    for (int head = 0; head < t->heads; head++) {
+        const int top = head * t->head_rows;
+        for (int key = 0; key < t->keys; key++) {
+            widen_head(k, &t->k, key, head);
+            widen_head(v, &t->v, key, head);
+            for (int row = top; row < top + t->rows; row++)
+                add_value(t, row, score(t, row, t->bias ? t->bias[row + head][key] : 0, k), v);
+        }
     }
 }
 

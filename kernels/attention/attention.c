@@ -7,9 +7,19 @@ typedef struct stage {
     const nbf_attention_job *job;
 } stage;
 
+/* Heads that go through the keys together stay together, as far as that leaves enough tasks. */
+static int64_t cut_at(const nbf_work *work, double fraction) {
+    enum { TASKS_EACH = 4 };
+    const nbf_attention_job *job = ((const stage *)work)->job;
+    int64_t together = nbf_min(job->heads_at_once, work->cells / work->workers / TASKS_EACH);
+    while (together > 1 && job->args.kv_heads % together) together--;
+    together = nbf_max(1, together);
+    return (nbf_cell_at(work, fraction) + together / 2) / together * together;
+}
+
 static void attend(const nbf_work *work, nbf_extent extent, int worker) {
-    nbf_attend_cells(((const stage *)work)->job, nbf_cell_at(work, extent.from),
-                     nbf_cell_at(work, extent.to), worker);
+    nbf_attend_cells(((const stage *)work)->job, cut_at(work, extent.from), cut_at(work, extent.to),
+                     worker);
 }
 
 static void join(const nbf_work *work, nbf_extent extent, int worker) {

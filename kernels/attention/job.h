@@ -14,13 +14,11 @@
 #include "kernels/attention_kernel.h"
 #include "runtime/threads.h"
 
-enum { NBF_MOST_BAND_ROWS = 132 };
-
 /* Offsets in a desk. */
 typedef struct nbf_desk {
     int64_t q, softmax, sums; /* for the rows of `heads_at_once` heads */
     int64_t scores, spare, bias;
-    int64_t padded[2]; /* copies of a tile's K and V, if a head is not whole blocks */
+    int64_t padded_k, padded_v; /* copies of a tile, if a head is not whole blocks */
     int64_t bytes;
 } nbf_desk;
 

@@ -4,7 +4,7 @@
 
 enum {
     /* A band's Q, sums and scores should stay in 512 KB of cache, as on Zen 3. */
-    BAND_VALUES = 256 * NBF_MOST_BAND_ROWS,
+    BAND_VALUES = 256 * NBF_MOST_TILE_ROWS,
     LEAST_BAND_ROWS = 66,
     /* Keys are split until there are this many cells. Those of few rows are cheap to join. */
     LEAST_CELLS = 64,
@@ -29,12 +29,14 @@ static nbf_status choose_kernel(nbf_attention_job *job, nbf_error *error) {
 /* Bands are equal, and if there are several, a multiple of the six rows that kernels take best. */
 static void cut_rows(nbf_attention_job *job) {
     const int64_t fitting = BAND_VALUES / (job->key_room + job->value_room);
-    const int64_t most = nbf_min(NBF_MOST_BAND_ROWS, nbf_max(LEAST_BAND_ROWS, fitting / 6 * 6));
+    const int64_t most = nbf_min(NBF_MOST_TILE_ROWS, nbf_max(LEAST_BAND_ROWS, fitting / 6 * 6));
     const int64_t rows = nbf_max(1, job->rows);
     job->band_rows =
         (int)(rows <= most ? rows : nbf_round_up(nbf_ceil_div(rows, nbf_ceil_div(rows, most)), 6));
     job->bands = nbf_ceil_div(rows, job->band_rows);
-    job->heads_at_once = job->bands > 1 ? 1 : (int)nbf_min(job->args.kv_heads, most / rows);
+    const bool side_by_side = job->args.k.strides.head <= job->args.k.strides.token;
+    job->heads_at_once =
+        job->bands > 1 || !side_by_side ? 1 : (int)nbf_min(job->args.kv_heads, most / rows);
 }
 
 static void cut_keys(nbf_attention_job *job) {
@@ -61,18 +63,19 @@ static int64_t reserve_padded(int64_t *used, nbf_cache_type type, int64_t length
 
 static void lay_out(nbf_attention_job *job) {
     const nbf_attention_args *a = &job->args;
-    const int64_t rows = job->band_rows * job->heads_at_once;
+    const int64_t rows = (job->band_rows + 1) * job->heads_at_once;
     const int64_t waiting = job->splits > 1 ? job->cells * job->band_rows : 0;
     nbf_desk *d = &job->desk;
     d->bytes = job->desks = 0;
     d->q = reserve(&d->bytes, rows * job->key_room, sizeof(float));
     d->softmax = reserve(&d->bytes, rows, sizeof(nbf_softmax));
     d->sums = reserve(&d->bytes, rows * job->value_room, sizeof(float));
-    d->scores = reserve(&d->bytes, job->band_rows, sizeof(nbf_tile_row));
-    d->spare = reserve(&d->bytes, job->band_rows, sizeof(nbf_tile_row));
-    d->bias = reserve(&d->bytes, job->band_rows, sizeof(nbf_tile_row));
-    d->padded[0] = reserve_padded(&d->bytes, a->k.type, a->key_length, job->key_room);
-    d->padded[1] = reserve_padded(&d->bytes, a->v.type, a->value_length, job->value_room);
+    d->scores = reserve(&d->bytes, rows, sizeof(nbf_tile_row));
+    d->spare = reserve(&d->bytes, job->integer_v ? (job->band_rows + 1) * job->value_room : 0,
+                       sizeof(float));
+    d->bias = reserve(&d->bytes, rows, sizeof(nbf_tile_row));
+    d->padded_k = reserve_padded(&d->bytes, a->k.type, a->key_length, job->key_room);
+    d->padded_v = reserve_padded(&d->bytes, a->v.type, a->value_length, job->value_room);
     job->split_softmax = reserve(&job->desks, waiting, sizeof(nbf_softmax));
     job->split_sums = reserve(&job->desks, waiting * job->value_room, sizeof(float));
 }

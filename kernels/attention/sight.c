@@ -83,9 +83,12 @@ static uint64_t stored_keys(const nbf_attention_args *a, int64_t sequence, int64
     return stored;
 }
 
-static void look_at_tile(const nbf_attention_args *a, const nbf_row_band *band, int count,
-                         nbf_sight *s) {
+void nbf_look(const nbf_attention_job *job, const nbf_row_band *band, int64_t first, nbf_sight *s) {
+    const nbf_attention_args *a = &job->args;
     const nbf_mask *m = &a->mask;
+    const int count = (int)nbf_min(NBF_TILE_KEYS, band->end_key - first);
+    s->first = first;
+    s->any = 0;
     s->biased = a->slopes || (m->data && m->heads > 1);
     for (int t = 0; t < band->tokens; t++) {
         const int64_t position = band->position + t - s->first;
@@ -103,15 +106,6 @@ static void look_at_tile(const nbf_attention_args *a, const nbf_row_band *band, 
     for (int t = 0; t < band->tokens; t++) s->seen[t] &= s->any;
 }
 
-void nbf_look(const nbf_attention_job *job, const nbf_row_band *band, int64_t first, int64_t end,
-              nbf_sight *sight) {
-    sight->any = 0;
-    for (; first < nbf_min(end, band->end_key) && !sight->any; first += NBF_TILE_KEYS) {
-        sight->first = first;
-        look_at_tile(&job->args, band, (int)nbf_min(NBF_TILE_KEYS, band->end_key - first), sight);
-    }
-}
-
 static void widen_mask(const nbf_mask *m, const uint8_t *row, int64_t head, int count, float *out) {
     const float factor = m->factors ? nbf_get(NBF_F32, m->factors, head) : 1;
     if (m->type == NBF_U8) {
@@ -123,11 +117,11 @@ static void widen_mask(const nbf_mask *m, const uint8_t *row, int64_t head, int 
 }
 
 void nbf_find_bias(const nbf_attention_job *job, const nbf_row_band *band, const nbf_sight *sight,
-                   int64_t kv_head, int row, uint64_t taken, float *bias) {
+                   int64_t kv_head, int row, const uint8_t *bits, int keys, float *bias) {
     const nbf_attention_args *a = &job->args;
     const int64_t token = (band->first_row + row) / job->group, t = token - band->first_token;
     const int64_t head = kv_head * job->group + (band->first_row + row) % job->group;
-    const int count = NBF_TILE_KEYS - __builtin_clzll(taken);
+    const int count = bits[keys - 1] + 1;
     float all[NBF_TILE_KEYS] = {0};
     if (sight->biased && a->mask.data)
         widen_mask(&a->mask, mask_row(&a->mask, band->sequence, token, head, sight->first), head,
@@ -137,9 +131,7 @@ void nbf_find_bias(const nbf_attention_job *job, const nbf_row_band *band, const
         const float distance = (float)(band->position + t - sight->first);
         for (int i = 0; i < count; i++) all[i] -= slope * fabsf(distance - (float)i);
     }
-    for (uint64_t hidden = taken & ~sight->seen[t]; hidden; hidden &= hidden - 1)
-        all[nbf_first_bit(hidden)] = -INFINITY;
-    memcpy(bias, all, sizeof all);
-    if (taken == bits_below(count)) return;
-    for (; taken; taken &= taken - 1) *bias++ = all[nbf_first_bit(taken)];
+    for (uint64_t hidden = sight->any & ~sight->seen[t]; hidden; hidden &= hidden - 1)
+        all[__builtin_ctzll(hidden)] = -INFINITY;
+    for (int i = 0; i < keys; i++) bias[i] = all[bits[i]];
 }

@@ -17,19 +17,16 @@ nbf_row_band nbf_band_of(const nbf_attention_job *job, int64_t sequence, int64_t
 /* NBF_TILE_KEYS keys from `first` on, a bit each. A token sees a key if any of its heads does. */
 typedef struct nbf_sight {
     int64_t first;
-    uint64_t any, seen[NBF_MOST_BAND_ROWS];
+    uint64_t any, seen[NBF_MOST_TILE_ROWS];
     bool biased; /* the scores of keys that are seen need more than their products */
 } nbf_sight;
 
-/* Finds the first tile from key `first` on, and before `end`, in which anything is seen. If there
- * is none, `any` is 0. */
-void nbf_look(const nbf_attention_job *job, const nbf_row_band *band, int64_t first, int64_t end,
+void nbf_look(const nbf_attention_job *job, const nbf_row_band *band, int64_t first,
               nbf_sight *sight);
 
-/* The bias of one of the band's rows, for the keys that are `taken`, which it packs together. */
+/* The bias of one of the band's rows, for the keys that have the given bits. The last of those is
+ * the highest. */
 void nbf_find_bias(const nbf_attention_job *job, const nbf_row_band *band, const nbf_sight *sight,
-                   int64_t kv_head, int row, uint64_t taken, float *bias);
-
-NBF_INLINE int nbf_first_bit(uint64_t bits) { return __builtin_ctzll(bits); }
+                   int64_t kv_head, int row, const uint8_t *bits, int keys, float *bias);
 
 #endif

@@ -138,6 +138,9 @@ NBF_INLINE void store_f16(uint8_t *to, floats v);
 
 /* 5. For attention. */
 
+/* madd(a, b, total), in the register that `total` has. */
+NBF_INLINE floats accumulate(floats total, floats a, floats b);
+
 /* Either will do if one is NaN. */
 NBF_INLINE floats max_floats(floats a, floats b);
 
@@ -155,7 +158,8 @@ NBF_INLINE void transpose(floats v[LANES]);
 NBF_INLINE shorts extend_to_shorts(const uint8_t *from);
 NBF_INLINE shorts split_nibbles(const uint8_t *from, int v);
 
-/* Adds two neighbouring products to each lane. */
+/* Two neighbouring products in each lane; and those added to `total`, in its own register. */
+NBF_INLINE ints short_products(shorts a, shorts b);
 NBF_INLINE ints add_short_products(ints total, shorts a, shorts b);
 
 /* Makes a lane of each a[i] and b[i], in any order that the second then puts right. */

@@ -162,6 +162,8 @@ NBF_INLINE void store_f16(uint8_t *to, floats v) {
 #endif
 }
 
+NBF_INLINE floats accumulate(floats total, floats a, floats b) { return madd(a, b, total); }
+
 NBF_INLINE floats max_floats(floats a, floats b) {
     return (floats)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
 }

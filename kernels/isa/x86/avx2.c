@@ -25,12 +25,6 @@ NBF_INLINE __m256i in_order(__m256i sum) {
     return sum;
 }
 
-/* Hides that other vectors have read the same activations, which GCC would keep on the stack. */
-NBF_INLINE const nbf_octets *afresh(const nbf_octets *x) {
-    __asm__ volatile("" : "+r"(x));
-    return x;
-}
-
 NBF_INLINE __m256i add_quads(__m256i pairs, const ints *w, const nbf_octets *x, int slot,
                              const int first, const int end, const int width) {
     NBF_UNROLL
@@ -56,7 +50,7 @@ NBF_INLINE ints add_dot(ints total, const ints *w, const nbf_octets *x, int slot
 
 NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_octets *x,
                           const int32_t *compensation, dot_variant variant, int slots) {
-    x = afresh(x);
+    x = nbf_afresh(x);
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++)
         dot[slot][0] = add_dot(splat_int(variant.compensated ? compensation[slot] : 0), w->quad[0],
@@ -67,7 +61,7 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
 NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
                                 const nbf_octets *x, const int32_t *compensation, const ints *scale,
                                 dot_variant variant, int slots) {
-    x = afresh(x);
+    x = nbf_afresh(x);
     const __m256i factors = (__m256i)pair_up(scale[0], scale[0]);
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++) {
@@ -136,6 +130,12 @@ NBF_INLINE void store_f16(uint8_t *to, floats v) {
     _mm_storeu_si128((void *)to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
+/* With twelve totals in sixteen registers, GCC moves them about and spills some. */
+NBF_INLINE floats accumulate(floats total, floats a, floats b) {
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(total) : "x"(a), "x"(b));
+    return total;
+}
+
 NBF_INLINE floats max_floats(floats a, floats b) { return _mm256_max_ps(a, b); }
 
 /* Blends need no shuffle port, so each round takes half of its operands through one. */
@@ -180,8 +180,16 @@ NBF_INLINE shorts split_nibbles(const uint8_t *from, int v) {
     return v ? (shorts)_mm256_srli_epi16(both, 4) : (shorts)both & 15;
 }
 
+NBF_INLINE ints short_products(shorts a, shorts b) {
+    return (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
 NBF_INLINE ints add_short_products(ints total, shorts a, shorts b) {
-    return total + (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    ints products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+x"(total), "=&x"(products)
+            : "x"(a), "x"(b));
+    return total;
 }
 
 NBF_INLINE void zip_shorts(ints out[2], shorts a, shorts b) {

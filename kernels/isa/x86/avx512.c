@@ -107,6 +107,8 @@ NBF_INLINE void store_f16(uint8_t *to, floats v) {
     _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
+NBF_INLINE floats accumulate(floats total, floats a, floats b) { return madd(a, b, total); }
+
 NBF_INLINE floats max_floats(floats a, floats b) { return _mm512_max_ps(a, b); }
 NBF_INLINE floats add_across(floats v[LANES]) { return add_across_by_zips(v); }
 NBF_INLINE void transpose(floats v[LANES]) { transpose_by_zips(v); }
@@ -120,6 +122,10 @@ NBF_INLINE shorts split_nibbles(const uint8_t *from, int v) {
     const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)from));
     const words shifts = {0, 0, 0, 0, 0, 0, 0, 0, 4, 4, 4, 4, 4, 4, 4, 4};
     return (shorts)((words)_mm512_cvtepi8_epi16(twice) >> shifts) & 15;
+}
+
+NBF_INLINE ints short_products(shorts a, shorts b) {
+    return (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 }
 
 NBF_INLINE ints add_short_products(ints total, shorts a, shorts b) {

@@ -18,6 +18,10 @@ typedef struct cache_variant {
 
 enum { BLOCK_VECTORS = NBF_CACHE_BLOCK / LANES };
 
+NBF_INLINE int vectors_in_block(cache_variant variant) {
+    return variant.integer ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
+}
+
 NBF_INLINE ints lane_numbers(void) {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return load_ints(numbers);
@@ -82,38 +86,43 @@ NBF_INLINE floats gather_scales(const uint8_t *const *heads, int offset) {
     return convert_halves(scales, 0);
 }
 
-/* Prefetches what a tile has ahead, evenly over the steps of a loop. */
+/* Prefetches what is ahead of a tile's keys, evenly over the steps of a loop. */
 typedef struct prefetcher {
-    const uint8_t *const *next;
-    int bytes, keys, steps, owed;
+    const uint8_t *const *key;
+    int64_t from, to;
+    int keys, steps, owed;
 } prefetcher;
 
 NBF_INLINE prefetcher new_prefetcher(const nbf_cache_tile *c, int keys, int steps) {
-    return (prefetcher){c->ahead, c->room / NBF_CACHE_BLOCK * nbf_block_bytes(c->type), keys, steps,
-                        0};
+    const int size = c->room / NBF_CACHE_BLOCK * nbf_block_bytes(c->type);
+    return (prefetcher){c->key, c->ahead, c->ahead + size, c->ahead ? keys : 0, steps, 0};
 }
 
 NBF_INLINE void prefetch_step(prefetcher *p) {
-    for (p->owed += p->keys; p->owed >= p->steps; p->owed -= p->steps, p->next++)
-        for (int at = 0; at < p->bytes; at += 64) nbf_prefetch(*p->next, at);
+    for (p->owed += p->keys; p->owed >= p->steps; p->owed -= p->steps, p->key++) {
+        for (int64_t at = p->from; at < p->to; at += 64) nbf_prefetch(*p->key, at);
+        nbf_prefetch(*p->key, p->to - 1);
+    }
 }
 
 typedef void cache_loop(const nbf_attention_tile *t, cache_variant variant);
 
 /* Runs the copy of `loop` that is compiled for a cache. */
-NBF_INLINE void specialize(cache_loop *loop, const nbf_attention_tile *t, const nbf_cache_tile *c) {
+NBF_INLINE void specialize(cache_loop *loop, const nbf_attention_tile *t, nbf_cache_type type,
+                           bool integer) {
+    (void)integer;
 #ifdef INT16_PRODUCTS
-    if (c->integer) {
-        if (c->type == NBF_CACHE_Q8_0)
+    if (integer) {
+        if (type == NBF_CACHE_Q8_0)
             loop(t, (cache_variant){NBF_CACHE_Q8_0, true});
-        else if (c->type == NBF_CACHE_Q4_0)
+        else if (type == NBF_CACHE_Q4_0)
             loop(t, (cache_variant){NBF_CACHE_Q4_0, true});
         else
             loop(t, (cache_variant){NBF_CACHE_IQ4_NL, true});
         return;
     }
 #endif
-    switch (c->type) {
+    switch (type) {
     case NBF_CACHE_F32: loop(t, (cache_variant){NBF_CACHE_F32, false}); break;
     case NBF_CACHE_F16: loop(t, (cache_variant){NBF_CACHE_F16, false}); break;
     case NBF_CACHE_BF16: loop(t, (cache_variant){NBF_CACHE_BF16, false}); break;

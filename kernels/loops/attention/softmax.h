@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { KEY_VECTORS = NBF_TILE_KEYS / LANES };
+enum { KEY_VECTORS = NBF_TILE_KEYS / LANES, EXPONENTIALS = LANES == 16 ? 2 : 4 };
 
 /* Adding this rounds a small float, and leaves the integer in the low bits. */
 #define ROUNDER 0x1.8p23f
@@ -23,16 +23,37 @@ NBF_INLINE float largest_float(floats v) {
     return nbf_bits_float((uint32_t)(key < 0 ? key ^ INT32_MAX : key));
 }
 
-/* Of x <= 0, as 2^n times a polynomial, which is 1 at 0 and errs by under 1e-7. NaN stays NaN. */
-NBF_INLINE floats exponential(floats x) {
+/* Of each x <= 0, in place, as 2^n times a polynomial, which is 1 at 0 and errs by under 1e-7. NaN
+ * stays NaN. They go step by step together, since the CPU cannot look past one's chain. */
+NBF_INLINE void exponentials(floats *x, const int count) {
     static const float terms[] = {1.32647273e-3f, 9.67151299e-3f, 5.55073358e-2f,
                                   2.40222424e-1f, 6.93147004e-1f, 1};
     const floats log2_e = splat(1.44269504f), rounder = splat(ROUNDER + 127);
-    const floats biased = madd(x, log2_e, rounder), fraction = madd(x, log2_e, rounder - biased);
-    floats sum = splat(terms[0]);
+    floats fraction[EXPONENTIALS], sum[EXPONENTIALS];
     NBF_UNROLL
-    for (size_t i = 1; i < NBF_COUNT(terms); i++) sum = madd(sum, fraction, splat(terms[i]));
-    return (floats)((ints)(sum * (floats)((words)biased << 23)) & ~(x < NBF_LEAST_EXPONENT));
+    for (int i = 0; i < count; i++) {
+        const floats biased = madd(x[i], log2_e, rounder);
+        const ints kept = ~(x[i] < NBF_LEAST_EXPONENT);
+        fraction[i] = (floats)((ints)madd(x[i], log2_e, rounder - biased) & kept);
+        x[i] = (floats)((ints)((words)biased << 23) & kept);
+        sum[i] = splat(terms[0]);
+    }
+    NBF_UNROLL
+    for (size_t term = 1; term < NBF_COUNT(terms); term++) {
+        NBF_UNROLL
+        for (int i = 0; i < count; i++) {
+            floats next = madd(sum[i], fraction[i], splat(terms[term]));
+            NBF_IN_REGISTER(next);
+            sum[i] = next;
+        }
+    }
+    NBF_UNROLL
+    for (int i = 0; i < count; i++) x[i] *= sum[i];
+}
+
+NBF_INLINE floats exponential(floats x) {
+    exponentials(&x, 1);
+    return x;
 }
 
 NBF_INLINE floats capped(floats score, float cap) {
@@ -41,12 +62,12 @@ NBF_INLINE floats capped(floats score, float cap) {
 }
 
 /* For any tile but a full one with plain scores. It leaves minus infinity past the keys. */
-NBF_INLINE void adjust_scores(const nbf_attention_tile *t, int row, int vectors) {
+NBF_INLINE void adjust_scores(const nbf_attention_tile *t, int row, float factor, int vectors) {
     const floats hidden = splat(-INFINITY);
     for (int first = 0; first < vectors * LANES; first += LANES) {
         floats score = hidden;
         if (first < t->keys) {
-            score = load_floats(&t->scores[row][first]) * t->state.softmax[row].factor;
+            score = load_floats(&t->scores[row][first]) * factor;
             if (t->soft_cap != 0) score = capped(score, t->soft_cap);
             const floats bias = t->bias ? load_floats(&t->bias[row][first]) : (floats){0};
             score = choose((bias == hidden) | (lane_numbers() >= t->keys - first), hidden,
@@ -66,22 +87,31 @@ static NBF_NOINLINE void raise_largest(const nbf_attention_tile *t, int row, flo
     s->largest = largest;
 }
 
-NBF_INLINE void weigh_row(const nbf_attention_tile *t, int row, float factor, const int vectors) {
-    nbf_softmax *s = &t->state.softmax[row];
-    float *scores = t->scores[row];
-    floats top = load_floats(scores) * factor;
-    NBF_UNROLL
-    for (int v = 1; v < vectors; v++)
-        top = max_floats(top, load_floats(scores + v * LANES) * factor);
-    const float largest = largest_float(top);
-    if (largest > s->largest) raise_largest(t, row, largest);
-    const floats reference = splat(s->largest);
-    floats total = load_floats(s->totals);
+NBF_INLINE void find_largest(const nbf_attention_tile *t, int row, float *scores, float factor,
+                             const int vectors) {
+    floats top[2] = {splat(-INFINITY), splat(-INFINITY)};
     NBF_UNROLL
     for (int v = 0; v < vectors; v++) {
-        const floats weights = exponential(load_floats(scores + v * LANES) * factor - reference);
-        store_floats(scores + v * LANES, weights);
-        total += weights;
+        const floats score = load_floats(scores + v * LANES) * factor;
+        store_floats(scores + v * LANES, score);
+        top[v % 2] = v < 2 ? score : max_floats(top[v % 2], score);
+    }
+    const float largest = largest_float(max_floats(top[0], top[1]));
+    if (largest > t->state.softmax[row].largest) raise_largest(t, row, largest);
+}
+
+NBF_INLINE void weigh_row(nbf_softmax *s, float *scores, int keys) {
+    const floats largest = splat(s->largest);
+    floats total = load_floats(s->totals);
+    for (const float *end = scores + keys; scores < end; scores += EXPONENTIALS * LANES) {
+        floats x[EXPONENTIALS];
+        NBF_UNROLL
+        for (int i = 0; i < EXPONENTIALS; i++) x[i] = load_floats(scores + i * LANES) - largest;
+        exponentials(x, EXPONENTIALS);
+        NBF_UNROLL
+        for (int i = 0; i < EXPONENTIALS; i++) store_floats(scores + i * LANES, x[i]);
+        NBF_UNROLL
+        for (int i = 0; i < EXPONENTIALS; i += 2) total += x[i] + x[i + 1];
     }
     store_floats(s->totals, total);
 }
@@ -93,12 +123,20 @@ NBF_INLINE int weighed_vectors(const nbf_attention_tile *t) {
 
 static NBF_NOINLINE void find_weights(const nbf_attention_tile *t) {
     const bool plain = t->keys == NBF_TILE_KEYS && !t->bias && t->soft_cap == 0;
-    for (int row = 0; row < t->rows; row++) {
-        if (!plain) adjust_scores(t, row, weighed_vectors(t));
-        if (weighed_vectors(t) == KEY_VECTORS)
-            weigh_row(t, row, plain ? t->state.softmax[row].factor : 1, KEY_VECTORS);
-        else
-            weigh_row(t, row, 1, KEY_VECTORS / 2);
+    const int vectors = weighed_vectors(t);
+    for (int head = 0; head < t->heads; head++) {
+        const int top = head * t->head_rows, end = top + t->rows;
+        nbf_tile_row *scores = t->scores + head;
+        for (int row = top; row < end; row++) {
+            const float factor = t->state.softmax[row].factor;
+            if (!plain) adjust_scores(t, row + head, factor, vectors);
+            if (vectors == KEY_VECTORS)
+                find_largest(t, row, scores[row], plain ? factor : 1, KEY_VECTORS);
+            else
+                find_largest(t, row, scores[row], 1, KEY_VECTORS / 2);
+        }
+        for (int row = top; row < end; row++)
+            weigh_row(&t->state.softmax[row], scores[row], vectors * LANES);
     }
 }
 

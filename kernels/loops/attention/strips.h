@@ -7,93 +7,92 @@
 
 enum {
     STRIP_VECTORS = LANES == 4 ? 4 : 2,
-    STRIP_WIDTH = STRIP_VECTORS * LANES, /* it divides a block */
-    STRIP_ROWS = 6,
-    /* Up to this many rows read the cache where it lies, FEW_AT_ONCE at a time. More share panels
-     * that are widened first. */
-    FEW_ROWS = 8,
-    FEW_AT_ONCE = 4
+    STRIP_WIDTH = STRIP_VECTORS * LANES,
+    BLOCK_PANELS = NBF_CACHE_BLOCK / STRIP_WIDTH,
+    STRIP_ROWS = 6
 };
 
 typedef ints panel_line[STRIP_VECTORS];
 
-/* The totals are floats unless the product is integer. */
-NBF_INLINE ints add_product(ints total, ints a, ints b, const bool integer) {
+/* Of a block of floats, the values of the panel that is number `part` in it. */
+NBF_INLINE void read_line(ints *line, const uint8_t *block, bytes table, const int part,
+                          cache_variant variant) {
+    NBF_UNROLL
+    for (int v = 0; v < STRIP_VECTORS; v++)
+        line[v] = block_vector(block, table, part * STRIP_VECTORS + v, variant);
+}
+
+/* A loop uses one of the two. If they were one, and cast, GCC would spill them. */
+typedef struct strip_total {
+    floats real;
+    ints whole;
+} strip_total;
+
+typedef strip_total strip_totals[STRIP_ROWS][4];
+
+NBF_INLINE void add_product(strip_total *total, ints a, ints b, const bool integer) {
 #ifdef INT16_PRODUCTS
-    if (integer) {
-        total = add_short_products(total, (shorts)a, (shorts)b);
-        NBF_IN_REGISTER(total);
-        return total;
-    }
+    if (integer) total->whole = add_short_products(total->whole, (shorts)a, (shorts)b);
 #endif
-    (void)integer;
-    return (ints)madd((floats)a, (floats)b, (floats)total);
+    if (!integer) total->real = accumulate(total->real, (floats)a, (floats)b);
 }
 
-NBF_INLINE void clear_totals(panel_line *totals, const int rows) {
+NBF_INLINE void clear_totals(strip_totals totals, const int rows) {
     NBF_UNROLL
     for (int r = 0; r < rows; r++) {
         NBF_UNROLL
-        for (int v = 0; v < STRIP_VECTORS; v++) totals[r][v] = (ints){0};
-    }
-}
-
-NBF_INLINE void add_line(panel_line *totals, const float *a, int64_t stride, const ints *line,
-                         const int rows, const bool integer) {
-    NBF_UNROLL
-    for (int r = 0; r < rows; r++) {
-        const ints word = splat_word(a + r * stride);
-        NBF_UNROLL
-        for (int v = 0; v < STRIP_VECTORS; v++)
-            totals[r][v] = add_product(totals[r][v], word, line[v], integer);
-    }
-}
-
-/* totals = a[rows][depth] * panel[depth]. The depth is even. */
-NBF_INLINE void multiply_strip(panel_line *totals, const float *a, int64_t stride,
-                               panel_line *panel, int depth, const int rows, const bool integer) {
-    clear_totals(totals, rows);
-    for (int i = 0; i < depth; i += 2) {
-        NBF_UNROLL
-        for (int j = i; j < i + 2; j++) {
-            panel_line line;
-            NBF_UNROLL
-            for (int v = 0; v < STRIP_VECTORS; v++) {
-                line[v] = panel[j][v];
-                NBF_IN_REGISTER(line[v]);
-            }
-            add_line(totals, a + j, stride, line, rows, integer);
+        for (size_t v = 0; v < NBF_COUNT(*totals); v++) {
+            totals[r][v].real = (floats){0};
+            totals[r][v].whole = (ints){0};
         }
     }
 }
 
-typedef void strip_fn(void *context, int first, int rows);
-
-NBF_INLINE int strips_in(int rows) {
-    return rows / STRIP_ROWS + rows % STRIP_ROWS / 4 + rows % STRIP_ROWS % 4 / 2 + rows % 2;
-}
-
-/* Covers the rows with copies of `run` that are compiled for 6, 4, 2 and 1. */
-NBF_INLINE void for_strips(strip_fn *run, void *context, int rows) {
-    int first = 0;
-    for (; first + STRIP_ROWS <= rows; first += STRIP_ROWS) run(context, first, STRIP_ROWS);
+NBF_INLINE void add_line(strip_totals totals, const float *const *a, int64_t i, const ints *line,
+                         const int rows, const bool integer) {
     NBF_UNROLL
-    for (int size = 4; size > 0; size /= 2) {
-        if (first + size > rows) continue;
-        run(context, first, size);
-        first += size;
+    for (int r = 0; r < rows; r++) {
+        const ints word = integer ? splat_word(a[r] + i) : (ints)splat(a[r][i]);
+        NBF_UNROLL
+        for (int v = 0; v < STRIP_VECTORS; v++) add_product(&totals[r][v], word, line[v], integer);
     }
 }
 
-/* The same for few rows, by 4, 3, 2 and 1. */
-NBF_INLINE void for_few(strip_fn *run, void *context, int rows) {
-    int first = 0;
-    for (; first + FEW_AT_ONCE <= rows; first += FEW_AT_ONCE) run(context, first, FEW_AT_ONCE);
+/* Unless the stride is a constant, GCC would keep an offset for each word of a step on the stack.
+ */
+NBF_INLINE void find_starts(const float **starts, const float *a, int64_t stride, const int rows) {
     NBF_UNROLL
-    for (int size = 1; size < FEW_AT_ONCE; size++)
-        if (first + size == rows) run(context, first, size);
+    for (int r = 0; r < rows; r++)
+        starts[r] = __builtin_constant_p(stride) ? a + r * stride : nbf_afresh(a + r * stride);
 }
 
-NBF_INLINE int passes_over(int few_rows) { return (few_rows + FEW_AT_ONCE - 1) / FEW_AT_ONCE; }
+enum { STRIP_STEP = 4 };
+
+/* totals = a[rows][depth] * panel[depth]. The depth is a multiple of STRIP_STEP. */
+NBF_INLINE void multiply_strip(strip_totals totals, const float *a, int64_t stride,
+                               panel_line *panel, int depth, const int rows, const bool integer) {
+    clear_totals(totals, rows);
+    const float *starts[STRIP_ROWS];
+    find_starts(starts, a, stride, rows);
+    int64_t first = 0;
+    do {
+        NBF_UNROLL
+        for (int64_t i = first; i < first + STRIP_STEP; i++)
+            add_line(totals, starts, i, panel[i], rows, integer);
+    } while ((first += STRIP_STEP) < depth);
+}
+
+typedef void strip_fn(void *context, int top, int rows);
+
+NBF_INLINE int strips_in(int rows) { return (int)nbf_ceil_div(rows, STRIP_ROWS); }
+
+/* Covers the rows, and perhaps one more, with copies of `run` for each even length up to `most`. */
+NBF_INLINE void for_strips(strip_fn *run, void *context, int rows, const int most) {
+    int top = 0;
+    for (; top + most <= rows + 1; top += most) run(context, top, most);
+    NBF_UNROLL
+    for (int length = 2; length < most; length += 2)
+        if (top + length == rows + rows % 2) run(context, top, length);
+}
 
 #endif
