@@ -1,5 +1,6 @@
 """Models with made-up weights and real shapes, quantized by llama-quantize."""
 
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ class Shape:
     hidden: int
     experts: int = 0
     choices: int = 0
+    vocabulary: int | None = None  # the tokenizer is cut to this many
 
 
 LLAMA_1B = Shape("llama-3.2-1b", "llama", "llama-bpe", 16, 2048, 32, 8, 64, 8192)
@@ -31,44 +33,127 @@ LLAMA_1B_PART = Shape("llama-3.2-1b-4", "llama", "llama-spm", 4, 2048, 32, 8, 64
 SMOLLM2 = Shape("smollm2-135m", "llama", "starcoder", 30, 576, 9, 3, 64, 1536)
 # With its own 151,936 tokens, the output layer would outweigh four of its 48 blocks.
 QWEN3_30B = Shape("qwen3-30b-a3b-4", "qwen3moe", "llama-spm", 4, 2048, 32, 4, 128, 768, 128, 8)
+# Parts of models, with as large a share of their vocabularies, to time at a depth.
+QWEN3_4B = Shape("qwen3-4b-4", "qwen3", "llama-spm", 4, 2560, 32, 8, 128, 9728, vocabulary=16896)
+GEMMA3_4B = Shape("gemma3-4b-6", "gemma3", "llama-spm", 6, 2560, 8, 4, 256, 10240)
+QWEN35_4B = Shape("qwen3.5-4b-4", "qwen35", "llama-spm", 4, 2560, 16, 4, 256, 9216)
+# One dense layer stands for the five experts that a token uses.
+GLM47_FLASH = Shape(
+    "glm-4.7-flash-4", "deepseek2", "llama-spm", 4, 2048, 20, 1, 256, 7680, vocabulary=13184
+)
+
+WINDOW = 1024  # of five in six of Gemma 3's blocks
+LATENT, QUERY_LATENT, ROTATED = 512, 768, 64
+DELTA_LENGTH, CONVOLUTION = 128, 4  # of three in four of Qwen3.5's blocks
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def latent_attention(s: Shape) -> Shapes:
+    return {
+        "attn_q_a.weight": (QUERY_LATENT, s.width),
+        "attn_q_a_norm.weight": (QUERY_LATENT,),
+        "attn_q_b.weight": (s.heads * s.head_length, QUERY_LATENT),
+        "attn_kv_a_mqa.weight": (LATENT + ROTATED, s.width),
+        "attn_kv_a_norm.weight": (LATENT,),
+        "attn_k_b.weight": (s.heads, LATENT, s.head_length - ROTATED),
+        "attn_v_b.weight": (s.heads, s.head_length, LATENT),
+        "attn_output.weight": (s.width, s.heads * s.head_length),
+    }
+
+
+def delta_net(s: Shape) -> Shapes:
+    """It has as many heads of keys as attention has heads, and twice as many of values."""
+    values = 2 * s.heads * DELTA_LENGTH
+    return {
+        "attn_qkv.weight": (2 * values, s.width),
+        "attn_gate.weight": (values, s.width),
+        "ssm_conv1d.weight": (2 * values, CONVOLUTION),
+        "ssm_dt.bias": (2 * s.heads,),
+        "ssm_a": (2 * s.heads,),
+        "ssm_beta.weight": (2 * s.heads, s.width),
+        "ssm_alpha.weight": (2 * s.heads, s.width),
+        "ssm_norm.weight": (DELTA_LENGTH,),
+        "ssm_out.weight": (s.width, values),
+    }
+
+
+def attention(s: Shape, index: int) -> Shapes:
+    if s.architecture == "deepseek2":
+        return latent_attention(s)
+    if s.architecture == "qwen35" and index % 4 < 3:
+        return delta_net(s)
+    queries, keys = s.heads * s.head_length, s.kv_heads * s.head_length
+    shapes: Shapes = {
+        "attn_q.weight": (queries * (2 if s.architecture == "qwen35" else 1), s.width),
+        "attn_k.weight": (keys, s.width),
+        "attn_v.weight": (keys, s.width),
+        "attn_output.weight": (s.width, queries),
+    }
+    if s.architecture != "llama":
+        shapes["attn_q_norm.weight"] = shapes["attn_k_norm.weight"] = (s.head_length,)
+    return shapes
+
+
+def feed_forward(s: Shape) -> Shapes:
+    stack, suffix = ((s.experts,), "_exps") if s.experts else ((), "")
+    shapes: Shapes = {
+        f"ffn_gate{suffix}.weight": (*stack, s.hidden, s.width),
+        f"ffn_up{suffix}.weight": (*stack, s.hidden, s.width),
+        f"ffn_down{suffix}.weight": (*stack, s.width, s.hidden),
+    }
+    return shapes | ({"ffn_gate_inp.weight": (s.experts, s.width)} if s.experts else {})
 
 
 def tensors(s: Shape, tokens: int) -> Iterator[tuple[str, tuple[int, ...]]]:
     """A model with no output layer of its own ties it to the embedding."""
-    queries, keys = s.heads * s.head_length, s.kv_heads * s.head_length
-    stack, suffix = ((s.experts,), "_exps") if s.experts else ((), "")
-    block: dict[str, tuple[int, ...]] = {
-        "attn_norm": (s.width,),
-        "attn_q": (queries, s.width),
-        "attn_k": (keys, s.width),
-        "attn_v": (keys, s.width),
-        "attn_output": (s.width, queries),
-        "ffn_norm": (s.width,),
-        f"ffn_gate{suffix}": (*stack, s.hidden, s.width),
-        f"ffn_up{suffix}": (*stack, s.hidden, s.width),
-        f"ffn_down{suffix}": (*stack, s.width, s.hidden),
-    }
+    other_norms = {"gemma3": "post_attention ffn post_ffw", "qwen35": "post_attention"}
+    norms = ["attn", *other_norms.get(s.architecture, "ffn").split()]
     yield "token_embd.weight", (tokens, s.width)
     yield "output_norm.weight", (s.width,)
     if s.experts:
         yield "output.weight", (tokens, s.width)
-        block["ffn_gate_inp"] = (s.experts, s.width)
-        block["attn_q_norm"] = block["attn_k_norm"] = (s.head_length,)
     for index in range(s.blocks):
-        for name, shape in block.items():
-            yield f"blk.{index}.{name}.weight", shape
+        for name in norms:
+            yield f"blk.{index}.{name}_norm.weight", (s.width,)
+        for name, shape in (attention(s, index) | feed_forward(s)).items():
+            yield f"blk.{index}.{name}", shape
+
+
+def describe_attention(writer: gguf.GGUFWriter, s: Shape) -> None:
+    latent = s.architecture == "deepseek2"
+    writer.add_head_count(s.heads)
+    writer.add_head_count_kv(s.kv_heads)
+    writer.add_key_length(LATENT + ROTATED if latent else s.head_length)
+    writer.add_value_length(LATENT if latent else s.head_length)
+    if s.architecture == "gemma3":
+        writer.add_sliding_window(WINDOW)
+    if latent:
+        writer.add_q_lora_rank(QUERY_LATENT)
+        writer.add_kv_lora_rank(LATENT)
+        writer.add_key_length_mla(s.head_length)
+        writer.add_value_length_mla(s.head_length)
+        writer.add_rope_dimension_count(ROTATED)
+        writer.add_leading_dense_block_count(s.blocks)
+        writer.add_expert_feed_forward_length(s.hidden)
+        writer.add_expert_shared_count(0)
+    if s.architecture == "qwen35":
+        writer.add_rope_dimension_count(ROTATED)
+        writer.add_rope_dimension_sections([11, 11, 10, 0])
+        writer.add_ssm_conv_kernel(CONVOLUTION)
+        writer.add_ssm_state_size(DELTA_LENGTH)
+        writer.add_ssm_group_count(s.heads)
+        writer.add_ssm_time_step_rank(2 * s.heads)
+        writer.add_ssm_inner_size(2 * s.heads * DELTA_LENGTH)
 
 
 def describe(writer: gguf.GGUFWriter, s: Shape, source: Path) -> int:
     """Adds the hyperparameters and the tokenizer, and returns the number of tokens."""
-    writer.add_context_length(8192)
+    writer.add_context_length(1 << 17)
     writer.add_block_count(s.blocks)
     writer.add_embedding_length(s.width)
     writer.add_feed_forward_length(s.hidden)
-    writer.add_head_count(s.heads)
-    writer.add_head_count_kv(s.kv_heads)
-    writer.add_key_length(s.head_length)
-    writer.add_value_length(s.head_length)
+    describe_attention(writer, s)
     writer.add_layer_norm_rms_eps(1e-5)
     if s.experts:
         writer.add_expert_count(s.experts)
@@ -77,18 +162,23 @@ def describe(writer: gguf.GGUFWriter, s: Shape, source: Path) -> int:
     fields = gguf.GGUFReader(source / "models" / f"ggml-vocab-{s.tokenizer}.gguf").fields
     for key, field in fields.items():
         if key.startswith("tokenizer.ggml."):
-            writer.add_key_value(key, field.contents(), *field.types)
-    return len(fields["tokenizer.ggml.tokens"].data)
+            value = field.contents()
+            cut = value[: s.vocabulary] if isinstance(value, list) else value
+            writer.add_key_value(key, cut, *field.types)
+    return s.vocabulary or len(fields["tokenizer.ggml.tokens"].data)
 
 
 def type_of(name: str) -> np.dtype:
-    return np.dtype(np.float32 if "norm" in name or "gate_inp" in name else np.float16)
+    exact = re.search(r"norm|gate_inp|ssm_(a$|dt|conv)", name)
+    return np.dtype(np.float32 if exact else np.float16)
 
 
 def made_up(name: str, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
     """The embedding outweighs what the blocks add, so that tokens choose different experts."""
     if "norm" in name:
         return np.ones(shape, type_of(name))
+    if name.endswith("ssm_a"):  # minus the rate at which a state fades
+        return np.full(shape, -0.05, type_of(name))
     deviation = 1 if "embd" in name else 0.5 / shape[-1] ** 0.5
     return (random.standard_normal(shape, np.float32) * deviation).astype(type_of(name))
 

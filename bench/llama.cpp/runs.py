@@ -32,12 +32,17 @@ class Llama:
     backend: Path | None  # None for stock llama.cpp
     launcher: tuple[str, ...] = ()  # words before each command
 
+    def command(self, tool: str, *arguments: object) -> list[str]:
+        return [str(word) for word in (*self.launcher, self.tools / tool, *arguments)]
+
+    def environment(self) -> dict[str, str]:
+        env = {key: value for key, value in os.environ.items() if key != "GGML_BACKEND_PATH"}
+        ours = {"GGML_BACKEND_PATH": str(self.backend), "NIBFOLD_LOG": "1"}
+        return env | ours if self.backend else env
+
     def run(self, tool: str, *arguments: object) -> Output:
         """Exits if the tool fails or does not use the back end. Its stdout must fit in a pipe."""
-        env = {key: value for key, value in os.environ.items() if key != "GGML_BACKEND_PATH"}
-        if self.backend:
-            env |= {"GGML_BACKEND_PATH": str(self.backend), "NIBFOLD_LOG": "1"}
-        command = [str(word) for word in (*self.launcher, self.tools / tool, *arguments)]
+        command, env = self.command(tool, *arguments), self.environment()
         pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
         with subprocess.Popen(
             command, stdin=nothing, stdout=pipe, stderr=pipe, env=env, errors="replace"

@@ -16,8 +16,8 @@ if(NOT ggml_version OR NOT has_compute_flag)
                         "which is tested from ggml 0.9.11 on")
 endif()
 
-add_library(ggml-nibfold MODULE claims.c load.c products.c register.c settings.c stream.c threads.c
-                                types.c version.c weights.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(ggml-nibfold MODULE ${sources})
 nibfold_configure(ggml-nibfold)
 target_include_directories(ggml-nibfold SYSTEM PRIVATE ${ggml}/include ${ggml}/src)
 target_compile_definitions(ggml-nibfold PRIVATE BUILT_FOR_GGML="${ggml_version}"

@@ -1,4 +1,5 @@
-/* A ggml back end that packs weights as they load, and multiplies by them on ggml's threads. */
+/* A wrapper of ggml's CPU back end. It packs weights as they load, and computes the products with
+ * them, and attention, on ggml's threads. */
 #ifndef NBF_LLAMA_BACKEND_H
 #define NBF_LLAMA_BACKEND_H
 
@@ -19,7 +20,7 @@ typedef struct ggml_cgraph ggml_cgraph;
 typedef struct settings {
     nbf_precision precision;
     nbf_isa isa;
-    bool log;
+    bool log, always_pack;
 } settings;
 
 extern settings chosen;
@@ -27,12 +28,20 @@ extern settings chosen;
 /* Says why, if a setting is wrong. */
 bool read_settings(void);
 
+/* Logs, if asked to, that an op without weights runs on `kernel`, or if that is NULL, on ggml. */
+void note_op(const ggml_tensor *node, const char *kernel);
+
 /* Says why, if the running ggml is not the one that these headers came from. */
 bool ggml_is_as_built(void);
 
 /* The tensor that holds a view's bytes. */
 static inline const ggml_tensor *root_of(const ggml_tensor *t) {
     return t->view_src ? t->view_src : t;
+}
+
+static inline bool is_gpu(ggml_backend_dev_t device) {
+    const enum ggml_backend_dev_type type = ggml_backend_dev_type(device);
+    return type == GGML_BACKEND_DEVICE_TYPE_GPU || type == GGML_BACKEND_DEVICE_TYPE_IGPU;
 }
 
 #endif

@@ -1,19 +1,20 @@
-/* Which of a graph's nodes the back end asks for, and in what order it wants them. */
+/* Which of a graph's nodes use packed weights as they are, and in what order they should run. */
 #ifndef NBF_LLAMA_CLAIMS_H
 #define NBF_LLAMA_CLAIMS_H
 
 #include "integrations/llama.cpp/backend.h"
 
-/* Whether nibfold computes a node that was given to us, and not ggml. */
-bool is_for_nibfold(const ggml_tensor *node);
+static inline bool is_product(const ggml_tensor *node) {
+    return node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
+}
 
-/* As llama.cpp asks while it loads: should the op's weight be given to us? */
-bool wants_weight(const ggml_tensor *op);
+/* Of a product or a lookup: whether it could, if its first source were packed. */
+bool nibfold_can_multiply(const ggml_tensor *node);
 
-/* As the scheduler asks. */
-bool claims(const ggml_tensor *node);
+/* Of any node. */
+bool runs_on_packed(const ggml_tensor *node);
 
-/* Whether two of nibfold's nodes can be one list of layers. */
+/* Whether two such nodes can be one list of layers. */
 bool share_input(const ggml_tensor *a, const ggml_tensor *b);
 
 /* Brings together the products that can be one list. */

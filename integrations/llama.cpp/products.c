@@ -1,18 +1,11 @@
 #include "integrations/llama.cpp/products.h"
 
-#include "base/errors.h"
 #include "integrations/llama.cpp/weights.h"
 
 /* Gives `count` rows of `w`, from its byte `offset` on. A handle made for that is left in `made`.
- * Weights outside our buffers, which llama.cpp never sends, are packed for the one call. */
+ */
 static nbf_status rows_of(const ggml_tensor *w, size_t offset, int64_t count,
                           const nbf_weights **rows, nbf_weights **made, nbf_error *error) {
-    if (!is_ours(w)) {
-        NBF_TRY(nbf_weights_pack_gguf((int)w->type, count, w->ne[0], (const char *)w->data + offset,
-                                      (size_t)count * w->nb[1], made, error));
-        *rows = *made;
-        return NBF_OK;
-    }
     const packed *p = root_of(w)->extra;
     const int64_t first = (int64_t)((w->view_offs + offset) / w->nb[1]);
     if (p->lost) return NBF_FAIL(error, NBF_NO_MEMORY, "memory ran out as %s was loaded", w->name);
@@ -40,27 +33,28 @@ static void log_kernel(const ggml_tensor *w, const nbf_layer *layer, const nbf_r
                        const nbf_matmul_args *args) {
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
     packed *p = root_of(w)->extra;
-    if (is_ours(w) && !atomic_flag_test_and_set(&p->logged) &&
+    if (!atomic_flag_test_and_set(&p->logged) &&
         nbf_matmul_layers_query(layer, 1, routing, args, &plan, NULL) == NBF_OK)
         fprintf(stderr, NAME ": %s (%s) runs on %s\n", root_of(w)->name, ggml_type_name(w->type),
                 plan.kernel);
 }
 
+static nbf_status call(const nbf_layer *layers, size_t count, const nbf_routing *routing,
+                       nbf_matmul_args *args, nbf_error *error) {
+    const workshop *shop = args->pool;
+    args->workspace = shop->workspace;
+    args->workspace_bytes = shop->workspace_bytes;
+    return nbf_matmul_layers(layers, count, routing, args, error);
+}
+
 /* The workspace is nearly always large enough, so its size is asked for only after a refusal. */
 static nbf_status multiply(const nbf_layer *layers, size_t count, const nbf_routing *routing,
                            nbf_matmul_args *args, nbf_error *error) {
-    if (nbf_matmul_layers(layers, count, routing, args, NULL) == NBF_OK) return NBF_OK;
+    if (call(layers, count, routing, args, NULL) == NBF_OK) return NBF_OK;
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
     NBF_TRY(nbf_matmul_layers_query(layers, count, routing, args, &plan, error));
-    if (plan.workspace_bytes > args->workspace_bytes) {
-        nbf_free(args->workspace);
-        args->workspace = nbf_allocate(plan.workspace_bytes);
-        args->workspace_bytes = args->workspace ? plan.workspace_bytes : 0;
-        if (!args->workspace)
-            return NBF_FAIL(error, NBF_NO_MEMORY, "out of memory for %zu bytes of activations",
-                            plan.workspace_bytes);
-    }
-    return nbf_matmul_layers(layers, count, routing, args, error);
+    NBF_TRY(make_room(args->pool, plan.workspace_bytes, error));
+    return call(layers, count, routing, args, error);
 }
 
 /* Where the nodes' weights and results begin, as indices of axes 2 and 3. */
@@ -130,9 +124,17 @@ static nbf_status multiply_experts(ggml_tensor *const *nodes, size_t count, nbf_
     return multiply_batch(nodes, count, &(batch){{0}, {0}}, &routing, args, error);
 }
 
-nbf_status compute_nodes(ggml_tensor *const *nodes, size_t count, nbf_matmul_args *args,
-                         nbf_error *error) {
+nbf_status compute_on_packed(ggml_tensor *const *nodes, workshop *shop, nbf_error *error) {
     if (nodes[0]->op == GGML_OP_GET_ROWS) return look_up(nodes[0], error);
+    nbf_matmul_args args = {.size = sizeof args,
+                            .precision = chosen.precision,
+                            .isa = chosen.isa,
+                            .threads = shop->threads,
+                            .parallel_for = nbf_crew_run,
+                            .pool = shop,
+                            .flags = NBF_MATMUL_SUPER_BLOCKS};
+    size_t count = 0;
+    while (nodes[count]) count++;
     return (nodes[0]->op == GGML_OP_MUL_MAT ? multiply_matrices : multiply_experts)(nodes, count,
-                                                                                    args, error);
+                                                                                    &args, error);
 }

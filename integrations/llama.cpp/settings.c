@@ -11,6 +11,10 @@ static const char *isa_name(int value) { return nbf_isa_name((nbf_isa)value); }
 
 static const char *switch_name(int value) { return value == 0 ? "0" : value == 1 ? "1" : NULL; }
 
+static const char *packing_name(int value) {
+    return value == 0 ? "auto" : value == 1 ? "always" : NULL;
+}
+
 /* Leaves `value` alone if the variable is unset or empty. */
 static bool read_choice(const char *variable, const char *(*name_of)(int), int *value) {
     const char *text = getenv(variable);
@@ -28,12 +32,13 @@ static bool read_choice(const char *variable, const char *(*name_of)(int), int *
 }
 
 bool read_settings(void) {
-    int precision = NBF_PRECISION_INT8, isa = NBF_ISA_BEST, log = 0;
+    int precision = NBF_PRECISION_INT8, isa = NBF_ISA_BEST, log = 0, pack = 0;
     if (!read_choice("NIBFOLD_PRECISION", precision_name, &precision) ||
         !read_choice("NIBFOLD_ISA", isa_name, &isa) ||
+        !read_choice("NIBFOLD_PACK", packing_name, &pack) ||
         !read_choice("NIBFOLD_LOG", switch_name, &log))
         return false;
-    chosen = (settings){(nbf_precision)precision, (nbf_isa)isa, log};
+    chosen = (settings){(nbf_precision)precision, (nbf_isa)isa, log, pack};
     if (!nbf_isa_available(chosen.isa)) {
         GGML_LOG_ERROR(NAME ": NIBFOLD_ISA is %s, which this CPU or build lacks\n", isa_name(isa));
         return false;
@@ -42,4 +47,14 @@ bool read_settings(void) {
     if (isa != NBF_ISA_BEST || (best != NBF_ISA_SCALAR && best != NBF_ISA_PORTABLE)) return true;
     GGML_LOG_ERROR(NAME ": this CPU has neither AVX2 nor NEON, so ggml is left to do the work\n");
     return false;
+}
+
+/* A line that a thread has just written for an op is not repeated. */
+void note_op(const ggml_tensor *node, const char *kernel) {
+    static _Thread_local char last[GGML_OP_COUNT][48];
+    const char *place = kernel ? kernel : "ggml";
+    if (!chosen.log || strcmp(last[node->op], place) == 0) return;
+    snprintf(last[node->op], sizeof *last, "%s", place);
+    fprintf(stderr, NAME ": %s %s %s\n", ggml_op_name(node->op), kernel ? "runs on" : "is left to",
+            place);
 }

@@ -1,12 +1,15 @@
-/* What ggml calls a back end: one for each of llama.cpp's contexts, which runs its graphs. */
+/* A back end of the CPU's device that gives some of a graph's nodes to nibfold. */
 #ifndef NBF_LLAMA_STREAM_H
 #define NBF_LLAMA_STREAM_H
 
 #include "integrations/llama.cpp/backend.h"
 
-/* NULL if memory runs out. */
-ggml_backend_t new_stream(ggml_backend_dev_t device);
+/* Takes over `inner`, which may be NULL. ggml's functions for the CPU work on the result. */
+ggml_backend_t new_stream(ggml_backend_t inner);
 
-void set_stream_threads(ggml_backend_t backend, int count);
+bool any_stream_is_open(void);
+
+/* A back end that tests take for their reference leaves all that it can to ggml. */
+void use_reference(ggml_backend_t backend, bool on);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-static bool taken[GGML_TYPE_COUNT];
+static bool known[GGML_TYPE_COUNT], taken[GGML_TYPE_COUNT];
 
 /* A fork of ggml may use a type's number for something else. */
 static bool means_the_same(enum ggml_type type) {
@@ -22,11 +22,14 @@ static bool is_faster(enum ggml_type type) {
 void choose_types(void) {
     for (enum ggml_type type = GGML_TYPE_F32; type < GGML_TYPE_COUNT; type++) {
         size_t bytes = 0;
-        taken[type] = means_the_same(type) && is_faster(type) &&
+        known[type] = means_the_same(type);
+        taken[type] = known[type] && is_faster(type) &&
                       nbf_weights_packed_size_gguf((int)type, 1, ggml_blck_size(type), &bytes,
                                                    NULL) == NBF_OK;
     }
 }
+
+bool is_known(enum ggml_type type) { return known[type]; }
 
 bool is_packable(const ggml_tensor *t) {
     return taken[t->type] && t->op == GGML_OP_NONE && !t->view_src && !ggml_is_empty(t) &&

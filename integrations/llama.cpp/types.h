@@ -1,4 +1,4 @@
-/* The weights that the back end takes. */
+/* The types that the back end takes. */
 #ifndef NBF_LLAMA_TYPES_H
 #define NBF_LLAMA_TYPES_H
 
@@ -6,6 +6,9 @@
 
 /* Once, as the library loads. */
 void choose_types(void);
+
+/* Whether nibfold and this ggml mean the same by its number. */
+bool is_known(enum ggml_type type);
 
 /* Whether a tensor is packed if it is put in one of our buffers. */
 bool is_packable(const ggml_tensor *t);

@@ -9,9 +9,7 @@ typedef struct store {
     packed *tensors;
 } store;
 
-static atomic_int packed_count;
-
-bool anything_is_packed(void) { return packed_count > 0; }
+static atomic_int buffer_count;
 
 /* 0 if the tensor is not packed. */
 static size_t packed_size(const ggml_tensor *t) {
@@ -36,7 +34,6 @@ static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor *t
                   .room = room,
                   .logged = ATOMIC_FLAG_INIT};
     t->extra = s->tensors = p;
-    packed_count++;
     return GGML_STATUS_SUCCESS;
 }
 
@@ -46,21 +43,25 @@ static void reset(ggml_backend_buffer_t buffer) {
         packed *p = s->tensors;
         s->tensors = p->next;
         nbf_weights_destroy(p->weights);
+        nbf_free(p->plain);
         free(p);
-        packed_count--;
     }
 }
 
 /* ggml takes no status from a write, so a failure is kept until the weights are used. */
 static void write_packed(packed *p, size_t offset, const void *data, size_t size) {
     nbf_error error = NBF_INIT(nbf_error);
-    if (!p->weights && !p->lost &&
+    nbf_free(atomic_exchange(&p->plain, NULL));
+    const bool is_first = !p->weights;
+    if (is_first && !p->lost &&
         nbf_weights_create_gguf((int)p->type, p->n, p->k, p->place, p->room, &p->weights, &error) !=
             NBF_OK) {
         GGML_LOG_ERROR(NAME ": cannot pack a tensor: %s\n", error.message);
         p->lost = true;
     }
-    if (p->weights) load_blocks(p->weights, ggml_row_size(p->type, p->k), offset, data, size);
+    if (!p->weights) return;
+    load_blocks(p->weights, ggml_row_size(p->type, p->k), offset, data, size);
+    if (is_first) lock_if_others_are(p->place, p->room);
 }
 
 static void fill_packed(packed *p, size_t offset, uint8_t value, size_t size) {
@@ -103,6 +104,22 @@ static void get_tensor(ggml_backend_buffer_t buffer, const ggml_tensor *t, void 
         memset(data, 0, size); /* nothing has been written */
 }
 
+bool read_back(ggml_tensor *copy) {
+    const ggml_tensor *root = root_of(copy);
+    packed *p = root->extra;
+    if (!p->plain) {
+        void *made = nbf_allocate(ggml_nbytes(root)), *none = NULL;
+        if (!made) {
+            GGML_LOG_ERROR(NAME ": out of memory to read back %s\n", root->name);
+            return false;
+        }
+        get_tensor(root->buffer, root, made, 0, ggml_nbytes(root));
+        if (!atomic_compare_exchange_strong(&p->plain, &none, made)) nbf_free(made);
+    }
+    copy->data = (char *)p->plain + copy->view_offs;
+    return true;
+}
+
 static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
     const store *s = buffer->context;
     memset(s->memory, value, buffer->size);
@@ -118,6 +135,7 @@ static void *get_base(ggml_backend_buffer_t buffer) { return ((store *)buffer->c
 
 static void free_buffer(ggml_backend_buffer_t buffer) {
     reset(buffer);
+    buffer_count--;
     nbf_free(get_base(buffer));
     free(buffer->context);
 }
@@ -133,7 +151,10 @@ static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_
                                                            .reset = reset};
     store *s = calloc(1, sizeof *s);
     if (s) s->memory = nbf_allocate(size);
-    if (s && s->memory) return ggml_backend_buffer_init(type, functions, s, size);
+    if (s && s->memory) {
+        buffer_count++;
+        return ggml_backend_buffer_init(type, functions, s, size);
+    }
     GGML_LOG_ERROR(NAME ": out of memory for %zu bytes of weights\n", size);
     free(s);
     return NULL;
@@ -155,7 +176,17 @@ static size_t get_alloc_size(ggml_backend_buffer_type_t type, const ggml_tensor 
     return MAX(room, ggml_nbytes(t));
 }
 
+/* The CPU cannot read packed weights. But llama.cpp's --fit counts only memory that it can, in a
+ * run that allocates none. Beside a GPU we hold only what ggml would repack, and not count. */
+static bool is_host(ggml_backend_buffer_type_t type) {
+    (void)type;
+    for (size_t i = 0; i < ggml_backend_dev_count(); i++)
+        if (is_gpu(ggml_backend_dev_get(i))) return false;
+    return buffer_count == 0;
+}
+
 struct ggml_backend_buffer_type weights_type = {.iface = {.get_name = get_name,
                                                           .alloc_buffer = alloc_buffer,
                                                           .get_alignment = get_alignment,
-                                                          .get_alloc_size = get_alloc_size}};
+                                                          .get_alloc_size = get_alloc_size,
+                                                          .is_host = is_host}};

@@ -18,13 +18,15 @@ typedef struct packed {
     nbf_weights *weights;
     bool lost; /* memory ran out for that */
     atomic_flag logged;
+    _Atomic(void *) plain; /* if it has been read back for an op */
 } packed;
 
 /* Its `device` is for the caller to set. */
 extern struct ggml_backend_buffer_type weights_type;
 
-/* In this process. */
-bool anything_is_packed(void);
+/* Points a copy of a packed tensor, or of a view of one, at its bytes as ggml has them. Those are
+ * kept until the weights change. False if there is no memory for them. */
+bool read_back(ggml_tensor *copy);
 
 static inline bool is_ours(const ggml_tensor *t) {
     return root_of(t)->buffer && root_of(t)->buffer->buft == &weights_type;

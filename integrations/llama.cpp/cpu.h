@@ -1,0 +1,24 @@
+/* ggml's CPU back end, as it was before we wrapped it. A build that loads it as a module exports
+ * none of its functions by name. */
+#ifndef NBF_LLAMA_CPU_H
+#define NBF_LLAMA_CPU_H
+
+#include "integrations/llama.cpp/backend.h"
+
+typedef struct original_cpu {
+    ggml_backend_dev_t device;
+    struct ggml_backend_device_i functions; /* of that device */
+    void *(*find)(ggml_backend_reg_t reg, const char *name);
+    ggml_backend_buffer_type_t *own_types; /* for the weights that it repacks; then NULL */
+    void (*use_reference)(ggml_backend_t backend, bool on);
+} original_cpu;
+
+extern original_cpu cpu;
+
+/* Once. Says why, if it fails. */
+bool find_cpu(void);
+
+/* Whether the program has asked for its threads to be placed on several nodes of memory. */
+bool cpu_is_numa(void);
+
+#endif
