@@ -1,8 +1,11 @@
-/* The modes other than timing a token. */
+/* The modes other than timing a token's linear layers. */
 #ifndef NBF_BENCH_EXPERIMENTS_H
 #define NBF_BENCH_EXPERIMENTS_H
 
 #include "bench/options.h"
+
+/* Adds attention to a token. */
+void run_depth(const options *o);
 
 /* Looks for cliffs between neighbouring formats, sizes and values of M. */
 void run_sweep(const options *o);

@@ -136,7 +136,7 @@ static void describe(const options *o, FILE *out) {
                 w->choices, experts);
     fprintf(out,
             "%zu linear layers, %.1f M weights. Quantizing activations is timed; attention is not "
-            "included.\n",
+            "included: see --depth.\n",
             call_count(w), 1e-6 * weights);
 #ifndef _OPENMP
     fputs("Warning: this build has no OpenMP, so everything runs on one thread.\n", out);
@@ -178,11 +178,9 @@ int main(int argc, char **argv) {
     program = "nibfold-bench";
     start_program(&argc, &argv);
     const options o = parse_options(argc, argv);
-    static void (*const modes[])(const options *) = {[MODE_TOKENS] = run_tokens,
-                                                     [MODE_SWEEP] = run_sweep,
-                                                     [MODE_LAYOUT] = run_layout,
-                                                     [MODE_BUSY] = run_busy,
-                                                     [MODE_SIMULATE] = run_simulation};
+    static void (*const modes[])(const options *) = {
+        [MODE_TOKENS] = run_tokens, [MODE_DEPTH] = run_depth, [MODE_SWEEP] = run_sweep,
+        [MODE_LAYOUT] = run_layout, [MODE_BUSY] = run_busy,   [MODE_SIMULATE] = run_simulation};
     modes[o.mode](&o);
     const int cause = flush_output();
     if (cause) die(1, "standard output: %s", strerror(cause));

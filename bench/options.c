@@ -11,8 +11,8 @@ static const char usage[] =
     "Times one token through all the linear layers of a model. A LIST has commas, as in 1,2,4.\n"
     "\n"
     "  --shape NAME          llama-3.2-1b (default), llama-3.2-3b, llama-3.1-8b, qwen2.5-0.5b,\n"
-    "                        smollm2-135m, qwen3-30b-a3b (experts), or one matrix as NxK,\n"
-    "                        copied until it outgrows the cache\n"
+    "                        smollm2-135m, qwen3-4b, qwen3-30b-a3b (experts), or one matrix as\n"
+    "                        NxK, copied until it outgrows the cache\n"
     "  --layers COUNT        only this many blocks and no output layer, or this many copies of "
     "NxK\n"
     "  --model PATH          real weights: GGUF, safetensors, a model folder or a packed file\n"
@@ -30,6 +30,12 @@ static const char usage[] =
     "  --m LIST              rows of activations, or tokens at once (default: 1)\n"
     "  --threads LIST        (default: the library's)\n"
     "  --isa NAME            a lower instruction set, such as avx2, neon, portable or scalar\n"
+    "  --depth LIST          adds attention, with this many tokens in the cache; it takes the "
+    "first\n"
+    "                        of --weights (default: int4) and of --precision (default: int8)\n"
+    "  --cache LIST          its type: f16, q8_0 (default: both), f32, bf16, q4_0, q4_1, q5_0, "
+    "q5_1\n"
+    "                        or iq4_nl\n"
     "  --layout              instead, time mirrored, folded and packed weights through a graph\n"
     "                        (scripts/bench --layout --onnx times them in stock ONNX Runtime)\n"
     "  --sweep               instead, look for cliffs between formats, sizes and values of M\n"
@@ -64,12 +70,28 @@ static nbf_isa parse_isa(const char *flag, const char *text) {
     return (nbf_isa)parse_choice(flag, text, names);
 }
 
+static list parse_caches(const char *flag, char *text) {
+    static const char *const names[] = {"f32",  "f16",  "bf16", "q8_0",   "q4_0",
+                                        "q4_1", "q5_0", "q5_1", "iq4_nl", NULL};
+    static const nbf_cache_type types[] = {NBF_CACHE_F32,  NBF_CACHE_F16,  NBF_CACHE_BF16,
+                                           NBF_CACHE_Q8_0, NBF_CACHE_Q4_0, NBF_CACHE_Q4_1,
+                                           NBF_CACHE_Q5_0, NBF_CACHE_Q5_1, NBF_CACHE_IQ4_NL};
+    list l = parse_list(flag, text, names);
+    for (int i = 0; i < l.count; i++) l.values[i] = types[l.values[i]];
+    return l;
+}
+
 static void apply(options *o, int key, const char *flag, char *text) {
     switch (key) {
     case 'S': o->mode = MODE_SWEEP; break;
     case 'L': o->mode = MODE_LAYOUT; break;
     case 'B': o->mode = MODE_BUSY; break;
     case 'C': o->mode = MODE_SIMULATE; break;
+    case 'd':
+        o->mode = MODE_DEPTH;
+        o->depths = parse_list(flag, text, NULL);
+        break;
+    case 'c': o->caches = parse_caches(flag, text); break;
     case 's': o->shape = text; break;
     case 'l': o->layers = parse_number(flag, text, 1); break;
     case 'e': o->choices = parse_number(flag, text, 1); break;
@@ -107,6 +129,8 @@ options parse_options(int argc, char **argv) {
                                           {"super-blocks", no_argument, NULL, 'k'},
                                           {"threads", required_argument, NULL, 't'},
                                           {"isa", required_argument, NULL, 'i'},
+                                          {"depth", required_argument, NULL, 'd'},
+                                          {"cache", required_argument, NULL, 'c'},
                                           {"sweep", no_argument, NULL, 'S'},
                                           {"layout", no_argument, NULL, 'L'},
                                           {"busy", no_argument, NULL, 'B'},
@@ -132,7 +156,10 @@ options parse_options(int argc, char **argv) {
     for (int i = 0; i < o.weights.count; i++)
         if (!o.model && !o.weights.values[i]) die(2, "--weights own needs --model");
     if (o.model && o.mode != MODE_TOKENS)
-        die(2, "--layout, --sweep, --busy and --simulate use made-up weights: drop --model");
+        die(2,
+            "--depth, --layout, --sweep, --busy and --simulate use made-up weights: drop --model");
+    if (o.caches.count && o.mode != MODE_DEPTH) die(2, "--cache needs --depth");
+    if (!o.caches.count) o.caches = (list){2, {NBF_CACHE_F16, NBF_CACHE_Q8_0}};
     if (!o.activation_block) o.super_blocks = true;
     if (!o.shape) o.shape = "llama-3.2-1b";
     return o;

@@ -9,7 +9,14 @@ typedef struct list {
     int64_t values[512];
 } list;
 
-typedef enum mode { MODE_TOKENS, MODE_SWEEP, MODE_LAYOUT, MODE_BUSY, MODE_SIMULATE } mode;
+typedef enum mode {
+    MODE_TOKENS,
+    MODE_DEPTH,
+    MODE_SWEEP,
+    MODE_LAYOUT,
+    MODE_BUSY,
+    MODE_SIMULATE
+} mode;
 
 typedef struct options {
     mode mode;
@@ -24,7 +31,7 @@ typedef struct options {
     bool super_blocks;
     nbf_isa isa;
     list weights, precisions; /* empty if not given */
-    list rows, threads;
+    list rows, threads, depths, caches;
 } options;
 
 /* Ends the program after --help, --version or a mistake. */

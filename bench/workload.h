@@ -46,7 +46,8 @@ static inline int64_t rows_of_token(const workload *w, const layer *l) {
 
 typedef struct shape {
     const char *name;
-    int64_t blocks, hidden, query, key_value, feed_forward, vocabulary, experts, choices;
+    int64_t blocks, hidden, query, key_value, head_length, feed_forward, vocabulary, experts,
+        choices;
 } shape;
 
 const shape *shape_named(const char *name); /* or NULL */

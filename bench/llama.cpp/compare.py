@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from conditions import CONDITIONS, Unavailable
 from models import LLAMA_1B, LLAMA_1B_PART, QWEN3_30B, SMOLLM2, Shape, bytes_per_token, quantized
-from runs import Llama, Run, in_turn
+from runs import Llama, Run, in_turn, judged
 from timing import positive
 
 PROMPT = 256
@@ -60,12 +60,6 @@ def read_seconds(module: Path, size: int, threads: int) -> float:
 def touch(size: int) -> None:
     """A virtual machine's host takes back free memory, and is slow to lend it again."""
     np.ones(size, np.uint8)
-
-
-def judged(ratios: list[float], style: str, target: float, most: bool = False) -> str:
-    value = statistics.median(ratios)
-    met = value <= target if most else value >= target
-    return style.format(value) + ("" if met else f" (MISSED: {style.format(target)})")
 
 
 def row(*cells: object) -> None:

@@ -80,3 +80,9 @@ def in_turn(
     order = (ours, stock) if index % 2 else (stock, ours)
     runs = {one: one.bench(model, threads, prompt, tokens, options) for one in order}
     return runs[stock], runs[ours]
+
+
+def judged(ratios: list[float], style: str, target: float, most: bool = False) -> str:
+    value = statistics.median(ratios)
+    met = value <= target if most else value >= target
+    return style.format(value) + ("" if met else f" (MISSED: {style.format(target)})")

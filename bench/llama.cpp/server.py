@@ -36,9 +36,15 @@ class Server:
             raise ConnectionError(f"{path}: {answer}")
         return answer
 
-    def complete(self, prompt: Sequence[int], tokens: int, slot: int = 0, **more: object) -> Any:
+    def complete(self, prompt: Sequence[int], tokens: int, slot: int = 0, /, **more: object) -> Any:
         """Goes on from the slot's cache, with the likeliest tokens."""
         return self.ask("/completion", completion(prompt, tokens, slot) | more)
+
+    def complete_all(self, prompts: Sequence[Sequence[int]], tokens: int) -> Any:
+        """At once, each in the slot that has the most of it."""
+        if len(prompts) == 1:
+            return [self.complete(prompts[0], tokens)]
+        return self.complete([], tokens, -1, prompt=prompts)
 
     def save(self, slot: int, name: str) -> None:
         self.ask(f"/slots/{slot}?action=save", {"filename": name})

@@ -1,11 +1,6 @@
 /* weights.h and matmul.h. */
 #include "python/native/native.h"
 
-#include "runtime/pools/pool.h"
-
-/* All matmuls share it. It grows under the GIL. */
-static nbf_pool pool = NBF_NEW_POOL;
-
 static const char WEIGHTS[] = "nibfold.weights";
 
 static void destroy_weights(PyObject *capsule) {
@@ -85,15 +80,9 @@ METHOD(matmul) {
     return result;
 }
 
-METHOD(after_fork) {
-    pool = (nbf_pool)NBF_NEW_POOL;
-    Py_RETURN_NONE;
-}
-
 PyMethodDef matmul_methods[] = {
     {"pack", pack, METH_VARARGS, NULL},
     {"pack_gguf", pack_gguf, METH_VARARGS, NULL},
     {"matmul", matmul, METH_VARARGS, NULL},
-    {"after_fork", after_fork, METH_NOARGS, NULL},
     {0},
 };

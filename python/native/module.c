@@ -1,5 +1,14 @@
-/* The module, and the library's enums as dictionaries from names to numbers. */
+/* The module, its threads, and the library's enums as dictionaries from names to numbers. */
 #include "python/native/native.h"
+
+nbf_pool pool = NBF_NEW_POOL;
+
+METHOD(after_fork) {
+    pool = (nbf_pool)NBF_NEW_POOL;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef own_methods[] = {{"after_fork", after_fork, METH_NOARGS, NULL}, {0}};
 
 typedef struct entry {
     const char *table, *name;
@@ -25,6 +34,14 @@ static const entry entries[] = {
     {"ORIENTATIONS", "kn", NBF_KN},
 };
 
+static const entry cache_types[] = {
+    {"CACHE_TYPES", "f32", NBF_CACHE_F32},       {"CACHE_TYPES", "f16", NBF_CACHE_F16},
+    {"CACHE_TYPES", "bf16", NBF_CACHE_BF16},     {"CACHE_TYPES", "q8_0", NBF_CACHE_Q8_0},
+    {"CACHE_TYPES", "q4_0", NBF_CACHE_Q4_0},     {"CACHE_TYPES", "q4_1", NBF_CACHE_Q4_1},
+    {"CACHE_TYPES", "q5_0", NBF_CACHE_Q5_0},     {"CACHE_TYPES", "q5_1", NBF_CACHE_Q5_1},
+    {"CACHE_TYPES", "iq4_nl", NBF_CACHE_IQ4_NL},
+};
+
 static bool add_entry(PyObject *module, entry e) {
     PyObject *table = PyDict_GetItemString(PyModule_GetDict(module), e.table);
     table = table ? Py_NewRef(table) : PyDict_New();
@@ -39,10 +56,17 @@ static bool add_entry(PyObject *module, entry e) {
 static bool fill(PyObject *module) {
     bool ok = !PyModule_AddFunctions(module, tensor_methods) &&
               !PyModule_AddFunctions(module, matmul_methods) &&
+              !PyModule_AddFunctions(module, attention_methods) &&
+              !PyModule_AddFunctions(module, own_methods) &&
               !PyModule_AddFunctions(module, graph_methods) &&
               !PyModule_AddStringConstant(module, "VERSION", nbf_version());
     for (size_t i = 0; ok && i < sizeof entries / sizeof *entries; i++)
         ok = add_entry(module, entries[i]);
+    for (size_t i = 0, bytes = 0; ok && i < sizeof cache_types / sizeof *cache_types; i++) {
+        nbf_gguf_size((int)cache_types[i].value, 1, (int64_t[]){32}, &bytes, NULL);
+        ok = add_entry(module, cache_types[i]) &&
+             add_entry(module, (entry){"BLOCK_BYTES", cache_types[i].name, (long)bytes});
+    }
     for (nbf_type t = NBF_F32; ok && nbf_type_name(t); t++)
         ok = add_entry(module, (entry){"TYPES", nbf_type_name(t), t}) &&
              add_entry(module, (entry){"BITS", nbf_type_name(t), nbf_type_bits(t)});

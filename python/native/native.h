@@ -9,9 +9,14 @@
 
 #include <nibfold/nibfold.h>
 
+#include "runtime/pools/pool.h"
+
 #include <string.h>
 
-extern PyMethodDef tensor_methods[], matmul_methods[], graph_methods[];
+extern PyMethodDef tensor_methods[], matmul_methods[], attention_methods[], graph_methods[];
+
+/* All calls share it. It grows under the GIL. */
+extern nbf_pool pool;
 
 #define METHOD(name) \
     static PyObject *name(PyObject *module __attribute__((unused)), \

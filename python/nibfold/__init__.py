@@ -1,6 +1,7 @@
 """Quantized weights on the CPU: fold, pack and multiply."""
 
 from . import _native
+from ._attention import attention
 from ._buffer import Buffer
 from ._errors import Declined, Error, Invalid, Unsupported
 from ._fix.report import Entry, Report
@@ -23,6 +24,7 @@ __all__ = [
     "Report",
     "Tensor",
     "Unsupported",
+    "attention",
     "concat",
     "fix",
     "quantize",

@@ -70,6 +70,18 @@ def as_floats(source: object, name: str) -> tuple[str, NDArray[Any]]:
     return "f32", values.astype(np.float32)
 
 
+def as_output(out: object, shape: tuple[int, ...]) -> tuple[str, NDArray[Any]]:
+    type, values = as_array(out, "out")
+    if type not in FLOATS or values.shape != shape:
+        found = f"{type or values.dtype} {list(values.shape)}"
+        raise Invalid(f"out is {found}, not f32, f16 or bf16 of shape {list(shape)}")
+    if values.base is None and values is not out:
+        raise Invalid("out is not an array")
+    if not (values.flags.c_contiguous and values.flags.writeable):
+        raise Invalid("out must be contiguous and writable")
+    return type, values
+
+
 def bytes_of(values: NDArray[Any]) -> Bytes:
     """Copies only an array that is not contiguous."""
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8)

@@ -8,10 +8,13 @@ _Array: TypeAlias = NDArray[Any]
 _Tensor: TypeAlias = tuple[Any, ...]
 _Shape: TypeAlias = tuple[int | None, ...]
 _ShapeOp: TypeAlias = tuple[int, int, tuple[int, ...]]  # kind, dialect, arguments
+_Place: TypeAlias = tuple[int, ...]  # address, type, and strides of sequences, heads and tokens
 _Made: TypeAlias = tuple[object, tuple[Any, ...]]  # the owner of new buffers, and a description
 
 VERSION: str
 BITS: dict[str, int]
+BLOCK_BYTES: dict[str, int]
+CACHE_TYPES: dict[str, int]
 COREML_OPS: dict[str, int]
 DIALECTS: dict[str, int]
 OFFSET_KINDS: dict[str, int]
@@ -50,6 +53,26 @@ def matmul(
     bias: _Array | None,
     y_type: int,
     y: _Array,
+    precision: int,
+    threads: int,
+    /,
+) -> None: ...
+def attention(
+    shape: tuple[int, ...],  # sequences, heads of q and of k, tokens, keys, cache_tokens, 2 lengths
+    q: _Place,
+    k: _Place,
+    v: _Place,
+    out: _Place,
+    mask: _Place,
+    mask_shape: tuple[int, ...],
+    lengths: _Array | None,
+    rows: _Array | None,
+    causal: bool,
+    window: int,
+    scale: float,
+    soft_cap: float,
+    slopes: _Array | None,
+    sinks: _Array | None,
     precision: int,
     threads: int,
     /,

@@ -1,13 +1,13 @@
 """Weights that are ready to multiply."""
 
 import os
-from typing import Any, Literal, Self, TypeVar, overload
+from typing import Literal, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import FLOATS, as_array, as_floats, bytes_of
+from ._arrays import as_array, as_floats, as_output, bytes_of
 from ._errors import Invalid, choose
 
 Precision = Literal["f32", "int16", "int8"]
@@ -16,18 +16,6 @@ Out = TypeVar("Out")
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_native.after_fork)
-
-
-def _writable(out: object, shape: tuple[int, ...]) -> tuple[str, NDArray[Any]]:
-    type, values = as_array(out, "out")
-    if type not in FLOATS or values.shape != shape:
-        found = f"{type or values.dtype} {list(values.shape)}"
-        raise Invalid(f"out is {found}, not f32, f16 or bf16 of shape {list(shape)}")
-    if values.base is None and values is not out:
-        raise Invalid("out is not an array")
-    if not (values.flags.c_contiguous and values.flags.writeable):
-        raise Invalid("out must be contiguous and writable")
-    return type, values
 
 
 class Packed:
@@ -99,7 +87,7 @@ class Packed:
         if biases is not None and biases.shape != (self._n,):
             raise Invalid(f"bias has shape {list(biases.shape)}, not [{self._n}]")
         shape = (*rows.shape[:-1], self._n)
-        y_type, y = ("f32", np.empty(shape, np.float32)) if out is None else _writable(out, shape)
+        y_type, y = ("f32", np.empty(shape, np.float32)) if out is None else as_output(out, shape)
         if biases is not None and out is not None and np.may_share_memory(y, biases):
             biases = biases.copy()
         _native.matmul(

@@ -12,6 +12,12 @@ expect 0 '"read_limit_share"' "${bench[@]}" --shape 64x64 --layers 1 --benchmark
 expect 0 'f16/f32 median' "${bench[@]}" --shape 64x64 --layers 1 --benchmark_filter=f16 \
     --benchmark_repetitions=2
 expect 0 'int4, block 32 +[0-9]' "${bench[@]}" --layout --shape 96x64 --layers 2
+deep=("${bench[@]}" --shape smollm2-135m --layers 1 --depth)
+expect 0 '^ +300 +2 +1 +[0-9.]+ +[0-9.e-]+ +[0-9]+% +[0-9.]+  q5_1-q5_1-f32-scalar$' "${deep[@]}" 70,300 \
+    --cache f16,q5_1 --m 2 --threads 1 --isa scalar
+expect 2 "'q4_k' is not one of" "${deep[@]}" 70 --cache q4_k
+expect 2 'needs a --shape' "${deep[@]}" 70 --shape 64x64
+expect 2 'needs --depth' "${bench[@]}" --cache f16
 expect 2 "'int3' is not one of" "${bench[@]}" --weights int3
 expect 2 "'9x' is neither" "${bench[@]}" --shape 9x
 expect 1 'absent: No such file' "${bench[@]}" --model absent
