@@ -11,14 +11,14 @@
 #include <nibfold/attention.h>
 
 #include "base/sizes.h"
+#include "kernels/delta_kernel.h"
 
 enum {
     NBF_TILE_KEYS = 64,
     NBF_MOST_TILE_ROWS = 132,
     NBF_CACHE_BLOCK = 32, /* values; a kernel reads whole blocks of the float types too */
     NBF_MOST_LANES = 16,
-    NBF_FEW_ROWS = 8, /* up to this many read the cache where it lies, */
-    NBF_KEY_RUN = 4   /* this many keys at a time */
+    NBF_KEY_RUN = 4 /* the keys that few rows take at a time */
 };
 
 /* A weight below the exponential of this, about 2^-64 of the largest, is taken for zero. That keeps
@@ -94,11 +94,17 @@ typedef struct nbf_attention_tile {
     float *spare;
 } nbf_attention_tile;
 
+/* Few rows read the cache where it lies, and more widen it first. These are level on Zen 3. */
+NBF_INLINE bool nbf_has_few_rows(const nbf_attention_tile *t) {
+    return t->rows <= (t->v.integer ? 4 : 8);
+}
+
 typedef struct nbf_attention_kernel {
     /* For a `k` that is integer: rounds a row of f32 in place, and returns its scale. NULL if the
      * kernel has no integer products, since they would be no faster. */
     float (*round_query)(float *q, int room);
     void (*attend)(const nbf_attention_tile *tile);
+    void (*delta_rule)(const nbf_delta_strip *strip);
 } nbf_attention_kernel;
 
 extern const nbf_attention_kernel nbf_scalar_attention;

@@ -62,4 +62,4 @@ static void attend(const nbf_attention_tile *t) {
     }
 }
 
-const nbf_attention_kernel nbf_scalar_attention = {.attend = attend};
+const nbf_attention_kernel nbf_scalar_attention = {NULL, attend, nbf_scalar_delta};

@@ -149,7 +149,13 @@ def report(
         ]
         first, second = ("", "") if who is contenders[0] else gains
         row(case.name, threads, who.name, f"{decode:.2f}", first, f"{1e3 / prefill:.0f}", second)
-        yield [case.cache, case.depth, threads, who.name, *(f"{1e3 / t:.1f}" for t in (decode, prefill))]
+        yield [
+            case.cache,
+            case.depth,
+            threads,
+            who.name,
+            *(f"{1e3 / t:.1f}" for t in (decode, prefill)),
+        ]
 
 
 def matching(pattern: str) -> list[Case]:
@@ -202,7 +208,9 @@ def main() -> None:
     for number, (folder, *options) in enumerate(args.peer, 1):
         peer = Llama(Path(folder), None)
         contenders.append(Contender(f"peer {number}", peer, tuple(options)))
-    print(f"# A prompt of {PROMPT} tokens, and a reply of {REPLY}. A gain is a time over nibfold's.")
+    print(
+        f"# A prompt of {PROMPT} tokens, and a reply of {REPLY}. A gain is a time over nibfold's."
+    )
     row("case", "threads", "", "decode ms", "gain", "prefill/s", "gain")
     rows: list[list[object]] = [["cache", "depth", "threads", "contender", "decode", "prefill"]]
     for case, threads in itertools.product(itertools.chain(*args.cases), args.threads):

@@ -16,6 +16,7 @@
 #include <nibfold/attention.h>
 #include <nibfold/base.h>
 #include <nibfold/convert.h>
+#include <nibfold/delta.h>
 #include <nibfold/executor.h>
 #include <nibfold/graph.h>
 #include <nibfold/io.h>

@@ -9,17 +9,9 @@ enum { SCALE, MOST_BIAS, SOFT_CAP };               /* the parameters */
 enum { TOKEN_AXIS = 1, HEAD_AXIS, SEQUENCE_AXIS }; /* of the first four sources */
 enum { MOST_HEADS = 1024 };
 
-/* In values. ggml gives an axis of length 1 any stride. One that nibfold cannot express is -1. */
-static int64_t stride_of(const ggml_tensor *t, int axis) {
-    const size_t block = ggml_type_size(t->type);
-    if (t->ne[axis] == 1) return ggml_blck_size(t->type);
-    if (t->nb[0] != block || t->nb[axis] == 0 || t->nb[axis] % block) return -1;
-    return (int64_t)(t->nb[axis] / block) * ggml_blck_size(t->type);
-}
-
 static nbf_strides strides_of(const ggml_tensor *t) {
-    return (nbf_strides){stride_of(t, SEQUENCE_AXIS), stride_of(t, TOKEN_AXIS),
-                         stride_of(t, HEAD_AXIS)};
+    return (nbf_strides){stride_in_values(t, SEQUENCE_AXIS), stride_in_values(t, TOKEN_AXIS),
+                         stride_in_values(t, HEAD_AXIS)};
 }
 
 static nbf_cache cache_of(const ggml_tensor *t) {

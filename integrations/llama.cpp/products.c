@@ -39,102 +39,130 @@ static void log_kernel(const ggml_tensor *w, const nbf_layer *layer, const nbf_r
                 plan.kernel);
 }
 
-static nbf_status call(const nbf_layer *layers, size_t count, const nbf_routing *routing,
-                       nbf_matmul_args *args, nbf_error *error) {
-    const workshop *shop = args->pool;
-    args->workspace = shop->workspace;
-    args->workspace_bytes = shop->workspace_bytes;
-    return nbf_matmul_layers(layers, count, routing, args, error);
+/* Products that share their input. Each matrix of x is a batch, unless all can be one. */
+typedef struct products {
+    ggml_tensor *const *nodes;
+    size_t count;
+    const nbf_routing *routing;
+    nbf_matmul_args args;
+    int64_t batches;
+} products;
+
+/* Each matrix of the weights serves an equal run of those of x. */
+static size_t offset_of(const ggml_tensor *t, const ggml_tensor *x, int64_t batch) {
+    return (size_t)(batch % x->ne[2] * t->ne[2] / x->ne[2]) * t->nb[2] +
+           (size_t)(batch / x->ne[2] * t->ne[3] / x->ne[3]) * t->nb[3];
 }
 
-/* The workspace is nearly always large enough, so its size is asked for only after a refusal. */
-static nbf_status multiply(const nbf_layer *layers, size_t count, const nbf_routing *routing,
-                           nbf_matmul_args *args, nbf_error *error) {
-    if (call(layers, count, routing, args, NULL) == NBF_OK) return NBF_OK;
-    nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
-    NBF_TRY(nbf_matmul_layers_query(layers, count, routing, args, &plan, error));
-    NBF_TRY(make_room(args->pool, plan.workspace_bytes, error));
-    return call(layers, count, routing, args, error);
-}
-
-/* Where the nodes' weights and results begin, as indices of axes 2 and 3. */
-typedef struct batch {
-    size_t w[2], y[2];
-} batch;
-
-static size_t offset_of(const ggml_tensor *t, const size_t index[2]) {
-    return index[0] * t->nb[2] + index[1] * t->nb[3];
-}
-
-static nbf_status multiply_batch(ggml_tensor *const *nodes, size_t count, const batch *b,
-                                 const nbf_routing *routing, nbf_matmul_args *args,
-                                 nbf_error *error) {
+/* With a plan, it only asks. */
+static nbf_status multiply(const products *p, int64_t batch, nbf_matmul_args args,
+                           nbf_matmul_plan *plan, nbf_error *error) {
     nbf_layer layers[NBF_MAX_LAYERS] = {{0}};
     nbf_weights *made[NBF_MAX_LAYERS] = {0};
     nbf_status status = NBF_OK;
-    const ggml_tensor *x = nodes[0]->src[1];
-    args->x = (const char *)x->data + offset_of(x, b->y);
-    for (size_t i = 0; i < count && status == NBF_OK; i++) {
-        const ggml_tensor *w = nodes[i]->src[0];
-        layers[i] = (nbf_layer){.size = sizeof *layers,
-                                .y = (char *)nodes[i]->data + offset_of(nodes[i], b->y)};
-        status = rows_of(w, offset_of(w, b->w), routing ? ggml_nrows(w) : w->ne[1],
+    const ggml_tensor *x = p->nodes[0]->src[1];
+    args.x = (const char *)x->data + offset_of(x, x, batch);
+    for (size_t i = 0; i < p->count && status == NBF_OK; i++) {
+        const ggml_tensor *y = p->nodes[i], *w = y->src[0];
+        layers[i] =
+            (nbf_layer){.size = sizeof *layers, .y = (char *)y->data + offset_of(y, x, batch)};
+        status = rows_of(w, offset_of(w, x, batch), p->routing ? ggml_nrows(w) : w->ne[1],
                          &layers[i].weights, &made[i], error);
-        if (status == NBF_OK && chosen.log) log_kernel(w, &layers[i], routing, args);
+        if (status == NBF_OK && chosen.log) log_kernel(w, &layers[i], p->routing, &args);
     }
-    if (status == NBF_OK) status = multiply(layers, count, routing, args, error);
-    for (size_t i = 0; i < count; i++) nbf_weights_destroy(made[i]);
+    if (status == NBF_OK)
+        status = plan ? nbf_matmul_layers_query(layers, p->count, p->routing, &args, plan, error)
+                      : nbf_matmul_layers(layers, p->count, p->routing, &args, error);
+    for (size_t i = 0; i < p->count; i++) nbf_weights_destroy(made[i]);
     return status;
 }
 
-/* In 32-bit elements. ggml gives an axis of length 1 any stride. */
-static int64_t stride_of(const ggml_tensor *t, int axis) {
-    return t->ne[axis] == 1 ? 0 : (int64_t)(t->nb[axis] / 4);
+static nbf_matmul_args in_workshop(const products *p, const workshop *shop) {
+    nbf_matmul_args args = p->args;
+    args.workspace = shop->workspace;
+    args.workspace_bytes = shop->workspace_bytes;
+    return args;
 }
 
-/* Each matrix of the weights serves an equal run of those of x. One that serves them all takes them
- * as more rows, if they lie evenly. */
-static nbf_status multiply_matrices(ggml_tensor *const *nodes, size_t count, nbf_matmul_args *args,
-                                    nbf_error *error) {
-    const ggml_tensor *w = nodes[0]->src[0], *x = nodes[0]->src[1];
-    const bool as_one = ggml_nrows(w) == w->ne[1] && ggml_is_contiguous(x);
-    args->m = as_one ? ggml_nrows(x) : x->ne[1];
-    args->x_stride = as_one ? 0 : stride_of(x, 1);
-    for (int64_t i = 0; i < ggml_nrows(x) / args->m; i++) {
-        const int64_t i2 = i % x->ne[2], i3 = i / x->ne[2];
-        const batch b = {{(size_t)(i2 * w->ne[2] / x->ne[2]), (size_t)(i3 * w->ne[3] / x->ne[3])},
-                         {(size_t)i2, (size_t)i3}};
-        NBF_TRY(multiply_batch(nodes, count, &b, NULL, args, error));
+/* Threads that take whole batches, each with its own part of the workspace. */
+typedef struct sharing {
+    const products *products;
+    nbf_matmul_args args;
+    atomic_llong next;
+    atomic_bool failed;
+} sharing;
+
+static void take_batches(void *context, size_t worker) {
+    sharing *s = context;
+    nbf_matmul_args args = s->args;
+    args.workspace = (char *)args.workspace + worker * args.workspace_bytes;
+    for (int64_t batch = 0; (batch = s->next++) < s->products->batches;)
+        if (multiply(s->products, batch, args, NULL, NULL) != NBF_OK) s->failed = true;
+}
+
+/* The workspace is nearly always large enough for a single batch, so that is just tried. The
+ * matrices of a stack, as in latent attention, are too small to share out one at a time. */
+static nbf_status multiply_batches(const products *p, workshop *shop, nbf_error *error) {
+    if (p->batches == 1 && multiply(p, 0, in_workshop(p, shop), NULL, NULL) == NBF_OK)
+        return NBF_OK;
+    nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
+    NBF_TRY(multiply(p, 0, p->args, &plan, error));
+    const size_t workers = p->batches < plan.threads ? 1 : (size_t)MIN(p->batches, shop->threads);
+    const size_t part = GGML_PAD(plan.workspace_bytes, (size_t)NBF_ALIGNMENT);
+    NBF_TRY(make_room(shop, workers * part, error));
+    if (workers > 1) {
+        sharing s = {p, in_workshop(p, shop), 0, false};
+        s.args.threads = 1;
+        s.args.workspace_bytes = part;
+        nbf_crew_run(&shop->crew, take_batches, &s, workers);
+        if (!s.failed) return NBF_OK;
     }
+    for (int64_t batch = 0; batch < p->batches; batch++)
+        NBF_TRY(multiply(p, batch, in_workshop(p, shop), NULL, error));
     return NBF_OK;
 }
 
-static nbf_status multiply_experts(ggml_tensor *const *nodes, size_t count, nbf_matmul_args *args,
-                                   nbf_error *error) {
-    const ggml_tensor *x = nodes[0]->src[1], *ids = nodes[0]->src[2];
+/* In 32-bit elements, or the default. */
+static int64_t stride_of(const ggml_tensor *t, int axis) {
+    return t->ne[axis] == 1 ? 0 : stride_in_values(t, axis);
+}
+
+/* A matrix that serves all those of x takes them as more rows, if they lie evenly. */
+static nbf_status multiply_matrices(products p, workshop *shop, nbf_error *error) {
+    const ggml_tensor *w = p.nodes[0]->src[0], *x = p.nodes[0]->src[1];
+    const bool as_one = ggml_nrows(w) == w->ne[1] && ggml_is_contiguous(x);
+    p.args.m = as_one ? ggml_nrows(x) : x->ne[1];
+    p.args.x_stride = as_one ? 0 : stride_of(x, 1);
+    p.batches = ggml_nrows(x) / p.args.m;
+    return multiply_batches(&p, shop, error);
+}
+
+static nbf_status multiply_experts(products p, workshop *shop, nbf_error *error) {
+    const ggml_tensor *x = p.nodes[0]->src[1], *ids = p.nodes[0]->src[2];
     const nbf_routing routing = {.size = sizeof routing,
-                                 .experts = nodes[0]->src[0]->ne[2],
+                                 .experts = p.nodes[0]->src[0]->ne[2],
                                  .choices = ids->ne[0],
                                  .ids = ids->data,
                                  .ids_stride = stride_of(ids, 1),
                                  .x_per_choice = x->ne[1] > 1,
                                  .skips = true};
-    args->m = ids->ne[1];
-    args->x_stride = stride_of(x, routing.x_per_choice ? 1 : 2);
-    return multiply_batch(nodes, count, &(batch){{0}, {0}}, &routing, args, error);
+    p.routing = &routing;
+    p.args.m = ids->ne[1];
+    p.args.x_stride = stride_of(x, routing.x_per_choice ? 1 : 2);
+    return multiply_batches(&p, shop, error);
 }
 
 nbf_status compute_on_packed(ggml_tensor *const *nodes, workshop *shop, nbf_error *error) {
     if (nodes[0]->op == GGML_OP_GET_ROWS) return look_up(nodes[0], error);
-    nbf_matmul_args args = {.size = sizeof args,
-                            .precision = chosen.precision,
-                            .isa = chosen.isa,
-                            .threads = shop->threads,
-                            .parallel_for = nbf_crew_run,
-                            .pool = shop,
-                            .flags = NBF_MATMUL_SUPER_BLOCKS};
-    size_t count = 0;
-    while (nodes[count]) count++;
-    return (nodes[0]->op == GGML_OP_MUL_MAT ? multiply_matrices : multiply_experts)(nodes, count,
-                                                                                    &args, error);
+    products p = {.nodes = nodes,
+                  .args = {.size = sizeof p.args,
+                           .precision = chosen.precision,
+                           .isa = chosen.isa,
+                           .threads = shop->threads,
+                           .parallel_for = nbf_crew_run,
+                           .pool = &shop->crew,
+                           .flags = NBF_MATMUL_SUPER_BLOCKS},
+                  .batches = 1};
+    while (nodes[p.count]) p.count++;
+    return (nodes[0]->op == GGML_OP_MUL_MAT ? multiply_matrices : multiply_experts)(p, shop, error);
 }

@@ -21,7 +21,8 @@ static bool supports_op(ggml_backend_dev_t device, const ggml_tensor *op) {
     return cpu.functions.supports_op(device, op);
 }
 
-/* A back end from ggml_backend_cpu_init is not wrapped, and must be given copies. */
+/* A back end from ggml_backend_cpu_init is not wrapped, and would read packed weights as its own.
+ */
 static bool supports_buft(ggml_backend_dev_t device, ggml_backend_buffer_type_t type) {
     return type == &weights_type ? any_stream_is_open() : cpu.functions.supports_buft(device, type);
 }

@@ -2,6 +2,7 @@
 
 #include "integrations/llama.cpp/attention.h"
 #include "integrations/llama.cpp/claims.h"
+#include "integrations/llama.cpp/delta.h"
 #include "integrations/llama.cpp/products.h"
 #include "integrations/llama.cpp/weights.h"
 
@@ -132,7 +133,8 @@ static bool make_ready(steps *s, const ggml_cgraph *graph) {
 /* NULL if it is for ggml. */
 static compute_fn *way_to_compute(const ggml_tensor *node) {
     if (packed_sources(node)) return NULL;
-    return takes_attention(node) ? compute_attention : NULL;
+    if (takes_attention(node)) return compute_attention;
+    return takes_delta_net(node) ? compute_delta_net : NULL;
 }
 
 static bool replace_nodes(steps *s, const ggml_cgraph *graph, bool only_weights) {

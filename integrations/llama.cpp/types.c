@@ -35,3 +35,10 @@ bool is_packable(const ggml_tensor *t) {
     return taken[t->type] && t->op == GGML_OP_NONE && !t->view_src && !ggml_is_empty(t) &&
            ggml_is_contiguous(t);
 }
+
+int64_t stride_in_values(const ggml_tensor *t, int axis) {
+    const size_t block = ggml_type_size(t->type);
+    if (t->ne[axis] == 1) return ggml_blck_size(t->type);
+    if (t->nb[axis] == 0 || t->nb[axis] % block) return -1;
+    return (int64_t)(t->nb[axis] / block) * ggml_blck_size(t->type);
+}

@@ -13,4 +13,7 @@ bool is_known(enum ggml_type type);
 /* Whether a tensor is packed if it is put in one of our buffers. */
 bool is_packable(const ggml_tensor *t);
 
+/* ggml gives an axis of length 1 any stride. One that nibfold cannot follow is -1. */
+int64_t stride_in_values(const ggml_tensor *t, int axis);
+
 #endif

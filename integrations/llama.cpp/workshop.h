@@ -7,8 +7,7 @@
 #include "runtime/pools/crew.h"
 
 typedef struct workshop {
-    nbf_crew
-        crew; /* the threads that are inside a custom op; first, so that a workshop is a pool */
+    nbf_crew crew; /* the threads that are inside a custom op */
     int threads;
     void *workspace;
     size_t workspace_bytes;

@@ -4,60 +4,19 @@
 
 #include <math.h>
 
-/* Elements in any buffer stay below this, so that their bytes can be counted in 32nds. */
-#define MOST_ELEMENTS ((int64_t)1 << 48)
-
-static nbf_status settle_count(int64_t *count, int64_t fallback, int64_t least, int64_t most,
-                               const char *name, nbf_error *error) {
-    if (!*count) *count = fallback;
-    if (*count < least)
-        return NBF_FAIL(error, NBF_INVALID, "%s is %" PRId64 ", and must be at least %" PRId64,
-                        name, *count, least);
-    if (*count <= most) return NBF_OK;
-    return NBF_FAIL(error, NBF_UNSUPPORTED, "%s is %" PRId64 ", and can be at most %" PRId64, name,
-                    *count, most);
-}
-
-static nbf_status settle_part(int64_t *part, int64_t fallback, int64_t whole, const char *name,
-                              nbf_error *error) {
-    NBF_TRY(settle_count(part, fallback, 1, INT32_MAX, name, error));
-    if (whole % *part == 0) return NBF_OK;
-    return NBF_FAIL(error, NBF_INVALID, "%s is %" PRId64 ", which does not divide %" PRId64, name,
-                    *part, whole);
-}
-
 static nbf_status settle_shape(nbf_attention_args *a, nbf_error *error) {
-    NBF_TRY(settle_count(&a->sequences, 1, 1, INT32_MAX, "sequences", error));
-    NBF_TRY(settle_count(&a->tokens, 0, 0, INT32_MAX, "tokens", error));
-    NBF_TRY(settle_count(&a->keys, 0, 0, INT32_MAX, "keys", error));
-    NBF_TRY(settle_count(&a->heads, 0, 1, INT32_MAX, "heads", error));
-    NBF_TRY(settle_part(&a->kv_heads, a->heads, a->heads, "kv_heads", error));
-    NBF_TRY(settle_count(&a->key_length, 0, 1, NBF_MAX_HEAD_LENGTH, "key_length", error));
-    NBF_TRY(settle_count(&a->value_length, a->key_length, 1, NBF_MAX_HEAD_LENGTH, "value_length",
-                         error));
-    NBF_TRY(settle_count(&a->window, INT64_MAX / 2, 1, INT64_MAX, "window", error));
+    NBF_TRY(nbf_settle_count(&a->sequences, 1, 1, INT32_MAX, "sequences", error));
+    NBF_TRY(nbf_settle_count(&a->tokens, 0, 0, INT32_MAX, "tokens", error));
+    NBF_TRY(nbf_settle_count(&a->keys, 0, 0, INT32_MAX, "keys", error));
+    NBF_TRY(nbf_settle_count(&a->heads, 0, 1, INT32_MAX, "heads", error));
+    NBF_TRY(nbf_settle_part(&a->kv_heads, a->heads, a->heads, "kv_heads", error));
+    NBF_TRY(nbf_settle_count(&a->key_length, 0, 1, NBF_MAX_HEAD_LENGTH, "key_length", error));
+    NBF_TRY(nbf_settle_count(&a->value_length, a->key_length, 1, NBF_MAX_HEAD_LENGTH,
+                             "value_length", error));
+    NBF_TRY(nbf_settle_count(&a->window, INT64_MAX / 2, 1, INT64_MAX, "window", error));
     a->window = nbf_min(a->window, a->keys + a->tokens + 1);
     if (!a->rows) a->cache_tokens = a->keys;
-    return settle_count(&a->cache_tokens, 0, 0, INT32_MAX, "cache_tokens", error);
-}
-
-/* From the innermost out. */
-typedef struct axis {
-    int64_t *stride, length;
-} axis;
-
-static nbf_status settle_axes(const axis axes[3], int64_t length, int64_t unit, const char *name,
-                              nbf_error *error) {
-    int64_t span = length, inner = length;
-    for (const axis *x = axes; x < axes + 3; x++) {
-        if (!*x->stride) *x->stride = inner;
-        if (*x->stride < 0 || *x->stride % unit)
-            return NBF_FAIL(error, NBF_INVALID, "%s has a stride of %" PRId64 ", which is %s", name,
-                            *x->stride, *x->stride < 0 ? "negative" : "not whole blocks of 32");
-        if (!nbf_multiply_sizes(*x->stride, x->length, &inner) || (span += inner) >= MOST_ELEMENTS)
-            return NBF_FAIL(error, NBF_UNSUPPORTED, "%s spans 2^48 elements or more", name);
-    }
-    return NBF_OK;
+    return nbf_settle_count(&a->cache_tokens, 0, 0, INT32_MAX, "cache_tokens", error);
 }
 
 static nbf_status settle_floats(const nbf_attention_args *a, nbf_type *type, nbf_strides *s,
@@ -65,9 +24,9 @@ static nbf_status settle_floats(const nbf_attention_args *a, nbf_type *type, nbf
     if (!*type) *type = NBF_F32;
     if (!nbf_is_float(*type))
         return NBF_FAIL(error, NBF_INVALID, "%s_type %d is not f32, f16 or bf16", name, (int)*type);
-    const axis axes[] = {
+    const nbf_axis axes[] = {
         {&s->head, a->heads}, {&s->token, a->tokens}, {&s->sequence, a->sequences}};
-    return settle_axes(axes, length, 1, name, error);
+    return nbf_settle_axes(axes, length, 1, name, error);
 }
 
 /* Threads would race for a place that two rows share. */
@@ -95,10 +54,10 @@ static nbf_status settle_cache(const nbf_attention_args *a, nbf_cache *c, int64_
         return NBF_FAIL(error, NBF_INVALID, "%s's heads of %" PRId64 " are not whole blocks of 32",
                         name, length);
     nbf_strides *s = &c->strides;
-    const axis axes[] = {{&s->head, a->kv_heads},
-                         {&s->token, a->cache_tokens},
-                         {&s->sequence, a->rows ? 1 : a->sequences}};
-    NBF_TRY(settle_axes(axes, length, unit, name, error));
+    const nbf_axis axes[] = {{&s->head, a->kv_heads},
+                             {&s->token, a->cache_tokens},
+                             {&s->sequence, a->rows ? 1 : a->sequences}};
+    NBF_TRY(nbf_settle_axes(axes, length, unit, name, error));
     if (a->rows) s->sequence = 0;
     return NBF_OK;
 }
@@ -108,13 +67,13 @@ static nbf_status settle_mask(const nbf_attention_args *a, nbf_mask *m, nbf_erro
     if (!nbf_is_float(m->type) && m->type != NBF_U8)
         return NBF_FAIL(error, NBF_INVALID, "the mask's type %d is not f32, f16, bf16 or u8",
                         (int)m->type);
-    NBF_TRY(settle_part(&m->sequences, 1, a->sequences, "mask.sequences", error));
-    NBF_TRY(settle_part(&m->heads, 1, a->heads, "mask.heads", error));
-    NBF_TRY(settle_part(&m->tokens, nbf_max(1, a->tokens), a->tokens, "mask.tokens", error));
+    NBF_TRY(nbf_settle_part(&m->sequences, 1, a->sequences, "mask.sequences", error));
+    NBF_TRY(nbf_settle_part(&m->heads, 1, a->heads, "mask.heads", error));
+    NBF_TRY(nbf_settle_part(&m->tokens, nbf_max(1, a->tokens), a->tokens, "mask.tokens", error));
     nbf_strides *s = &m->strides;
-    const axis axes[] = {
+    const nbf_axis axes[] = {
         {&s->token, m->tokens}, {&s->head, m->heads}, {&s->sequence, m->sequences}};
-    return m->data ? settle_axes(axes, a->keys, 1, "the mask", error) : NBF_OK;
+    return m->data ? nbf_settle_axes(axes, a->keys, 1, "the mask", error) : NBF_OK;
 }
 
 nbf_status nbf_read_attention(const nbf_attention_args *args, nbf_attention_job *job,

@@ -10,7 +10,7 @@
 #ifndef NBF_ATTENTION_JOB_H
 #define NBF_ATTENTION_JOB_H
 
-#include "base/errors.h"
+#include "kernels/attention/shapes.h"
 #include "kernels/attention_kernel.h"
 #include "runtime/threads.h"
 
@@ -61,11 +61,6 @@ void nbf_join_splits(const nbf_attention_job *job, int64_t first, int64_t end);
 /* Of `count` values of a cache, in whole blocks if it has them. */
 NBF_INLINE int64_t nbf_cache_bytes(nbf_cache_type type, int64_t count) {
     return count * nbf_block_bytes(type) / NBF_CACHE_BLOCK;
-}
-
-NBF_INLINE int64_t nbf_offset_of(const nbf_strides *s, int64_t sequence, int64_t token,
-                                 int64_t head) {
-    return sequence * s->sequence + token * s->token + head * s->head;
 }
 
 /* Where a cell's results wait, if there are several splits. */

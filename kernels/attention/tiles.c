@@ -35,7 +35,7 @@ static void list_keys(const nbf_visit *v, const nbf_sight *sight, uint64_t taken
 static int64_t distance_ahead(const nbf_attention_tile *t, const nbf_cache_tile *c, int64_t token) {
     const int64_t read = t->heads * nbf_cache_bytes(c->type, c->length);
     if (t->keys < NBF_TILE_KEYS || c->length < c->room) return 0;
-    if (t->rows > NBF_FEW_ROWS || read < 1024) return NBF_TILE_KEYS * token;
+    if (!nbf_has_few_rows(t) || read < 1024) return NBF_TILE_KEYS * token;
     return read == token ? 0 : 2 * token;
 }
 
@@ -152,11 +152,11 @@ void nbf_attend_tokens(const nbf_visit *v, const nbf_sight *sight, int first, in
     start_tile(v, &t);
     const int top = (int)nbf_max(0, (b->first_token + first) * job->group - b->first_row);
     t.rows = (int)nbf_min(b->rows, (b->first_token + last + 1) * job->group - b->first_row) - top;
-    list_keys(v, sight, taken, t.rows <= NBF_FEW_ROWS, &keys);
+    list_keys(v, sight, taken, nbf_has_few_rows(&t), &keys);
     t.keys = keys.count;
     t.bias = sight->biased || by_all != taken ? (void *)(v->desk + job->desk.bias) : NULL;
     const bool in_place = by_all == taken && t.k.length == t.k.room && t.v.length == t.v.room;
-    t.heads = t.rows <= NBF_FEW_ROWS && in_place ? v->heads : 1;
+    t.heads = nbf_has_few_rows(&t) && in_place ? v->heads : 1;
     for (int head = 0; head < v->heads; head += t.heads)
         run_tile(v, sight, &keys, head, top, taken & ~by_all, &t);
 }

@@ -46,7 +46,8 @@ NBF_INLINE ints widen_bytes(const uint8_t *from, nbf_type type);
 NBF_INLINE halves extend_bytes(const uint8_t *from);
 NBF_INLINE floats convert_halves(halves v, int64_t first);
 
-/* Byte i is byte index[i] of a table of 16, which is repeated to fill its vector. */
+/* Byte i is byte index[i] of a table of 16, which is repeated to fill its vector; or 0, if that
+ * is 0x80. */
 NBF_INLINE bytes shuffle_bytes(bytes table, bytes index);
 
 /* The bits of `mask` in bytes that have `low`, which is below 2^shift, and `high` above it. */
@@ -140,6 +141,9 @@ NBF_INLINE void store_f16(uint8_t *to, floats v);
 
 /* madd(a, b, total), in the register that `total` has. */
 NBF_INLINE floats accumulate(floats total, floats a, floats b);
+
+/* 16 bytes, again and again. */
+NBF_INLINE bytes repeat_sixteen(const void *from);
 
 /* Either will do if one is NaN. */
 NBF_INLINE floats max_floats(floats a, floats b);

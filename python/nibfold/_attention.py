@@ -44,7 +44,9 @@ def _heads(array: NDArray[Any], type: int, values: int = 1, size: int = 0) -> _H
 
 def _four_axes(array: NDArray[Any], name: str) -> NDArray[Any]:
     if array.ndim not in (3, 4):
-        raise Invalid(f"{name} has shape {list(array.shape)}, not [sequences, heads, tokens, length]")
+        raise Invalid(
+            f"{name} has shape {list(array.shape)}, not [sequences, heads, tokens, length]"
+        )
     return array if array.ndim == 4 else array[None]
 
 
@@ -127,7 +129,9 @@ def attention(
     if (caches, keys.length) != (sequences if rows is None else 1, length) or not kv_heads:
         raise Invalid(f"k of shape {list(keys.array.shape)} does not fit q's {list(queries.shape)}")
     if values.array.shape[:3] != keys.array.shape[:3]:
-        raise Invalid(f"v of shape {list(values.array.shape)} does not fit k's {list(keys.array.shape)}")
+        raise Invalid(
+            f"v of shape {list(values.array.shape)} does not fit k's {list(keys.array.shape)}"
+        )
     for name, value in (("window", window), ("scale", scale), ("soft_cap", soft_cap)):
         if value is not None and np.float32(value) == 0:
             raise Invalid(f"{name} is 0")

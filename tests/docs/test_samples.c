@@ -1,6 +1,7 @@
 /* Runs the manual's C samples, which samples.cmake cuts from its pages. */
 #include "samples.h"
 
+#include "tests/support/attention.h"
 #include "tests/support/calls.h"
 #include "tests/support/models.h"
 
@@ -119,9 +120,21 @@ static void heads_and_shards(UNUSED_STATE) {
     assert_same_floats(values_of(&both) + 7 * K, values_of(&up) + 5 * K, 7 * K);
 }
 
+static void a_conversation_goes_on(UNUSED_STATE) {
+    nbf_attention_args a = {.tokens = 2, .keys = 5, .heads = 32, .kv_heads = 8, .key_length = 128};
+    a.k.type = a.v.type = NBF_CACHE_Q8_0;
+    a.causal = true;
+    a.precision = NBF_PRECISION_INT16;
+    fill_attention(&a, false);
+    float *out = scratch((size_t)results_in(&a) * sizeof *out);
+    OK(converse(a.q, a.k.data, a.v.data, a.tokens, a.keys, out, &error));
+    assert_attention(out, &a);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(workers_share_a_product),
-                                       TEST(three_layers_in_one_call), TEST(a_block_of_experts),
-                                       TEST(weights_from_a_file), TEST(heads_and_shards)};
+    const struct CMUnitTest tests[] = {
+        TEST(workers_share_a_product), TEST(three_layers_in_one_call),
+        TEST(a_block_of_experts),      TEST(weights_from_a_file),
+        TEST(heads_and_shards),        TEST(a_conversation_goes_on)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,6 +19,7 @@ def test_python():
     names = run_samples("python.md")
     exact = names["x"] @ names["t"].dequantize() + names["bias"]
     assert names["y"] == pytest.approx(exact, abs=0.5)
+    assert names["attended"].shape == (1, 8, 3, 64)
 
 
 @needs_weight_files

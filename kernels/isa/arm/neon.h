@@ -162,7 +162,16 @@ NBF_INLINE void store_f16(uint8_t *to, floats v) {
 #endif
 }
 
-NBF_INLINE floats accumulate(floats total, floats a, floats b) { return madd(a, b, total); }
+/* GCC would otherwise load and widen a whole block at once, and spill it. */
+NBF_INLINE floats accumulate(floats total, floats a, floats b) {
+    total = madd(a, b, total);
+#if defined(__aarch64__) && !defined(__clang__)
+    __asm__ volatile("" : "+w"(total));
+#endif
+    return total;
+}
+
+NBF_INLINE bytes repeat_sixteen(const void *from) { return (bytes)load_ints(from); }
 
 NBF_INLINE floats max_floats(floats a, floats b) {
     return (floats)vmaxq_f32((float32x4_t)a, (float32x4_t)b);

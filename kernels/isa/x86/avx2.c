@@ -136,6 +136,10 @@ NBF_INLINE floats accumulate(floats total, floats a, floats b) {
     return total;
 }
 
+NBF_INLINE bytes repeat_sixteen(const void *from) {
+    return (bytes)_mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+}
+
 NBF_INLINE floats max_floats(floats a, floats b) { return _mm256_max_ps(a, b); }
 
 /* Blends need no shuffle port, so each round takes half of its operands through one. */

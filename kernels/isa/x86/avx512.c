@@ -109,6 +109,10 @@ NBF_INLINE void store_f16(uint8_t *to, floats v) {
 
 NBF_INLINE floats accumulate(floats total, floats a, floats b) { return madd(a, b, total); }
 
+NBF_INLINE bytes repeat_sixteen(const void *from) {
+    return (bytes)_mm512_broadcast_i32x4(_mm_loadu_si128(from));
+}
+
 NBF_INLINE floats max_floats(floats a, floats b) { return _mm512_max_ps(a, b); }
 NBF_INLINE floats add_across(floats v[LANES]) { return add_across_by_zips(v); }
 NBF_INLINE void transpose(floats v[LANES]) { transpose_by_zips(v); }

@@ -31,51 +31,71 @@ NBF_INLINE floats splat_half(const uint8_t *from) {
     return convert_halves((uint16_t)nbf_get_bits(from, 0, 16) - (halves){0}, 0);
 }
 
-NBF_INLINE bytes repeat_table(const int8_t *table) {
-    bytes repeated;
-    NBF_UNROLL
-    for (size_t at = 0; at < sizeof repeated; at += 16) memcpy((char *)&repeated + at, table, 16);
-    return repeated;
+NBF_INLINE bytes table_of(const nbf_cache_tile *c, cache_variant variant) {
+    return variant.type == NBF_CACHE_IQ4_NL ? repeat_sixteen(c->table) : (bytes){0};
 }
 
-/* LANES codes of a block, from `first` on. */
-NBF_INLINE ints block_codes(const uint8_t *block, bytes table, int first, nbf_cache_type type) {
-    if (type == NBF_CACHE_Q8_0) return widen_bytes(block + 2 + first, NBF_I8);
+NBF_INLINE bool has_offsets(nbf_cache_type type) {
+    return type == NBF_CACHE_Q4_1 || type == NBF_CACHE_Q5_1;
+}
+
+/* Codes 0 to 15 of a block, or with `high` the rest, as signed bytes that are repeated. */
+NBF_INLINE bytes half_block(const uint8_t *block, bytes table, bool high, nbf_cache_type type) {
+    if (type == NBF_CACHE_Q8_0) return repeat_sixteen(block + 2 + 16 * high);
     const uint8_t *nibbles = block + nbf_block_bytes(type) - 16;
-    const ints both = widen_bytes(nibbles + first % 16, NBF_U8);
-    const ints code = first < 16 ? both & 15 : both >> 4;
-    if (type == NBF_CACHE_IQ4_NL) return (ints)shuffle_bytes(table, (bytes)(code << 24)) >> 24;
+    const bytes both = repeat_sixteen(nibbles), code = high ? both >> 4 : both & 15;
+    if (type == NBF_CACHE_IQ4_NL) return shuffle_bytes(table, code);
     if (type == NBF_CACHE_Q4_0 || type == NBF_CACHE_Q4_1)
-        return type == NBF_CACHE_Q4_0 ? code - 8 : code;
-    const words fifth = (words)splat_word(nibbles - 4) << (words)(31 - first - lane_numbers());
-    const ints sixteen = (ints)fifth >> 31;
-    return type == NBF_CACHE_Q5_0 ? code | (~sixteen & -16) : code | (sixteen & 16);
+        return has_offsets(type) ? code : code - 8;
+    const ints owner = (lane_numbers() % 4 / 2 + 2 * high) * 0x01010101;
+    const bytes own_bit = (bytes)(splat_int(0x08040201) << lane_numbers() % 2 * 4);
+    const bytes fifth =
+        (bytes)((shuffle_bytes((bytes)splat_word(nibbles - 4), (bytes)owner) & own_bit) == own_bit);
+    return has_offsets(type) ? code | (fifth & 16) : code | (~fifth & 0xf0);
+}
+
+/* A block that is about to be read. */
+typedef struct open_block {
+    const uint8_t *start;
+    floats scale, offset;
+    bytes table;
+} open_block;
+
+/* Widening from memory is one instruction on x86. Other codes are shuffled into the top of a lane.
+ */
+NBF_INLINE bool is_shuffled(cache_variant variant) {
+    return !variant.integer && (variant.type != NBF_CACHE_Q8_0 || LANES == 4);
+}
+
+NBF_INLINE open_block open_at(const uint8_t *start, bytes table, cache_variant variant) {
+    open_block b = {.start = start, .table = table};
+    if (!nbf_is_quantized_cache(variant.type)) return b;
+    b.scale = is_shuffled(variant) ? splat_half(start) * 0x1p-24f : splat_half(start);
+    if (has_offsets(variant.type)) b.offset = splat_half(start + 2);
+    return b;
 }
 
 /* Vector `v` of a block: LANES values, or if the variant is integer, twice as many codes. */
-NBF_INLINE ints block_vector(const uint8_t *block, bytes table, int v, cache_variant variant) {
+NBF_INLINE ints block_vector(open_block b, int v, cache_variant variant) {
     const nbf_cache_type type = variant.type;
 #ifdef INT16_PRODUCTS
     if (variant.integer) {
-        if (type == NBF_CACHE_Q8_0) return (ints)extend_to_shorts(block + 2 + 2 * LANES * v);
-        const shorts code = split_nibbles(block + 2, v);
-        return (ints)(type == NBF_CACHE_Q4_0
-                          ? code - 8
-                          : (shorts)shuffle_bytes(table, (bytes)(code << 8)) >> 8);
+        if (type == NBF_CACHE_Q8_0) return (ints)extend_to_shorts(b.start + 2 + 2 * LANES * v);
+        const shorts code = split_nibbles(b.start + 2, v);
+        if (type == NBF_CACHE_Q4_0) return (ints)(code - 8);
+        return (ints)((shorts)shuffle_bytes(b.table, (bytes)(code << 8)) >> 8);
     }
 #endif
-    if (type == NBF_CACHE_F32) return load_ints(block + sizeof(floats) * (size_t)v);
+    if (type == NBF_CACHE_F32) return load_ints(b.start + sizeof(floats) * (size_t)v);
     if (!nbf_is_quantized_cache(type))
-        return (ints)widen_halves(block + 2 * LANES * v,
+        return (ints)widen_halves(b.start + 2 * LANES * v,
                                   type == NBF_CACHE_F16 ? NBF_F16 : NBF_BF16);
-    const floats codes = to_floats(block_codes(block, table, v * LANES, type));
-    const bool has_offset = type == NBF_CACHE_Q4_1 || type == NBF_CACHE_Q5_1;
-    return (ints)(has_offset ? madd(codes, splat_half(block), splat_half(block + 2))
-                             : codes * splat_half(block));
-}
-
-NBF_INLINE bytes table_of(const nbf_cache_tile *c, cache_variant variant) {
-    return variant.type == NBF_CACHE_IQ4_NL ? repeat_table(c->table) : (bytes){0};
+    if (!is_shuffled(variant))
+        return (ints)(to_floats(widen_bytes(b.start + 2 + v * LANES, NBF_I8)) * b.scale);
+    const ints to_top = (lane_numbers() + v * LANES % 16) << 24 | 0x808080;
+    const floats codes = to_floats(
+        (ints)shuffle_bytes(half_block(b.start, b.table, v * LANES >= 16, type), (bytes)to_top));
+    return (ints)(has_offsets(type) ? madd(codes, b.scale, b.offset) : codes * b.scale);
 }
 
 /* The scales of one block of LANES keys. */
@@ -102,36 +122,6 @@ NBF_INLINE void prefetch_step(prefetcher *p) {
     for (p->owed += p->keys; p->owed >= p->steps; p->owed -= p->steps, p->key++) {
         for (int64_t at = p->from; at < p->to; at += 64) nbf_prefetch(*p->key, at);
         nbf_prefetch(*p->key, p->to - 1);
-    }
-}
-
-typedef void cache_loop(const nbf_attention_tile *t, cache_variant variant);
-
-/* Runs the copy of `loop` that is compiled for a cache. */
-NBF_INLINE void specialize(cache_loop *loop, const nbf_attention_tile *t, nbf_cache_type type,
-                           bool integer) {
-    (void)integer;
-#ifdef INT16_PRODUCTS
-    if (integer) {
-        if (type == NBF_CACHE_Q8_0)
-            loop(t, (cache_variant){NBF_CACHE_Q8_0, true});
-        else if (type == NBF_CACHE_Q4_0)
-            loop(t, (cache_variant){NBF_CACHE_Q4_0, true});
-        else
-            loop(t, (cache_variant){NBF_CACHE_IQ4_NL, true});
-        return;
-    }
-#endif
-    switch (type) {
-    case NBF_CACHE_F32: loop(t, (cache_variant){NBF_CACHE_F32, false}); break;
-    case NBF_CACHE_F16: loop(t, (cache_variant){NBF_CACHE_F16, false}); break;
-    case NBF_CACHE_BF16: loop(t, (cache_variant){NBF_CACHE_BF16, false}); break;
-    case NBF_CACHE_Q8_0: loop(t, (cache_variant){NBF_CACHE_Q8_0, false}); break;
-    case NBF_CACHE_Q5_1: loop(t, (cache_variant){NBF_CACHE_Q5_1, false}); break;
-    case NBF_CACHE_Q5_0: loop(t, (cache_variant){NBF_CACHE_Q5_0, false}); break;
-    case NBF_CACHE_Q4_1: loop(t, (cache_variant){NBF_CACHE_Q4_1, false}); break;
-    case NBF_CACHE_Q4_0: loop(t, (cache_variant){NBF_CACHE_Q4_0, false}); break;
-    case NBF_CACHE_IQ4_NL: loop(t, (cache_variant){NBF_CACHE_IQ4_NL, false}); break;
     }
 }
 

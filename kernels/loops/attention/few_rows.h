@@ -30,14 +30,14 @@ NBF_INLINE void prefetch_blocks(const key_run *run, const uint8_t *const *keys, 
     }
 }
 
-NBF_INLINE void dot_block(strip_totals totals, const key_run *run, const uint8_t *const *blocks,
+NBF_INLINE void dot_block(strip_totals totals, const key_run *run, const open_block *blocks,
                           const float *const *q, int64_t at, const int rows) {
     NBF_UNROLL
     for (int v = 0; v < BLOCK_VECTORS; v++) {
         ints k[KEYS_AT_ONCE];
         NBF_UNROLL
         for (int key = 0; key < KEYS_AT_ONCE; key++)
-            k[key] = block_vector(blocks[key], run->table, v, run->variant);
+            k[key] = block_vector(blocks[key], v, run->variant);
         NBF_UNROLL
         for (int r = 0; r < rows; r++) {
             const ints x = (ints)load_floats(q[r] + at + v * LANES);
@@ -49,22 +49,20 @@ NBF_INLINE void dot_block(strip_totals totals, const key_run *run, const uint8_t
 }
 
 #ifdef INT16_PRODUCTS
-NBF_INLINE void dot_integer_block(strip_totals totals, const key_run *run,
-                                  const uint8_t *const *blocks, const float *const *q, int64_t at,
-                                  const int rows) {
+NBF_INLINE void dot_integer_block(strip_totals totals, const key_run *run, const open_block *blocks,
+                                  const float *const *q, int64_t at, const int rows) {
     NBF_UNROLL
     for (int key = 0; key < KEYS_AT_ONCE; key++) {
-        const floats scale = splat_half(blocks[key]);
         __asm__ volatile("" ::: "memory"); /* Q is read again, as an operand, and not kept */
         NBF_UNROLL
         for (int r = 0; r < rows; r++) {
             ints dot = {0};
             NBF_UNROLL
             for (int v = 0; v < BLOCK_VECTORS / 2; v++)
-                dot +=
-                    short_products((shorts)block_vector(blocks[key], run->table, v, run->variant),
-                                   (shorts)load_ints(q[r] + at + v * LANES));
-            totals[r][key].real = accumulate(totals[r][key].real, to_floats(dot), scale);
+                dot += short_products((shorts)block_vector(blocks[key], v, run->variant),
+                                      (shorts)load_ints(q[r] + at + v * LANES));
+            totals[r][key].real =
+                accumulate(totals[r][key].real, to_floats(dot), blocks[key].scale);
         }
     }
 }
@@ -92,9 +90,10 @@ NBF_INLINE void score_head(const key_run *run, const uint8_t *const *keys, int64
     strip_totals totals;
     clear_totals(totals, rows);
     do {
-        const uint8_t *blocks[KEYS_AT_ONCE];
+        open_block blocks[KEYS_AT_ONCE];
         NBF_UNROLL
-        for (int key = 0; key < KEYS_AT_ONCE; key++) blocks[key] = keys[key] + offset;
+        for (int key = 0; key < KEYS_AT_ONCE; key++)
+            blocks[key] = open_at(keys[key] + offset, run->table, run->variant);
         prefetch_blocks(run, keys, offset, KEYS_AT_ONCE);
 #ifdef INT16_PRODUCTS
         if (run->variant.integer) dot_integer_block(totals, run, blocks, q, at, rows);
@@ -105,8 +104,7 @@ NBF_INLINE void score_head(const key_run *run, const uint8_t *const *keys, int64
     store_dots(scores, totals, rows);
 }
 
-NBF_INLINE void score_run(void *context, int top, const int rows) {
-    const key_run *run = context;
+NBF_INLINE void score_run(const key_run *run, int top, const int rows) {
     const float *q[FEW_STRIP_ROWS];
     find_starts(q, run->state + top * run->room, run->room, rows);
     for (int first = 0; first < NBF_KEY_RUN; first += KEYS_AT_ONCE) {
@@ -120,9 +118,8 @@ NBF_INLINE void score_run(void *context, int top, const int rows) {
     }
 }
 
-NBF_INLINE void mix_part(const key_run *run, const uint8_t *const *keys, int64_t offset,
-                         const float *const *weights, float *const *sums, int64_t at,
-                         const int part, const int rows) {
+NBF_INLINE void mix_part(const key_run *run, const open_block *blocks, const float *const *weights,
+                         float *const *sums, int64_t at, const int part, const int rows) {
     strip_totals totals;
     NBF_UNROLL
     for (int r = 0; r < rows; r++) {
@@ -133,7 +130,7 @@ NBF_INLINE void mix_part(const key_run *run, const uint8_t *const *keys, int64_t
     NBF_UNROLL
     for (int key = 0; key < NBF_KEY_RUN; key++) {
         panel_line line;
-        read_line(line, keys[key] + offset, run->table, part, run->variant);
+        read_line(line, blocks[key], part, run->variant);
         add_line(totals, weights, key, line, rows, false);
     }
     NBF_UNROLL
@@ -146,8 +143,7 @@ NBF_INLINE void mix_part(const key_run *run, const uint8_t *const *keys, int64_t
 
 /* Integers gain nothing here: rounding the weights for each block costs what they save. With an odd
  * number of rows, the last is done twice. */
-NBF_INLINE void mix_run(void *context, int top, const int rows) {
-    const key_run *run = context;
+NBF_INLINE void mix_run(const key_run *run, int top, const int rows) {
     const uint8_t *const keys[NBF_KEY_RUN] = {run->key[0], run->key[1], run->key[2], run->key[3]};
     const float *weights[FEW_STRIP_ROWS];
     float *sums[FEW_STRIP_ROWS];
@@ -161,18 +157,31 @@ NBF_INLINE void mix_run(void *context, int top, const int rows) {
         int64_t at = head * run->head_rows * run->room, offset = head * run->head_bytes;
         const int64_t end = offset + run->span;
         do {
+            open_block blocks[NBF_KEY_RUN];
             prefetch_blocks(run, keys, offset, NBF_KEY_RUN);
             NBF_UNROLL
+            for (int key = 0; key < NBF_KEY_RUN; key++)
+                blocks[key] = open_at(keys[key] + offset, run->table, run->variant);
+            NBF_UNROLL
             for (int part = 0; part < BLOCK_PANELS; part++, at += STRIP_WIDTH)
-                mix_part(run, keys, offset, weights, sums, at, part, rows);
+                mix_part(run, blocks, weights, sums, at, part, rows);
         } while ((offset += nbf_block_bytes(run->variant.type)) < end);
         NBF_UNROLL
         for (int r = 0; r < rows; r++) weights[r] += (run->head_rows + 1) * NBF_TILE_KEYS;
     }
 }
 
-NBF_INLINE void for_runs(strip_fn *loop, const nbf_attention_tile *t, const nbf_cache_tile *c,
-                         float *state, cache_variant variant) {
+NBF_INLINE void run_strip(const key_run *run, const bool of_values, int top, const int rows) {
+    if (of_values)
+        mix_run(run, top, rows);
+    else
+        score_run(run, top, rows);
+}
+
+/* scores = Q * K^T, or sums += weights * V. */
+NBF_INLINE void multiply_few(const nbf_attention_tile *t, const bool of_values,
+                             cache_variant variant) {
+    const nbf_cache_tile *c = of_values ? &t->v : &t->k;
     key_run run = {.variant = variant,
                    .table = table_of(c, variant),
                    .key = c->key,
@@ -183,26 +192,14 @@ NBF_INLINE void for_runs(strip_fn *loop, const nbf_attention_tile *t, const nbf_
                    .heads = t->heads,
                    .rows = t->rows,
                    .head_rows = t->head_rows,
+                   .state = of_values ? t->state.sums : t->state.q,
                    .scores = *t->scores};
-    run.state = state;
-    for (; run.key < c->key + t->keys; run.key += NBF_KEY_RUN, run.scores += NBF_KEY_RUN)
-        for_strips(loop, &run, run.rows, FEW_STRIP_ROWS);
-}
-
-NBF_INLINE void score_few(const nbf_attention_tile *t, cache_variant variant) {
-    for_runs(score_run, t, &t->k, t->state.q, variant);
-}
-
-NBF_INLINE void mix_few(const nbf_attention_tile *t, cache_variant variant) {
-    for_runs(mix_run, t, &t->v, t->state.sums, variant);
-}
-
-static NBF_NOINLINE void find_few_scores(const nbf_attention_tile *t) {
-    specialize(score_few, t, t->k.type, t->k.integer);
-}
-
-static NBF_NOINLINE void add_few_values(const nbf_attention_tile *t) {
-    specialize(mix_few, t, t->v.type, false);
+    for (; run.key < c->key + t->keys; run.key += NBF_KEY_RUN, run.scores += NBF_KEY_RUN) {
+        int top = 0;
+        for (; top + 2 < run.rows; top += FEW_STRIP_ROWS)
+            run_strip(&run, of_values, top, FEW_STRIP_ROWS);
+        if (top < run.rows) run_strip(&run, of_values, top, 2);
+    }
 }
 
 #endif

@@ -25,7 +25,8 @@ NBF_INLINE void transpose_block(key_panel *p, int block, int column, cache_varia
         floats square[LANES];
         NBF_UNROLL
         for (int i = 0; i < LANES; i++)
-            square[i] = (floats)block_vector(heads[i] + offset, table, v, variant);
+            square[i] =
+                (floats)block_vector(open_at(heads[i] + offset, table, variant), v, variant);
         transpose(square);
         NBF_UNROLL
         for (int i = 0; i < LANES; i++)
@@ -78,11 +79,11 @@ NBF_INLINE void score_integer_strip(void *context, int top, const int rows) {
 static NBF_NOINLINE void score_panel(key_panel *p) {
 #ifdef INT16_PRODUCTS
     if (p->t->k.integer) {
-        for_strips(score_integer_strip, p, p->t->rows, STRIP_ROWS);
+        for_strips(score_integer_strip, p, p->t->rows);
         return;
     }
 #endif
-    for_strips(score_strip, p, p->t->rows, STRIP_ROWS);
+    for_strips(score_strip, p, p->t->rows);
 }
 
 NBF_INLINE void score_many(const nbf_attention_tile *t, cache_variant variant) {
@@ -102,10 +103,6 @@ NBF_INLINE void score_many(const nbf_attention_tile *t, cache_variant variant) {
             score_panel(&p);
         }
     }
-}
-
-static NBF_NOINLINE void find_scores(const nbf_attention_tile *t) {
-    specialize(score_many, t, t->k.type, t->k.integer);
 }
 
 #endif

@@ -15,11 +15,10 @@ enum {
 typedef ints panel_line[STRIP_VECTORS];
 
 /* Of a block of floats, the values of the panel that is number `part` in it. */
-NBF_INLINE void read_line(ints *line, const uint8_t *block, bytes table, const int part,
-                          cache_variant variant) {
+NBF_INLINE void read_line(ints *line, open_block block, const int part, cache_variant variant) {
     NBF_UNROLL
     for (int v = 0; v < STRIP_VECTORS; v++)
-        line[v] = block_vector(block, table, part * STRIP_VECTORS + v, variant);
+        line[v] = block_vector(block, part * STRIP_VECTORS + v, variant);
 }
 
 /* A loop uses one of the two. If they were one, and cast, GCC would spill them. */
@@ -86,13 +85,14 @@ typedef void strip_fn(void *context, int top, int rows);
 
 NBF_INLINE int strips_in(int rows) { return (int)nbf_ceil_div(rows, STRIP_ROWS); }
 
-/* Covers the rows, and perhaps one more, with copies of `run` for each even length up to `most`. */
-NBF_INLINE void for_strips(strip_fn *run, void *context, int rows, const int most) {
+/* Covers the rows, and perhaps one more, with copies of `run` for 6, 4 and 2. */
+NBF_INLINE void for_strips(strip_fn *run, void *context, int rows) {
     int top = 0;
-    for (; top + most <= rows + 1; top += most) run(context, top, most);
-    NBF_UNROLL
-    for (int length = 2; length < most; length += 2)
-        if (top + length == rows + rows % 2) run(context, top, length);
+    for (; top + STRIP_ROWS <= rows + 1; top += STRIP_ROWS) run(context, top, STRIP_ROWS);
+    if (top + 2 < rows)
+        run(context, top, 4);
+    else if (top < rows)
+        run(context, top, 2);
 }
 
 #endif

@@ -24,12 +24,13 @@ NBF_INLINE void widen_line(ints *line, const nbf_cache_tile *c, int i, int offse
 #ifdef INT16_PRODUCTS
     if (variant.integer) {
         const uint8_t *const *keys = c->key + i + (i & -LANES);
-        zip_shorts(line, (shorts)block_vector(keys[0] + offset, table, part, variant),
-                   (shorts)block_vector(keys[LANES] + offset, table, part, variant));
+        zip_shorts(
+            line, (shorts)block_vector(open_at(keys[0] + offset, table, variant), part, variant),
+            (shorts)block_vector(open_at(keys[LANES] + offset, table, variant), part, variant));
         return;
     }
 #endif
-    read_line(line, c->key[i] + offset, table, part, variant);
+    read_line(line, open_at(c->key[i] + offset, table, variant), part, variant);
 }
 
 NBF_INLINE void mix_strip(void *context, int top, const int rows) {
@@ -76,11 +77,11 @@ NBF_INLINE void mix_integer_strip(void *context, int top, const int rows) {
 static NBF_NOINLINE void mix_panel(mixing *m) {
 #ifdef INT16_PRODUCTS
     if (m->t->v.integer) {
-        for_strips(mix_integer_strip, m, m->t->rows, STRIP_ROWS);
+        for_strips(mix_integer_strip, m, m->t->rows);
         return;
     }
 #endif
-    for_strips(mix_strip, m, m->t->rows, STRIP_ROWS);
+    for_strips(mix_strip, m, m->t->rows);
 }
 
 NBF_INLINE void mix_block(mixing *m, int block, cache_variant variant) {
@@ -97,7 +98,7 @@ NBF_INLINE void mix_block(mixing *m, int block, cache_variant variant) {
     }
 }
 
-NBF_INLINE void mix_values(const nbf_attention_tile *t, cache_variant variant) {
+NBF_INLINE void mix_many(const nbf_attention_tile *t, cache_variant variant) {
     mixing m;
     m.t = t;
     m.depth = (int)(variant.integer ? nbf_round_up(t->keys, 2 * LANES) / 2
@@ -108,10 +109,6 @@ NBF_INLINE void mix_values(const nbf_attention_tile *t, cache_variant variant) {
     if (variant.integer) round_weights(t, m.units);
 #endif
     for (int block = 0; block * NBF_CACHE_BLOCK < t->v.room; block++) mix_block(&m, block, variant);
-}
-
-static NBF_NOINLINE void add_values(const nbf_attention_tile *t) {
-    specialize(mix_values, t, t->v.type, t->v.integer);
 }
 
 #endif

@@ -1,10 +1,12 @@
 /* Uses llama.cpp's library for test_models.py.
  *
  *   drive quantize IN OUT FTYPE
- *   drive logits MODEL OUT [no-mmap] [no-flash] [pool] [contexts] [ADAPTER.gguf]
+ *   drive logits MODEL OUT [no-mmap] [mlock] [no-repack] [split] [no-flash] [f16|q8_0] [pool]
+ *                          [contexts] [abort] [ADAPTER.gguf]
  *
- * The second writes the logits of a prompt and of the single tokens after it, for each context, and
- * prints how many threads the process then has. */
+ * The second writes the logits of a prompt and of the single tokens after it, for each context. It
+ * prints how many threads the process then has, how often it was asked whether to abort, and its
+ * status. With `abort`, a first try at the prompt is aborted half way. */
 #include <dirent.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -20,7 +22,7 @@ typedef struct session {
     struct llama_context *context;
     size_t vocabulary;
     float *logits;
-    int threads;
+    int threads, polls, polls_to_abort;
 } session;
 
 static void need(bool condition, const char *what) {
@@ -38,6 +40,11 @@ static int count_threads(void) {
     return count;
 }
 
+static bool should_abort(void *argument) {
+    session *s = argument;
+    return ++s->polls == s->polls_to_abort;
+}
+
 static void *run_session(void *argument) {
     session *s = argument;
     struct llama_batch_ext *batch = llama_batch_ext_init(s->context);
@@ -47,6 +54,8 @@ static void *run_session(void *argument) {
         llama_batch_ext_set_pos(batch, index, &at);
         llama_batch_ext_set_output_logits(batch, index, true);
         if (at + 1 < PROMPT) continue;
+        if (s->polls < s->polls_to_abort)
+            need(llama_process(s->context, LLAMA_PROCESS_TYPE_DECODE, batch) == 2, "abort");
         need(llama_process(s->context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0, "decode");
         memcpy(s->logits + (size_t)first * s->vocabulary, llama_get_logits(s->context),
                (size_t)(index + 1) * s->vocabulary * sizeof(float));
@@ -64,9 +73,21 @@ static const char *option(char **options, const char *part) {
     return NULL;
 }
 
+static void print_status(void) {
+    char line[256];
+    FILE *status = fopen("/proc/self/status", "r");
+    need(status, "read the status");
+    while (fgets(line, sizeof line, status)) fputs(line, stdout);
+    fclose(status);
+}
+
 static void write_logits(const char *path, FILE *out, char **options) {
     struct llama_model_params loading = llama_model_default_params();
-    if (option(options, "no-mmap")) loading.load_mode = LLAMA_LOAD_MODE_NONE;
+    if (option(options, "mlock")) loading.load_mode = LLAMA_LOAD_MODE_MMAP_MLOCK;
+    if (option(options, "no-mmap"))
+        loading.load_mode = option(options, "mlock") ? LLAMA_LOAD_MODE_MLOCK : LLAMA_LOAD_MODE_NONE;
+    if (option(options, "split")) loading.split_mode = LLAMA_SPLIT_MODE_TENSOR;
+    loading.use_extra_bufts = !option(options, "no-repack");
     struct llama_model *model = llama_model_load_from_file(path, loading);
     need(model, "load the model");
     const char *adapter_path = option(options, ".gguf");
@@ -78,16 +99,23 @@ static void write_logits(const char *path, FILE *out, char **options) {
 
     struct llama_context_params params = llama_context_default_params();
     params.n_threads = params.n_threads_batch = THREADS;
-    params.type_k = params.type_v = GGML_TYPE_F32;
+    params.type_k = params.type_v = option(options, "q8_0")  ? GGML_TYPE_Q8_0
+                                    : option(options, "f16") ? GGML_TYPE_F16
+                                                             : GGML_TYPE_F32;
     if (option(options, "no-flash")) params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     const size_t vocabulary = (size_t)llama_vocab_n_tokens(llama_model_get_vocab(model));
     const int count = option(options, "contexts") ? MOST_CONTEXTS : 1;
     session sessions[MOST_CONTEXTS];
     pthread_t others[MOST_CONTEXTS];
     for (session *s = sessions; s < sessions + count; s++) {
-        *s = (session){llama_init_from_model(model, params), vocabulary,
-                       calloc(TOKENS * vocabulary, sizeof(float)), 0};
+        *s = (session){llama_init_from_model(model, params),
+                       vocabulary,
+                       calloc(TOKENS * vocabulary, sizeof(float)),
+                       0,
+                       0,
+                       option(options, "abort") ? 20 : 0};
         need(s->context && s->logits, "make a context");
+        llama_set_abort_callback(s->context, should_abort, s);
         if (adapter) llama_set_adapters_lora(s->context, &adapter, 1, (float[]){1});
         if (pool) llama_attach_threadpool(s->context, pool, NULL);
     }
@@ -100,7 +128,8 @@ static void write_logits(const char *path, FILE *out, char **options) {
         free(sessions[i].logits);
         llama_free(sessions[i].context);
     }
-    printf("%d\n", sessions[0].threads);
+    printf("%d %d\n", sessions[0].threads, sessions[0].polls);
+    print_status();
     ggml_threadpool_free(pool);
     llama_model_free(model);
 }

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-ggml_backend_dev_t device;
+ggml_backend_buffer_type_t packed_type;
 char last_error[512];
 
 static void keep_errors(enum ggml_log_level level, const char *text, void *unused) {
@@ -12,11 +12,37 @@ static void keep_errors(enum ggml_log_level level, const char *text, void *unuse
     if (level == GGML_LOG_LEVEL_ERROR) snprintf(last_error, sizeof last_error, "%s", text);
 }
 
-int load_device(UNUSED_STATE) {
+static ggml_backend_dev_t cpu(void) {
+    return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+}
+
+ggml_backend_buffer_type_t *extra_types(void) {
+    return ((ggml_backend_dev_get_extra_bufts_t)ggml_backend_reg_get_proc_address(
+        ggml_backend_dev_backend_reg(cpu()), "ggml_backend_dev_get_extra_bufts"))(cpu());
+}
+
+int load_backend(UNUSED_STATE) {
     ggml_backend_load_all();
     ggml_log_set(keep_errors, NULL);
-    device = ggml_backend_dev_by_name("nibfold");
-    return device == NULL;
+    packed_type = extra_types()[0];
+    return !packed_type || strcmp(ggml_backend_buft_name(packed_type), "nibfold") != 0;
+}
+
+bool is_wanted(ggml_backend_buffer_type_t place, tensor *weight, const tensor *op) {
+    weight->buffer = ggml_backend_buft_alloc_buffer(place, 0);
+    const bool wanted = ggml_backend_dev_supports_op(cpu(), op);
+    ggml_backend_buffer_free(weight->buffer);
+    weight->buffer = NULL;
+    return wanted;
+}
+
+bool would_hold(ggml_backend_buffer_type_t place, enum ggml_type type) {
+    context *ctx = new_context();
+    tensor *w = ggml_new_tensor_2d(ctx, type, 512, 64);
+    const bool wanted =
+        is_wanted(place, w, ggml_mul_mat(ctx, w, ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 512, 512)));
+    ggml_free(ctx);
+    return wanted;
 }
 
 context *new_context(void) {
@@ -24,9 +50,8 @@ context *new_context(void) {
         .mem_size = 200 * ggml_tensor_overhead() + ggml_graph_overhead(), .no_alloc = true});
 }
 
-ggml_backend_buffer_t allocate_weights(context *ctx, ggml_backend_dev_t owner) {
-    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors_from_buft(
-        ctx, owner ? ggml_backend_dev_buffer_type(owner) : ggml_backend_cpu_buffer_type());
+ggml_backend_buffer_t allocate_weights(context *ctx, ggml_backend_buffer_type_t type) {
+    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors_from_buft(ctx, type);
     assert_non_null(buffer);
     ggml_backend_buffer_set_usage(buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
     return buffer;

@@ -17,17 +17,25 @@ typedef void **test_state;
 typedef struct ggml_tensor tensor;
 typedef struct ggml_context context;
 
-extern ggml_backend_dev_t device;
+extern ggml_backend_buffer_type_t packed_type;
 
 /* The last error that ggml logged. */
 extern char last_error[512];
 
-int load_device(void **state);
+int load_backend(void **state);
+
+/* The CPU's, and then NULL. */
+ggml_backend_buffer_type_t *extra_types(void);
+
+/* As llama.cpp asks while it loads: about one weight, and about any matrix of a type. */
+bool is_wanted(ggml_backend_buffer_type_t place, tensor *weight, const tensor *op);
+bool would_hold(ggml_backend_buffer_type_t place, enum ggml_type type);
+static inline bool wants_type(enum ggml_type type) { return would_hold(packed_type, type); }
 
 context *new_context(void);
 
-/* Puts the context's tensors in the device's buffer, or if it is NULL the CPU's, as weights. */
-ggml_backend_buffer_t allocate_weights(context *ctx, ggml_backend_dev_t owner);
+/* Puts the context's tensors in a buffer of weights. */
+ggml_backend_buffer_t allocate_weights(context *ctx, ggml_backend_buffer_type_t type);
 
 /* For free(): what a tensor of that type and shape holds when made of seeded noise. */
 uint8_t *made_up(const tensor *t, unsigned seed);

@@ -1,47 +1,9 @@
-/* The weights that the back end asks for, and how its buffers keep them. */
+/* How the back end's buffers keep weights. */
 #include "tests/integrations/llama.cpp/support.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
-
-/* As llama.cpp asks while it loads. */
-static bool is_wanted(tensor *weight, const tensor *op) {
-    weight->buffer = ggml_backend_buft_alloc_buffer(ggml_backend_dev_buffer_type(device), 0);
-    const bool wanted = ggml_backend_dev_supports_op(device, op);
-    ggml_backend_buffer_free(weight->buffer);
-    weight->buffer = NULL;
-    return wanted;
-}
-
-static bool wants_type(enum ggml_type type) {
-    context *ctx = new_context();
-    tensor *w = ggml_new_tensor_2d(ctx, type, 512, 40);
-    const bool wanted =
-        is_wanted(w, ggml_mul_mat(ctx, w, ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 512, 512)));
-    ggml_free(ctx);
-    return wanted;
-}
-
-static void only_weights_that_it_can_run_are_asked_for(UNUSED_STATE) {
-    assert_true(wants_type(GGML_TYPE_Q4_0) && wants_type(GGML_TYPE_Q6_K));
-    assert_false(wants_type(GGML_TYPE_IQ2_XS) || wants_type(GGML_TYPE_F32));
-
-    context *ctx = new_context();
-    tensor *stack = ggml_new_tensor_3d(ctx, GGML_TYPE_Q4_K, 256, 32, 4);
-    tensor *x = ggml_new_tensor_3d(ctx, GGML_TYPE_F32, 256, 4, 4);
-    tensor *ids = ggml_new_tensor_2d(ctx, GGML_TYPE_I32, 4, 4);
-    assert_true(is_wanted(stack, ggml_mul_mat_id(ctx, stack, x, ids)));
-    assert_false(is_wanted(stack, ggml_mul_mat(ctx, stack, x)));
-    assert_false(is_wanted(stack, ggml_add(ctx, stack, x)));
-    tensor *norm = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 256);
-    assert_false(is_wanted(norm, ggml_mul(ctx, x, norm)));
-
-    tensor *table = ggml_new_tensor_2d(ctx, GGML_TYPE_Q8_0, 256, 100);
-    const tensor *rows = ggml_get_rows(ctx, table, ggml_new_tensor_1d(ctx, GGML_TYPE_I32, 512));
-    assert_false(is_wanted(table, rows));
-    assert_true(is_wanted(ggml_set_name(table, "token_embd.weight"), rows));
-    ggml_free(ctx);
-}
+#include <unistd.h>
 
 static void assert_holds(const tensor *t, const uint8_t *expected) {
     uint8_t *back = malloc(ggml_nbytes(t));
@@ -55,7 +17,7 @@ static void check_pieces(enum ggml_type type) {
     tensor *w = ggml_new_tensor_3d(ctx, type, 512, 35, 3);
     tensor *rows = ggml_view_2d(ctx, w, 512, 20, w->nb[1], 30 * w->nb[1]);
     const tensor *next = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 4);
-    ggml_backend_buffer_t buffer = allocate_weights(ctx, device);
+    ggml_backend_buffer_t buffer = allocate_weights(ctx, packed_type);
     ggml_backend_buffer_clear(buffer, 0);
     uint8_t *bytes = made_up(w, 1), *others = made_up(rows, 2), *zeros = calloc(1, ggml_nbytes(w));
     assert_holds(w, zeros);
@@ -96,7 +58,7 @@ static void weights_arrive_in_pieces_and_are_read_back(UNUSED_STATE) {
 static void a_mapped_file_is_let_go_and_no_source_is_harmed(UNUSED_STATE) {
     context *ctx = new_context();
     tensor *w = ggml_new_tensor_2d(ctx, GGML_TYPE_Q8_0, 2048, 5001);
-    ggml_backend_buffer_t buffer = allocate_weights(ctx, device);
+    ggml_backend_buffer_t buffer = allocate_weights(ctx, packed_type);
     const size_t size = ggml_nbytes(w);
     uint8_t *bytes = made_up(w, 1), *copy = made_up(w, 1);
     ggml_backend_tensor_set(w, copy, 0, size);
@@ -123,16 +85,37 @@ static void a_mapped_file_is_let_go_and_no_source_is_harmed(UNUSED_STATE) {
     ggml_free(ctx);
 }
 
+/* It fits the usual limit of 8 MB. */
+static void a_locked_file_hands_its_lock_to_the_packed_weights(UNUSED_STATE) {
+    context *ctx = new_context();
+    tensor *w = ggml_new_tensor_2d(ctx, GGML_TYPE_Q8_0, 2048, 1024);
+    ggml_backend_buffer_t buffer = allocate_weights(ctx, packed_type);
+    const size_t size = ggml_nbytes(w);
+    FILE *file = tmpfile();
+    if (!file) abort();
+    assert_int_equal(ftruncate(fileno(file), (off_t)size + 4096), 0);
+    uint8_t *mapped = mmap(NULL, size + 4096, PROT_READ, MAP_SHARED, fileno(file), 0);
+    assert_int_equal(mlock(mapped, size + 4096), 0);
+    const size_t before = bytes_of("RssFile") + bytes_of("RssShmem");
+    ggml_backend_tensor_set(w, mapped, 0, size);
+    assert_true(bytes_of("RssFile") + bytes_of("RssShmem") < before - size / 2);
+    assert_in_range(bytes_of("VmLck"), size, size + size / 10);
+    munmap(mapped, size + 4096);
+    fclose(file);
+    ggml_backend_buffer_free(buffer);
+    ggml_free(ctx);
+}
+
 static void too_large_a_buffer_is_an_error(UNUSED_STATE) {
-    assert_null(ggml_backend_buft_alloc_buffer(ggml_backend_dev_buffer_type(device), SIZE_MAX / 4));
+    assert_null(ggml_backend_buft_alloc_buffer(packed_type, SIZE_MAX / 4));
     assert_non_null(strstr(last_error, "out of memory"));
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(only_weights_that_it_can_run_are_asked_for),
         cmocka_unit_test(weights_arrive_in_pieces_and_are_read_back),
         cmocka_unit_test(a_mapped_file_is_let_go_and_no_source_is_harmed),
+        cmocka_unit_test(a_locked_file_hands_its_lock_to_the_packed_weights),
         cmocka_unit_test(too_large_a_buffer_is_an_error)};
-    return cmocka_run_group_tests(tests, load_device, NULL);
+    return cmocka_run_group_tests(tests, load_backend, NULL);
 }

@@ -1,74 +1,14 @@
-"""Whole models in llama.cpp. `run` builds what this needs, and names it in the environment."""
+"""Whole models in llama.cpp's library."""
 
 import os
 import re
-import subprocess
-from dataclasses import dataclass
-from pathlib import Path
+import resource
 
 import gguf
 import numpy as np
 import pytest
-from models import Shape, tensors, write_dense
-
-TOKENS, VOCABULARY, THREADS = 44, 32000, 2
-TIED = Shape("tied", "llama", "llama-spm", 2, 256, 4, 2, 64, 512)
-EXPERTS = Shape("experts", "qwen3moe", "llama-spm", 2, 256, 4, 2, 64, 256, 6, 2)
-MODELS = {
-    "tied-q4_k_m": (TIED, gguf.LlamaFileType.MOSTLY_Q4_K_M),
-    "experts-q4_0": (EXPERTS, gguf.LlamaFileType.MOSTLY_Q4_0),
-    "tied-iq3_s": (TIED, gguf.LlamaFileType.MOSTLY_IQ3_S),  # mostly a type that is left to ggml
-}
-
-
-@dataclass
-class Outcome:
-    logits: np.ndarray
-    threads: int
-    log: str
-
-    def error(self, exact):
-        return np.linalg.norm(self.logits - exact.logits) / np.linalg.norm(exact.logits)
-
-
-def drive(*arguments, env=None):
-    done = subprocess.run(
-        [os.environ["NIBFOLD_DRIVE"], *map(str, arguments)],
-        env=env,
-        capture_output=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
-    return done.stdout.decode(), done.stderr.decode(errors="replace")
-
-
-def run(model, *options, backend=True, openmp=True, **settings):
-    env = {"GGML_BACKEND_PATH": os.environ["NIBFOLD_BACKEND"]} if backend else {}
-    env |= {f"NIBFOLD_{name.upper()}": value for name, value in settings.items()}
-    if not openmp:
-        env["LD_LIBRARY_PATH"] = os.environ["NIBFOLD_WITHOUT_OPENMP"]
-    out = model.with_suffix(".logits")
-    threads, log = drive("logits", model, out, *options, env=env)
-    return Outcome(np.fromfile(out, np.float32).reshape(-1, TOKENS, VOCABULARY), int(threads), log)
-
-
-@dataclass
-class Model:
-    shape: Shape
-    path: Path
-    dequantized: Path  # the same values in f32, on which ggml rounds nothing
-
-
-@pytest.fixture(scope="session")
-def models(tmp_path_factory):
-    folder, made = tmp_path_factory.mktemp("models"), {}
-    for shape in (TIED, EXPERTS):
-        write_dense(shape, Path(os.environ["LLAMA_CPP"]), folder / shape.name)
-    for name, (shape, kind) in MODELS.items():
-        model = made[name] = Model(shape, folder / f"{name}.gguf", folder / f"{name}-f32.gguf")
-        drive("quantize", folder / shape.name, model.path, int(kind))
-        drive("quantize", model.path, model.dequantized, int(gguf.LlamaFileType.ALL_F32))
-    return made
+from driving import THREADS, VOCABULARY, run
+from models import tensors
 
 
 @pytest.fixture(params=["tied-q4_k_m", "experts-q4_0"])
@@ -87,7 +27,7 @@ def test_each_precision_has_its_error(model):
 @pytest.mark.parametrize("openmp", [True, False])
 def test_loading_and_threads_change_no_bit(model, openmp):
     plain = run(model.path, openmp=openmp)
-    for option in ("no-mmap", "pool", "contexts"):
+    for option in ("no-mmap", "pool", "abort", "contexts"):
         other = run(model.path, option, openmp=openmp)
         assert (other.logits == plain.logits).all(), option
         assert len(other.logits) == 3 if option == "contexts" else other.threads == THREADS
@@ -108,11 +48,54 @@ def test_every_quantized_weight_runs_on_a_kernel_and_is_held_once(model):
     assert held < 1.05 * sum(t.n_bytes for t in stored) / 2**20
 
 
-def test_the_graph_is_cut_only_at_attention_which_stays_fused(model):
-    """And once more, where the mask is cast."""
-    log = run(model.path).log
-    assert "Flash Attention enabled" in log
-    assert int(re.findall(r"splits = +(\d+)", log)[-1]) <= 2 * model.shape.blocks + 3
+def test_the_graph_is_whole_and_its_attention_is_ours(model):
+    ours, stock = run(model.path, log="1"), run(model.path, backend=False)
+    assert "Flash Attention enabled" in ours.log
+    assert "FLASH_ATTN_EXT runs on f16-f16-f32" in ours.log
+    assert re.findall(r"splits = +(\d+)", ours.log)[-1] == "1"
+    assert ours.polls > 0.8 * stock.polls > 100
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+@pytest.mark.parametrize("name", ["tied-q4_k_m", "latent", "linear"])
+def test_attention_is_no_less_exact_than_ggmls(models, name, cache):
+    """The weights are f32, so only the cache and attention round."""
+    path = models[name].dequantized
+    exact, ours = run(path, "no-flash", backend=False), run(path, cache, log="1")
+    assert 0 < ours.error(exact) < 1.05 * run(path, cache, backend=False).error(exact)
+    assert f"FLASH_ATTN_EXT runs on {cache}-{cache}" in ours.log
+    assert ("GATED_DELTA_NET runs on" in ours.log) == (name == "linear")
+
+
+def test_the_stacks_of_latent_attention_are_packed(models):
+    model = models["latent"]
+    ours = run(model.path, "no-flash", precision="f32", log="1")
+    assert (
+        len(re.findall(r"attn_[kv]_b.weight \(\w+\) runs on", ours.log)) == 2 * model.shape.blocks
+    )
+    assert ours.error(run(model.dequantized, "no-flash", backend=False)) < 3e-6
+
+
+def test_no_repack_packs_nothing(model):
+    ours = run(model.path, "no-repack", "no-flash", log="1")
+    assert "nibfold model buffer" in run(model.path).log
+    assert "nibfold model buffer" not in ours.log
+    assert (ours.logits == run(model.path, "no-repack", "no-flash", backend=False).logits).all()
+
+
+def test_splitting_tensors_is_refused_as_in_stock(model):
+    for backend in (False, True):
+        with pytest.raises(AssertionError, match="needs >= 1 devices"):
+            run(model.path, "split", backend=backend)
+
+
+@pytest.mark.parametrize("mapping", [(), ("no-mmap",)])
+def test_mlock_holds_the_model_once(model, mapping):
+    size = sum(t.n_bytes for t in gguf.GGUFReader(model.path).tensors)
+    if os.geteuid() and 0 <= resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] < 2 * size:
+        pytest.skip("ulimit -l is too low")
+    assert run(model.path, *mapping).locked == 0
+    assert size < run(model.path, "mlock", *mapping).locked < 1.25 * size
 
 
 def test_other_types_are_left_to_ggml(models):
@@ -146,11 +129,10 @@ def test_lora_adapters_apply(model, dtype):
     exact = run(model.dequantized, "no-flash", write_adapter(model, np.float32), backend=False)
     assert run(model.path, "no-flash", precision="f32").error(exact) > 0.1
     ours = run(model.path, "no-flash", write_adapter(model, dtype), precision="f32")
-    assert "nibfold LoRA buffer" in ours.log
     assert ours.error(exact) < (1e-5 if dtype == np.float32 else 1e-3)
 
 
-@pytest.mark.parametrize("setting", ["precision", "isa", "log"])
+@pytest.mark.parametrize("setting", ["precision", "isa", "pack", "log"])
 def test_a_wrong_setting_is_named_and_ggml_runs_alone(models, setting):
     path = models["tied-q4_k_m"].path
     ours = run(path, **{setting: "int4"})

@@ -1,0 +1,46 @@
+"""Runs drive.c."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+
+import numpy as np
+
+TOKENS, VOCABULARY, THREADS = 44, 32000, 2
+
+
+@dataclass
+class Outcome:
+    logits: np.ndarray
+    threads: int
+    polls: int  # of the callback that may abort
+    locked: int  # bytes
+    log: str
+
+    def error(self, exact):
+        return np.linalg.norm(self.logits - exact.logits) / np.linalg.norm(exact.logits)
+
+
+def drive(*arguments, env=None):
+    done = subprocess.run(
+        [os.environ["NIBFOLD_DRIVE"], *map(str, arguments)],
+        env=env,
+        capture_output=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
+    return done.stdout.decode(), done.stderr.decode(errors="replace")
+
+
+def run(model, *options, backend=True, openmp=True, **settings):
+    env = {"GGML_BACKEND_PATH": os.environ["NIBFOLD_BACKEND"]} if backend else {}
+    env |= {f"NIBFOLD_{name.upper()}": value for name, value in settings.items()}
+    if not openmp:
+        env["LD_LIBRARY_PATH"] = os.environ["NIBFOLD_WITHOUT_OPENMP"]
+    out = model.with_suffix(".logits")
+    text, log = drive("logits", model, out, *options, env=env)
+    threads, polls = map(int, text.split()[:2])
+    locked = 1024 * int(re.findall(r"VmLck:\s+(\d+)", text)[0])
+    logits = np.fromfile(out, np.float32).reshape(-1, TOKENS, VOCABULARY)
+    return Outcome(logits, threads, polls, locked, log)
