@@ -1,4 +1,4 @@
-"""Draws the results of scripts/compare-llama --depth --tsv. Usage: chart.py RESULTS.tsv CHART.svg"""
+"""Draws scripts/compare-llama --depth --tsv. Usage: chart.py RESULTS.tsv CHART.svg"""
 
 import csv
 import itertools

@@ -110,7 +110,7 @@ def take_turn(server: Server, case: Case, state: str, seed: int) -> Times:
 def measure(
     case: Case, threads: int, contenders: list[Contender], args: argparse.Namespace
 ) -> list[list[Times]]:
-    """The first contender that can read a conversation computes it, and saves it beside the model."""
+    """The first that can read a conversation computes it, and saves it beside the model."""
     model = quantized(case.shape, "Q4_K_M", args.source, args.tools, args.models)
     seeds = itertools.count(1, case.slots)
     for who in contenders:

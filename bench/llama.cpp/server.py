@@ -11,11 +11,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 from runs import Llama
 
 HOST = "127.0.0.1"
+Json: TypeAlias = Any
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,10 @@ class Server:
 
     def send(self, path: str, body: dict[str, object] | None = None) -> http.client.HTTPConnection:
         connection = http.client.HTTPConnection(HOST, self.port, timeout=3600)
-        connection.request("GET" if body is None else "POST", path, body and json.dumps(body))
+        connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
         return connection
 
-    def ask(self, path: str, body: dict[str, object] | None = None) -> Any:
+    def ask(self, path: str, body: dict[str, object] | None = None) -> Json:
         with closing(self.send(path, body)) as connection:
             response = connection.getresponse()
             answer = json.load(response)
@@ -36,11 +37,13 @@ class Server:
             raise ConnectionError(f"{path}: {answer}")
         return answer
 
-    def complete(self, prompt: Sequence[int], tokens: int, slot: int = 0, /, **more: object) -> Any:
+    def complete(
+        self, prompt: Sequence[int], tokens: int, slot: int = 0, /, **more: object
+    ) -> Json:
         """Goes on from the slot's cache, with the likeliest tokens."""
         return self.ask("/completion", completion(prompt, tokens, slot) | more)
 
-    def complete_all(self, prompts: Sequence[Sequence[int]], tokens: int) -> Any:
+    def complete_all(self, prompts: Sequence[Sequence[int]], tokens: int) -> Json:
         """At once, each in the slot that has the most of it."""
         if len(prompts) == 1:
             return [self.complete(prompts[0], tokens)]

@@ -48,7 +48,7 @@ NBF_INLINE bytes half_block(const uint8_t *block, bytes table, bool high, nbf_ca
     if (type == NBF_CACHE_Q4_0 || type == NBF_CACHE_Q4_1)
         return has_offsets(type) ? code : code - 8;
     const ints owner = (lane_numbers() % 4 / 2 + 2 * high) * 0x01010101;
-    const bytes own_bit = (bytes)(splat_int(0x08040201) << lane_numbers() % 2 * 4);
+    const bytes own_bit = (bytes)((words)splat_int(0x08040201) << (words)(lane_numbers() % 2 * 4));
     const bytes fifth =
         (bytes)((shuffle_bytes((bytes)splat_word(nibbles - 4), (bytes)owner) & own_bit) == own_bit);
     return has_offsets(type) ? code | (fifth & 16) : code | (~fifth & 0xf0);
@@ -61,8 +61,7 @@ typedef struct open_block {
     bytes table;
 } open_block;
 
-/* Widening from memory is one instruction on x86. Other codes are shuffled into the top of a lane.
- */
+/* x86 widens bytes from memory in one instruction. Other codes are shuffled to a lane's top. */
 NBF_INLINE bool is_shuffled(cache_variant variant) {
     return !variant.integer && (variant.type != NBF_CACHE_Q8_0 || LANES == 4);
 }

@@ -1,4 +1,4 @@
-/* Both products for a few rows, as in decoding. They wait for memory, so the cache is read where it
+/* Both products for a few rows, as in decoding. Memory sets the pace, so the cache is read where it
  * lies and in its own order: NBF_KEY_RUN keys at a time, through all the tile's heads. The lanes go
  * along a head. */
 #ifndef NBF_LOOPS_FEW_ROWS_H

@@ -6,7 +6,7 @@
  *
  * The second writes the logits of a prompt and of the single tokens after it, for each context. It
  * prints how many threads the process then has, how often it was asked whether to abort, and its
- * status. With `abort`, a first try at the prompt is aborted half way. */
+ * memory. With `abort`, a first try at the prompt is aborted half way. */
 #include <dirent.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -73,9 +73,9 @@ static const char *option(char **options, const char *part) {
     return NULL;
 }
 
-static void print_status(void) {
+static void print_memory(void) {
     char line[256];
-    FILE *status = fopen("/proc/self/status", "r");
+    FILE *status = fopen("/proc/self/smaps_rollup", "r");
     need(status, "read the status");
     while (fgets(line, sizeof line, status)) fputs(line, stdout);
     fclose(status);
@@ -129,7 +129,7 @@ static void write_logits(const char *path, FILE *out, char **options) {
         llama_free(sessions[i].context);
     }
     printf("%d %d\n", sessions[0].threads, sessions[0].polls);
-    print_status();
+    print_memory();
     ggml_threadpool_free(pool);
     llama_model_free(model);
 }

@@ -41,6 +41,6 @@ def run(model, *options, backend=True, openmp=True, **settings):
     out = model.with_suffix(".logits")
     text, log = drive("logits", model, out, *options, env=env)
     threads, polls = map(int, text.split()[:2])
-    locked = 1024 * int(re.findall(r"VmLck:\s+(\d+)", text)[0])
+    locked = 1024 * int(re.findall(r"Locked:\s+(\d+)", text)[0])
     logits = np.fromfile(out, np.float32).reshape(-1, TOKENS, VOCABULARY)
     return Outcome(logits, threads, polls, locked, log)

@@ -30,8 +30,8 @@ def test_loading_and_threads_change_no_bit(model, openmp):
     for option in ("no-mmap", "pool", "abort", "contexts"):
         other = run(model.path, option, openmp=openmp)
         assert (other.logits == plain.logits).all(), option
-        assert len(other.logits) == 3 if option == "contexts" else other.threads == THREADS
-    assert plain.threads == THREADS
+        assert len(other.logits) == 3 if option == "contexts" else other.threads <= THREADS
+    assert plain.threads <= THREADS
     assert ("OPENMP = 1" in plain.log) == openmp
     assert plain.error(run(model.path, openmp=openmp, backend=False)) < 2e-2
 

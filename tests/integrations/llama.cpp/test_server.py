@@ -2,11 +2,13 @@
 
 import os
 import re
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 from depth import conversation
@@ -14,13 +16,24 @@ from runs import Llama
 from server import completion, serving
 
 TOOLS = Path(os.environ["NIBFOLD_DRIVE"]).parent
-STOCK, OURS = Llama(TOOLS, None), Llama(TOOLS, Path(os.environ["NIBFOLD_BACKEND"]))
-PROMPTS = [conversation(length, seed) for seed, length in enumerate((300, 70, 5, 140))]
+STOCK = Llama(TOOLS, None)
+OURS = Llama(TOOLS, Path(os.environ["NIBFOLD_BACKEND"]), ("env", "NIBFOLD_PRECISION=int16"))
+# They end alike, so only attention tells them apart.
+PROMPTS = [[*conversation(length, seed), 500] for seed, length in enumerate((300, 70, 5, 140))]
 REPLY = 12
+LOOK = ("-ot", "^$=CPU")  # a plain build looks for back ends only when given this
 
 
 def options(cache):
-    return "-t", 2, "-c", 4096, "-ctk", cache, "-ctv", cache, "--cache-ram", 0
+    return "-t", 2, "-c", 4096, "-ctk", cache, "-ctv", cache, "--cache-ram", 0, *LOOK
+
+
+def softened(model, folder):
+    """A copy whose logits are small enough for more than one token to have a probability."""
+    copy = shutil.copy(model, folder)
+    (norm,) = (t for t in gguf.GGUFReader(copy, "r+").tensors if t.name == "output_norm.weight")
+    norm.data[:] /= 8
+    return copy
 
 
 @pytest.fixture(scope="module", params=["f16", "q8_0"])
@@ -31,7 +44,9 @@ def cache(request):
 @pytest.fixture(scope="module")
 def server(models, cache, tmp_path_factory):
     folder = tmp_path_factory.mktemp("states")
-    with serving(OURS, models["tied-q4_k_m"].path, folder, *options(cache)) as running:
+    with serving(
+        OURS, softened(models["tied-q4_k_m"].path, folder), folder, *options(cache)
+    ) as running:
         yield running
         assert f"FLASH_ATTN_EXT runs on {cache}-{cache}-" in running.log()
         assert "is left to ggml" not in running.log()
@@ -45,19 +60,19 @@ def reply(server, prompt, slot, **more):
 
 
 def assert_alike(actual, expected):
-    """A batch of other rows rounds otherwise, and each layer's int8 may round on that."""
-    assert np.abs(actual - expected).max() < 0.02 * np.abs(expected).max()
+    assert np.abs(actual - expected).max() < 0.005
 
 
 def test_busy_slots_answer_as_stock_does_for_each_alone(server, models, cache, tmp_path):
-    with serving(STOCK, models["tied-q4_k_m"].path, tmp_path, *options(cache)) as stock:
+    with serving(
+        STOCK, softened(models["tied-q4_k_m"].dequantized, tmp_path), tmp_path, *options(cache)
+    ) as stock:
         expected = [reply(stock, prompt, 0, cache_prompt=False)[0] for prompt in PROMPTS]
     with ThreadPoolExecutor(4) as threads:
         together = threads.map(lambda slot: reply(server, PROMPTS[slot], slot)[0], range(4))
     for actual, alone in zip(together, expected, strict=True):
         assert_alike(actual, alone)
-    with pytest.raises(AssertionError):
-        assert_alike(expected[0], expected[1])
+    assert np.abs(expected[0] - expected[3]).max() > 0.1
 
 
 def is_busy(server, slot):
@@ -89,7 +104,8 @@ def test_a_saved_slot_goes_on_in_another(server):
 
 def test_fit_counts_the_packed_weights(models, tmp_path):
     def counted(llama, *more):
-        with serving(llama, models["experts-q4_0"].path, tmp_path, "-c", 256, "-v", *more) as one:
+        more = ("-c", 256, *more)
+        with serving(llama, models["experts-q4_0"].path, tmp_path, "-v", *LOOK, *more) as one:
             return int(re.findall(r"Host +\| +\d+ = +(\d+) \+", one.log())[0])
 
     assert counted(OURS) == counted(STOCK, "--no-repack") > 5
