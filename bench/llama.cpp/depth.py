@@ -37,13 +37,14 @@ class Case:
     slots: int = 1
     decode: float = 1
     prefill: float = 1
+    beside: str = ""  # another cache, which nibfold should be no slower than
 
 
 CASES = [
     Case("empty", depth=0),
     Case("f16", decode=2.8, prefill=2.2),
     Case("q8_0", cache="q8_0", decode=4, prefill=6.5),
-    Case("q4_0", cache="q4_0"),
+    Case("q4_0", cache="q4_0", beside="q8_0"),
     Case("four-slots", slots=4),
     Case("window", GEMMA3_4B),
     Case("latent", GLM47_FLASH),
@@ -64,6 +65,7 @@ class Contender:
     name: str
     llama: Llama
     options: tuple[str, ...] = ()
+    cache: str = ""  # if it is not the case's
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def start(stack: ExitStack, who: Contender, case: Case, threads: int, model: Pat
     """Several slots share one cache, as they do by default."""
     room = case.slots * (case.depth + 2 * (PROMPT + REPLY))
     options = ["-t", threads, "-c", room, "-np", case.slots, *["--kv-unified"] * (case.slots > 1)]
-    options += ["-fa", "on", "-ctk", case.cache, "-ctv", case.cache]
+    options += ["-fa", "on", "-ctk", who.cache or case.cache, "-ctv", who.cache or case.cache]
     options += ["--cache-ram", 0, "--ctx-checkpoints", 0, *who.options]
     return stack.enter_context(serving(who.llama, model, model.parent, *options))
 
@@ -90,7 +92,9 @@ def start(stack: ExitStack, who: Contender, case: Case, threads: int, model: Pat
 def state_of(who: Contender, case: Case) -> str:
     """The name of a saved conversation, which only the same llama-server is sure to read."""
     program = zlib.crc32((who.llama.tools / "llama-server").read_bytes())
-    return f"{case.shape.name}-{case.cache}-{case.depth}-{case.slots}-{program:08x}.state"
+    return (
+        f"{case.shape.name}-{who.cache or case.cache}-{case.depth}-{case.slots}-{program:08x}.state"
+    )
 
 
 def take_turn(server: Server, case: Case, state: str, seed: int) -> Times:
@@ -139,7 +143,7 @@ def report(
     case: Case, threads: int, contenders: list[Contender], times: list[list[Times]]
 ) -> Iterator[list[object]]:
     for who, theirs in zip(contenders, times, strict=True):
-        goal = case if who.name == "stock" else Case("")
+        goal = case if who.name == "stock" else Case("", prefill=1 / 1.15 if who.cache else 1)
         pairs = list(zip(theirs, times[0], strict=True))
         decode = statistics.median(t.decode for t in theirs)
         prefill = statistics.median(t.prefill for t in theirs)
@@ -214,7 +218,9 @@ def main() -> None:
     row("case", "threads", "", "decode ms", "gain", "prefill/s", "gain")
     rows: list[list[object]] = [["cache", "depth", "threads", "contender", "decode", "prefill"]]
     for case, threads in itertools.product(itertools.chain(*args.cases), args.threads):
-        rows += report(case, threads, contenders, measure(case, threads, contenders, args))
+        other = replace(contenders[0], name=f"with {case.beside}", cache=case.beside)
+        field = contenders + [other] * bool(case.beside)
+        rows += report(case, threads, field, measure(case, threads, field, args))
     if args.tsv:
         with args.tsv.open("w") as file:
             csv.writer(file, delimiter="\t", lineterminator="\n").writerows(rows)

@@ -25,22 +25,26 @@ NBF_INLINE void find_fading(const nbf_delta_strip *s, int64_t token, fading *f) 
     }
 }
 
-/* From `rows` to `turned`, or back. */
+/* From `rows` to `turned`, or back. They are copied in their own order, which memory is faster in.
+ */
 NBF_INLINE void turn_state(state_column *turned, uint8_t *rows, int length, const bool back) {
-    for (int v = 0; v < STRIP_VECTORS; v++) {
+    const size_t size = sizeof(floats) * (size_t)length;
+    float near[LANES * NBF_MAX_DELTA_LENGTH];
+    for (int v = 0; v < STRIP_VECTORS; v++, rows += size) {
+        if (!back) memcpy(near, rows, size);
         for (int first = 0; first < length; first += LANES) {
-            uint8_t *corner = rows + 4 * (v * LANES * length + first);
             floats square[LANES];
             NBF_UNROLL
             for (int i = 0; i < LANES; i++)
-                square[i] = back ? turned[first + i][v] : load_floats(corner + 4 * i * length);
+                square[i] = back ? turned[first + i][v] : load_floats(near + i * length + first);
             transpose(square);
             NBF_UNROLL
             for (int i = 0; i < LANES; i++) {
-                if (back) store_floats(corner + 4 * i * length, square[i]);
+                if (back) store_floats(near + i * length + first, square[i]);
                 if (!back) turned[first + i][v] = square[i];
             }
         }
+        if (back) memcpy(rows, near, size);
     }
 }
 
