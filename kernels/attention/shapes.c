@@ -30,8 +30,9 @@ nbf_status nbf_settle_axes(const nbf_axis axes[3], int64_t length, int64_t unit,
         if (*x->stride < 0 || *x->stride % unit)
             return NBF_FAIL(error, NBF_INVALID, "%s has a stride of %" PRId64 ", which is %s", name,
                             *x->stride, *x->stride < 0 ? "negative" : "not whole blocks of 32");
-        if (!nbf_multiply_sizes(*x->stride, x->length, &inner) || (span += inner) >= MOST_ELEMENTS)
+        if (!nbf_multiply_sizes(*x->stride, x->length, &inner) || span + inner >= MOST_ELEMENTS)
             return NBF_FAIL(error, NBF_UNSUPPORTED, "%s spans 2^48 elements or more", name);
+        span += inner;
     }
     return NBF_OK;
 }

@@ -115,7 +115,7 @@ static int64_t mask_index(const nbf_attention_args *a, int64_t sequence, int64_t
 
 void set_mask(const nbf_attention_args *a, int64_t sequence, int64_t head, int64_t token,
               int64_t key, float bias) {
-    if (a->mask.type == NBF_U8) bias = bias == -INFINITY ? 0 : bias == 0 ? 1 : 200;
+    if (a->mask.type == NBF_U8) bias = bias == -INFINITY ? 0.0f : bias == 0 ? 1.0f : 200.0f;
     nbf_narrow((void *)a->mask.data, a->mask.type, mask_index(a, sequence, head, token, key), &bias,
                1);
 }
