@@ -91,10 +91,10 @@ def start(stack: ExitStack, who: Contender, case: Case, threads: int, model: Pat
 
 def state_of(who: Contender, case: Case) -> str:
     """The name of a saved conversation, which only the same llama-server is sure to read."""
-    program = zlib.crc32((who.llama.tools / "llama-server").read_bytes())
-    return (
-        f"{case.shape.name}-{who.cache or case.cache}-{case.depth}-{case.slots}-{program:08x}.state"
-    )
+    program = (who.llama.tools / "llama-server").resolve()
+    build = zlib.crc32(f"{program} {program.stat().st_mtime_ns}".encode())
+    cache = who.cache or case.cache
+    return f"{case.shape.name}-{cache}-{case.depth}-{case.slots}-{build:08x}.state"
 
 
 def take_turn(server: Server, case: Case, state: str, seed: int) -> Times:

@@ -1,14 +1,5 @@
-/* The module, its threads, and the library's enums as dictionaries from names to numbers. */
+/* The module, and the library's enums as dictionaries from names to numbers. */
 #include "python/native/native.h"
-
-nbf_pool pool = NBF_NEW_POOL;
-
-METHOD(after_fork) {
-    pool = (nbf_pool)NBF_NEW_POOL;
-    Py_RETURN_NONE;
-}
-
-static PyMethodDef own_methods[] = {{"after_fork", after_fork, METH_NOARGS, NULL}, {0}};
 
 typedef struct entry {
     const char *table, *name;
@@ -57,7 +48,7 @@ static bool fill(PyObject *module) {
     bool ok = !PyModule_AddFunctions(module, tensor_methods) &&
               !PyModule_AddFunctions(module, matmul_methods) &&
               !PyModule_AddFunctions(module, attention_methods) &&
-              !PyModule_AddFunctions(module, own_methods) &&
+              !PyModule_AddFunctions(module, thread_methods) &&
               !PyModule_AddFunctions(module, graph_methods) &&
               !PyModule_AddStringConstant(module, "VERSION", nbf_version());
     for (size_t i = 0; ok && i < sizeof entries / sizeof *entries; i++)

@@ -13,9 +13,10 @@
 
 #include <string.h>
 
-extern PyMethodDef tensor_methods[], matmul_methods[], attention_methods[], graph_methods[];
+extern PyMethodDef tensor_methods[], matmul_methods[], attention_methods[], graph_methods[],
+    thread_methods[];
 
-/* All calls share it. It grows under the GIL. */
+/* It grows under the GIL. */
 extern nbf_pool pool;
 
 #define METHOD(name) \

@@ -208,6 +208,12 @@ static float *widen_cache(const nbf_attention_args *a, const nbf_cache *c, int64
     return values;
 }
 
+static float largest_of(const float *values, int64_t count) {
+    float most = 0;
+    for (int64_t i = 0; i < count; i++) most = fabsf(values[i]) > most ? fabsf(values[i]) : most;
+    return most;
+}
+
 /* Returns the most that one of them can be out by. */
 static double find_scores(const nbf_attention_args *a, query q, const float *k, bool rounded,
                           double *scores) {
@@ -240,13 +246,9 @@ static void check_query(const float *out, const nbf_attention_args *a, query q, 
     for (int64_t key = 0; key < a->keys; key++, v += a->value_length) {
         if (weights[key] == -INFINITY) continue;
         const double weight = exp(weights[key] - largest);
-        float most = 0;
-        for (int64_t i = 0; i < a->value_length; i++) {
-            sums[i] += weight * v[i];
-            most = fabsf(v[i]) > most ? fabsf(v[i]) : most;
-        }
+        for (int64_t i = 0; i < a->value_length; i++) sums[i] += weight * v[i];
         total += weight;
-        size += weight * most;
+        size += weight * largest_of(v, a->value_length);
     }
     const double stored = a->out_type == NBF_F32 ? 0 : a->out_type == NBF_F16 ? 0x1p-11 : 0x1p-8;
     const double bound = (2 * slack + (rounded ? 5e-4 : 4e-6) + stored) * size / fmax(total, 1) +
