@@ -220,8 +220,8 @@ static double find_scores(const nbf_attention_args *a, query q, const float *k, 
     float x[NBF_MAX_HEAD_LENGTH];
     nbf_widen(x, a->q_type, a->q, at(&a->q_strides, q.sequence, q.token, q.head), a->key_length);
     const double scale = a->scale != 0 ? a->scale : 1 / sqrt((double)a->key_length);
-    double step = 0, worst = 0;
-    for (int64_t i = 0; rounded && i < a->key_length; i++) step = fmax(step, fabsf(x[i]) / 32767.0);
+    const double step = rounded ? largest_of(x, a->key_length) / 32767.0 : 0;
+    double worst = 0;
     for (int64_t key = 0; key < a->keys; key++, k += a->key_length) {
         const double bias = scores[key] = bias_of(a, q, key);
         double dot = 0, slack = 0;
