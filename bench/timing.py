@@ -1,9 +1,10 @@
 """What the benchmarks and the examples share."""
 
 import argparse
+import fnmatch
 import os
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 Contender = TypeVar("Contender")
 Time = TypeVar("Time")
@@ -19,6 +20,32 @@ def parse_with_timing(parser: argparse.ArgumentParser, rounds: int) -> argparse.
     parser.add_argument("--threads", type=positive, default=min(4, os.cpu_count() or 1))
     parser.add_argument("--rounds", type=positive, default=rounds)
     return parser.parse_args()
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+def add_cases(
+    parser: argparse.ArgumentParser, usual: Sequence[Named], others: Sequence[Named]
+) -> None:
+    """Adds --cases, which gives a list of cases for each pattern."""
+    known = [*usual, *others]
+
+    def matching(pattern: str) -> list[Named]:
+        if cases := [case for case in known if fnmatch.fnmatch(case.name, pattern)]:
+            return cases
+        raise argparse.ArgumentTypeError(f"no case matches {pattern}: see --help")
+
+    parser.add_argument(
+        "--cases",
+        nargs="+",
+        type=matching,
+        default=[usual],
+        metavar="CASE",
+        help="names or patterns of: " + ", ".join(case.name for case in known),
+    )
 
 
 def take_turns(

@@ -13,6 +13,8 @@
 #include "base/sizes.h"
 #include "kernels/delta_kernel.h"
 
+#include <math.h>
+
 enum {
     NBF_TILE_KEYS = 64,
     NBF_MOST_TILE_ROWS = 132,
@@ -24,6 +26,10 @@ enum {
 /* A weight below the exponential of this, about 2^-64 of the largest, is taken for zero. That keeps
  * out subnormal products, which many CPUs are slow at. */
 #define NBF_LEAST_EXPONENT (-44.0f)
+
+NBF_INLINE float nbf_softmax_weight(float exponent) {
+    return exponent < NBF_LEAST_EXPONENT ? 0 : expf(exponent);
+}
 
 /* 0 if there is no such type. */
 NBF_INLINE int nbf_block_bytes(nbf_cache_type type) {

@@ -37,13 +37,12 @@ static float score(const nbf_attention_tile *t, int row, float bias, const float
     return bias == -INFINITY ? bias : product + bias;
 }
 
-static float weight(float exponent) { return exponent < NBF_LEAST_EXPONENT ? 0 : expf(exponent); }
-
 static void add_value(const nbf_attention_tile *t, int row, float score, const float *v) {
     nbf_softmax *s = &t->state.softmax[row];
     float *sums = t->state.sums + row * t->v.room;
     const float largest = score > s->largest ? score : s->largest;
-    const float old = weight(s->largest - largest), fresh = weight(score - largest);
+    const float old = nbf_softmax_weight(s->largest - largest),
+                fresh = nbf_softmax_weight(score - largest);
     for (int i = 0; i < t->v.room; i++) sums[i] = old * sums[i] + fresh * v[i];
     s->totals[0] = old * s->totals[0] + fresh;
     s->largest = largest;

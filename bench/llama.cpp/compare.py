@@ -2,7 +2,6 @@
 
 import argparse
 import ctypes
-import fnmatch
 import functools
 import itertools
 import statistics
@@ -15,7 +14,7 @@ import numpy as np
 from conditions import CONDITIONS, Unavailable
 from models import LLAMA_1B, LLAMA_1B_PART, QWEN3_30B, SMOLLM2, Shape, bytes_per_token, quantized
 from runs import Llama, Run, in_turn, judged
-from timing import positive
+from timing import add_cases, positive
 
 PROMPT = 256
 CONTENDED_TOKENS = 32  # enough to span many time slices, and several of a quota's periods
@@ -149,12 +148,6 @@ def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor)
     )
 
 
-def matching(pattern: str) -> list[Case]:
-    if cases := [c for c in CASES + OTHER_CASES if fnmatch.fnmatch(c.name, pattern)]:
-        return cases
-    raise argparse.ArgumentTypeError(f"no case matches {pattern}: see --help")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="scripts/compare-llama", description=__doc__, allow_abbrev=False
@@ -162,14 +155,7 @@ def main() -> None:
     for path in ("source", "backend", "reader", "models"):
         parser.add_argument(f"--{path}", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--tools", type=Path, required=True, help="the folder of llama-bench")
-    parser.add_argument(
-        "--cases",
-        nargs="+",
-        type=matching,
-        default=[CASES],
-        metavar="CASE",
-        help="names or patterns of: " + ", ".join(case.name for case in matching("*")),
-    )
+    add_cases(parser, CASES, OTHER_CASES)
     parser.add_argument(
         "--threads",
         nargs="+",

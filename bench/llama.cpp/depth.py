@@ -2,7 +2,6 @@
 
 import argparse
 import csv
-import fnmatch
 import itertools
 import os
 import random
@@ -20,7 +19,7 @@ from conditions import CORES
 from models import GEMMA3_4B, GLM47_FLASH, QWEN3_4B, QWEN35_4B, Shape, quantized
 from runs import Llama, judged
 from server import Server, serving
-from timing import positive, take_turns
+from timing import add_cases, positive, take_turns
 
 DEPTH, PROMPT, REPLY = 8192, 128, 32  # tokens
 PAUSE = 0.2  # seconds, in which the last contender's threads go to sleep
@@ -162,12 +161,6 @@ def report(
         ]
 
 
-def matching(pattern: str) -> list[Case]:
-    if cases := [c for c in CASES + OTHER_CASES if fnmatch.fnmatch(c.name, pattern)]:
-        return cases
-    raise argparse.ArgumentTypeError(f"no case matches {pattern}: see --help")
-
-
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/compare-llama --depth", description=__doc__, allow_abbrev=False
@@ -175,15 +168,7 @@ def parse() -> argparse.Namespace:
     for path in ("source", "backend", "models"):
         parser.add_argument(f"--{path}", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--tools", type=Path, required=True, help="the folder of llama-server")
-    names = ", ".join(case.name for case in matching("*"))
-    parser.add_argument(
-        "--cases",
-        nargs="+",
-        type=matching,
-        default=[CASES],
-        metavar="CASE",
-        help=f"names or patterns of: {names}",
-    )
+    add_cases(parser, CASES, OTHER_CASES)
     parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2])
     parser.add_argument("--rounds", type=positive, default=5)
     parser.add_argument("--baseline", type=Path, help="another build of the back end, to time too")

@@ -88,13 +88,12 @@ nbf_status nbf_delta_rule(const nbf_delta_args *args, nbf_error *error) {
     const nbf_kernels *kernels = NULL;
     NBF_TRY(NBF_READ_TAGGED(&job.args, args, "args", error));
     NBF_TRY(settle(&job.args, error));
-    NBF_TRY(nbf_require_kernels(a->isa, &kernels, error));
+    NBF_TRY(nbf_require_attention(a->isa, &kernels, error));
     const int64_t rows = a->sequences * a->heads * a->length;
     if (a->tokens == 0) {
         memmove(a->new_state, a->state, (size_t)(rows * a->length) * sizeof(float));
         return NBF_OK;
     }
-    while (!kernels->attention) kernels = kernels->base;
     job.kernel = kernels->attention->delta_rule;
     job.work.cells = rows / NBF_DELTA_ROWS;
     /* In ticks, for each value of the state. Moving it costs as much as three tokens. */

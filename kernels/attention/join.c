@@ -22,8 +22,7 @@ void nbf_finish_row(const nbf_attention_job *job, int64_t sequence, int64_t kv_h
     float total = expf(sink - largest), *restrict out = results.sums;
     for (int64_t i = 0; i < job->splits; i++) {
         const nbf_softmax *s = results.softmax + i * stride;
-        const float exponent = s->largest - largest;
-        const float weight = exponent < NBF_LEAST_EXPONENT ? 0 : expf(exponent);
+        const float weight = nbf_softmax_weight(s->largest - largest);
         const float *sums = out + i * stride * job->value_room;
         total += weight * total_of(s);
         for (int at = 0; i == 0 && at < job->value_room; at++) out[at] *= weight;

@@ -16,8 +16,7 @@ enum {
 static nbf_status choose_kernel(nbf_attention_job *job, nbf_error *error) {
     const nbf_attention_args *a = &job->args;
     const nbf_kernels *kernels = NULL;
-    NBF_TRY(nbf_require_kernels(a->isa, &kernels, error));
-    while (!kernels->attention) kernels = kernels->base;
+    NBF_TRY(nbf_require_attention(a->isa, &kernels, error));
     job->kernel = kernels->attention;
     job->isa = kernels->isa;
     const bool integers = job->kernel->round_query && a->precision != NBF_PRECISION_F32;

@@ -31,6 +31,12 @@ nbf_status nbf_require_kernels(nbf_isa isa, const nbf_kernels **kernels, nbf_err
                     nbf_isa_name(isa), nbf_isa_name(nbf_isa_best()));
 }
 
+nbf_status nbf_require_attention(nbf_isa isa, const nbf_kernels **kernels, nbf_error *error) {
+    NBF_TRY(nbf_require_kernels(isa, kernels, error));
+    while (!(*kernels)->attention) *kernels = (*kernels)->base;
+    return NBF_OK;
+}
+
 bool nbf_isa_available(nbf_isa isa) { return nbf_find_kernels(isa, nbf_cpu_features()) != NULL; }
 
 nbf_isa nbf_isa_best(void) { return nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features())->isa; }

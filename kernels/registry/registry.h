@@ -10,4 +10,7 @@ const nbf_kernels *nbf_find_kernels(nbf_isa isa, unsigned features);
 /* The same for this CPU, or else a message. */
 nbf_status nbf_require_kernels(nbf_isa isa, const nbf_kernels **kernels, nbf_error *error);
 
+/* The same, or the nearest base of those that has attention. */
+nbf_status nbf_require_attention(nbf_isa isa, const nbf_kernels **kernels, nbf_error *error);
+
 #endif
