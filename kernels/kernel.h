@@ -12,6 +12,7 @@
 #include "kernels/activations/floats.h"
 #include "kernels/activations/super_pairs.h"
 #include "kernels/attention_kernel.h"
+#include "kernels/weights/interleave.h"
 
 enum { NBF_TILE_ROWS = 64, NBF_TILE_PANELS = 2, NBF_TILE_COLUMNS = NBF_TILE_PANELS * NBF_PANEL };
 
@@ -25,8 +26,7 @@ typedef struct nbf_tile {
     int rows;   /* at most NBF_TILE_ROWS */
     int x_rows; /* that x has room for, side by side; 1 if `rows` is */
     int group, limbs;
-    /* For whole pairs of rows, and aligned to 64 bytes. They are added to; a single row's are zero.
-     */
+    /* For whole pairs of rows, and aligned to 64 bytes. They are added to. */
     float (*sums)[NBF_TILE_COLUMNS];
 } nbf_tile;
 
@@ -87,9 +87,16 @@ typedef struct nbf_kernel {
     bool one_row;    /* it takes no more */
 } nbf_kernel;
 
+/* For GGUF's blocks. */
+typedef struct nbf_gguf_kernels {
+    nbf_gguf_packer *pack;
+    /* A tile of one row in int8, on whole panels of blocks in place, or false if it lacks their type.
+     * x has a scale for each super-block if the weights do, and otherwise for each chunk. */
+    bool (*one_row)(const nbf_tile *tile);
+} nbf_gguf_kernels;
+
 /* What one instruction set offers. The first kernel that takes a product runs it; if there is
- * none, the search goes on in `base`, and so does that for converters or attention that are NULL.
- */
+ * none, the search goes on in `base`, and so does that for any later member that is NULL. */
 typedef struct nbf_kernels {
     nbf_isa isa;
     unsigned needs;
@@ -97,8 +104,10 @@ typedef struct nbf_kernels {
     const nbf_converters *converters;
     const nbf_kernel *list;
     const nbf_attention_kernel *attention;
+    const nbf_gguf_kernels *gguf;
 } nbf_kernels;
 
+extern const nbf_gguf_kernels nbf_gguf_avx2;
 extern const nbf_kernels nbf_kernels_scalar, nbf_kernels_portable;
 extern const nbf_kernels nbf_kernels_avx2, nbf_kernels_avx_vnni, nbf_kernels_avx512_vl,
     nbf_kernels_avx512;

@@ -231,7 +231,10 @@ static const nbf_kernel list[] = {
      .direct = direct},
     {0}};
 
+static const nbf_gguf_kernels gguf = {nbf_pack_gguf_panel, NULL};
+
 const nbf_kernels nbf_kernels_scalar = {.isa = NBF_ISA_SCALAR,
                                         .converters = &converters,
                                         .list = list,
-                                        .attention = &nbf_scalar_attention};
+                                        .attention = &nbf_scalar_attention,
+ .gguf = &gguf};

@@ -77,6 +77,12 @@ NBF_API nbf_status nbf_weights_open(const void *packed, size_t bytes, nbf_weight
 NBF_API nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_options *options,
                                       nbf_weights **out, nbf_error *error);
 
+/* Uses GGUF's blocks in place, as they lie in a mapped file. They must outlive `*out`, and may
+ * change between calls. Products have the bits that nbf_weights_pack_gguf would give them in the
+ * integer precisions. F32, F16 and BF16 run on the direct kernels. */
+NBF_API nbf_status nbf_weights_borrow_gguf(int ggml_type, int64_t n, int64_t k, const void *data,
+                                           size_t bytes, nbf_weights **out, nbf_error *error);
+
 /* Rows `first` to `first + count - 1` of the [N, K] weight, as weights of their own. Nothing is
  * copied, so `weights` must outlive `*out`. NBF_DECLINED if the rows are stored out of order. */
 NBF_API nbf_status nbf_weights_view(const nbf_weights *weights, int64_t first, int64_t count,

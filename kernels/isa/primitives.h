@@ -62,6 +62,10 @@ NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums);
 /* Lane i has nibble i of `from` in its low bits, and anything above. Reads LANES / 2 bytes. */
 NBF_INLINE words spread_nibbles(const uint8_t *from);
 
+/* Stores LANES values that fit a signed byte, or that are under 2^16, as they are. */
+NBF_INLINE void store_codes(int8_t *to, ints codes);
+NBF_INLINE void store_low_halves(uint8_t *to, words v);
+
 /* 2. For integer_kernels.h. */
 
 typedef enum product_kind {
@@ -130,11 +134,7 @@ NBF_INLINE int32_t largest_lane(ints v);
 /* To nearest, ties to even, then clamped to NBF_CODE_LIMIT. Any code will do for a NaN. */
 NBF_INLINE ints to_codes(floats v);
 
-/* Stores LANES codes as bytes. */
-NBF_INLINE void store_codes(int8_t *to, ints codes);
-
-/* Stores LANES values: of under 2^16 as they are, and floats rounded to nearest even. */
-NBF_INLINE void store_low_halves(uint8_t *to, words v);
+/* Stores LANES floats, rounded to nearest even. */
 NBF_INLINE void store_f16(uint8_t *to, floats v);
 
 /* 5. For attention. */
@@ -169,6 +169,13 @@ NBF_INLINE ints add_short_products(ints total, shorts a, shorts b);
 /* Makes a lane of each a[i] and b[i], in any order that the second then puts right. */
 NBF_INLINE void zip_shorts(ints out[2], shorts a, shorts b);
 NBF_INLINE void order_zipped(ints v[2]);
+#endif
+
+#if LANES <= 8
+/* 7. For loops/gguf. */
+
+/* Lane i of out[j] is word j of the 16 bytes at `from + i * stride`. */
+NBF_INLINE void load_transposed(words out[4], const uint8_t *from, int64_t stride);
 #endif
 
 #endif

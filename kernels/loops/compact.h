@@ -101,7 +101,8 @@ NBF_INLINE void one_row_loop(const nbf_tile *t, const row_variant variant) {
                               (w->tensor.offset_kind || nbf_is_unsigned(w->tensor.type))};
     r.table = table_plus(w, r.zero_point);
     const nbf_pair *x = t->x;
-    floats sums[TILE_VECTORS] = {0};
+    floats sums[TILE_VECTORS];
+    load_row_sums(sums, t);
     slab s;
     start_slabs(&s, t);
     while (next_slab(&s, w->int_table.unit)) {

@@ -193,7 +193,7 @@ static void integer_panels(const nbf_tile *t, const panels *p) {
         (t->limbs == 1 ? q8_int8 : q8_int16)(t, p);
 }
 
-static void integer(const nbf_tile *t) {
+NBF_MAYBE_UNUSED static void integer(const nbf_tile *t) {
     const panels p = panels_of(t);
     integer_panels(t, &p);
 }

@@ -96,7 +96,8 @@ NBF_INLINE void lookup_loop(const nbf_tile *t, const tables *where, weight_loade
     const int64_t x_step = (one_row ? 1 : t->x_rows) * NBF_FLOAT_STEP;
     const widening how = adding(0, bits);
     const float *x = t->x;
-    floats row_sums[TILE_VECTORS] = {0};
+    floats row_sums[TILE_VECTORS];
+    if (one_row) load_row_sums(row_sums, t);
     block_parameters b = {0};
     memcpy(b.starts, where->starts, sizeof b.starts);
     slab s;

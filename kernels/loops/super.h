@@ -123,29 +123,30 @@ NBF_INLINE void add_quads_to_totals(ints *totals, const super_planes *planes, by
     }
 }
 
-/* Moves the totals of DOT_VECTORS vectors into their sums, and leaves them zero. No type has both
- * minimums and a zero point, and either is a product of a code for each block with that block's sum
- * of activations. */
-NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes *planes,
-                                  unsigned vector, const nbf_super_pair *x, int rows,
-                                  const super_variant f) {
-    const bool minimums = f.weights.offset_type != NBF_TYPE_DEFAULT;
-    const int zero_point = correction_of(f) == AT_THE_END ? field_zero_point(f) : 0,
-              slots = f.one_row ? 1 : 2;
-    const int pairs = minimums || zero_point ? NBF_SUPER_BLOCK / f.weights.block / 2 : 0;
-    const nbf_part part = minimums ? NBF_OFFSETS : NBF_SCALES;
+/* What ends a super-block, for DOT_VECTORS vectors. No type has both minimums and a zero point,
+ * and either is a product of a code for each block with that block's sum of activations. */
+typedef struct closing {
     floats scale[DOT_VECTORS], offset[DOT_VECTORS];
-    ints codes[DOT_VECTORS][8];
-    NBF_UNROLL
-    for (unsigned v = 0; v < DOT_VECTORS; v++) {
-        scale[v] = second_level(planes, NBF_SUPER_SCALES, vector + v, f);
-        if (minimums) offset[v] = second_level(planes, NBF_SUPER_OFFSETS, vector + v, f);
-        NBF_UNROLL
-        for (int i = 0; i < pairs; i++)
-            codes[v][i] = pair_up(block_code(planes, part, vector + v, 2 * i, f),
-                                  block_code(planes, part, vector + v, 2 * i + 1, f));
-    }
-    for (int64_t row = 0, first = vector; row < rows; row += 2, first += 2 * TILE_VECTORS, x++) {
+    ints codes[DOT_VECTORS][8]; /* in pairs */
+} closing;
+
+NBF_INLINE int closing_zero_point(const super_variant f) {
+    return correction_of(f) == AT_THE_END ? field_zero_point(f) : 0;
+}
+
+NBF_INLINE nbf_part closing_part(const super_variant f) {
+    return f.weights.offset_type ? NBF_OFFSETS : NBF_SCALES;
+}
+
+NBF_INLINE int closing_pairs(const super_variant f) {
+    return f.weights.offset_type || closing_zero_point(f) ? NBF_SUPER_BLOCK / f.weights.block / 2 : 0;
+}
+
+/* Moves the totals of those vectors into their sums, and leaves them zero. */
+NBF_INLINE void close_rows(floats *sums, ints *totals, const closing *ends, const nbf_super_pair *x,
+                           int rows, const super_variant f) {
+    const int pairs = closing_pairs(f), slots = f.one_row ? 1 : 2;
+    for (int64_t row = 0, first = 0; row < rows; row += 2, first += 2 * TILE_VECTORS, x++) {
         ints products[2][DOT_VECTORS] = {0};
         NBF_UNROLL
         for (int i = 0; i < pairs; i++) {
@@ -154,7 +155,7 @@ NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes
                 const int slot = j / DOT_VECTORS, v = j % DOT_VECTORS;
                 const int16_t *block_sums = pairs == 8 ? x->sums16[slot] : x->sums32[slot];
                 products[slot][v] =
-                    add_pair_products(products[slot][v], codes[v][i], block_sums + 2 * i);
+                    add_pair_products(products[slot][v], ends->codes[v][i], block_sums + 2 * i);
             }
         }
         const floats x_scales[] = {splat(x->scale[0]), splat(x->scale[slots - 1])};
@@ -162,12 +163,31 @@ NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes
         for (int j = 0; j < slots * DOT_VECTORS; j++) {
             const int slot = j / DOT_VECTORS, v = j % DOT_VECTORS;
             const int64_t at = first + slot * TILE_VECTORS + v;
-            floats value = to_floats(totals[at] - zero_point * products[slot][v]) * scale[v];
-            if (minimums) value = fused(to_floats(products[slot][v]), offset[v], value);
+            floats value =
+                to_floats(totals[at] - closing_zero_point(f) * products[slot][v]) * ends->scale[v];
+            if (f.weights.offset_type)
+                value = fused(to_floats(products[slot][v]), ends->offset[v], value);
             sums[at] = fused(value, x_scales[slot], sums[at]);
             totals[at] = (ints){0};
         }
     }
+}
+
+NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes *planes,
+                                  unsigned vector, const nbf_super_pair *x, int rows,
+                                  const super_variant f) {
+    closing ends;
+    NBF_UNROLL
+    for (unsigned v = 0; v < DOT_VECTORS; v++) {
+        ends.scale[v] = second_level(planes, NBF_SUPER_SCALES, vector + v, f);
+        if (f.weights.offset_type)
+            ends.offset[v] = second_level(planes, NBF_SUPER_OFFSETS, vector + v, f);
+        NBF_UNROLL
+        for (int i = 0; i < closing_pairs(f); i++)
+            ends.codes[v][i] = pair_up(block_code(planes, closing_part(f), vector + v, 2 * i, f),
+                                       block_code(planes, closing_part(f), vector + v, 2 * i + 1, f));
+    }
+    close_rows(sums + vector, totals + vector, &ends, x, rows, f);
 }
 
 /* The grids are fetched five super-blocks ahead: on Zen 4, two are up to a tenth slower. */
@@ -193,7 +213,8 @@ NBF_INLINE void super_loop(const nbf_tile *t, const super_variant f) {
         planes.codes[i] = nbf_panel_start(w, NBF_CODES, t->panel[i]);
         planes.grids[i] = nbf_panel_start(w, NBF_SCALES, t->panel[i]);
     }
-    floats row_sums[TILE_VECTORS] = {0}, *sums = f.one_row ? row_sums : (floats *)t->sums;
+    floats row_sums[TILE_VECTORS], *sums = f.one_row ? row_sums : (floats *)t->sums;
+    if (f.one_row) load_row_sums(row_sums, t);
     ints row_totals[TILE_VECTORS] = {0}, all_totals[NBF_TILE_ROWS * TILE_VECTORS];
     if (!f.one_row) memset(all_totals, 0, (size_t)nbf_round_up(rows, 2) * sizeof row_totals);
 
@@ -229,6 +250,6 @@ NBF_INLINE void super_variants(const nbf_tile *t, const bool one_row) {
 }
 
 NBF_MAYBE_UNUSED static void super_one_row(const nbf_tile *t) { super_variants(t, true); }
-static void super_rows(const nbf_tile *t) { super_variants(t, false); }
+NBF_MAYBE_UNUSED static void super_rows(const nbf_tile *t) { super_variants(t, false); }
 
 #endif

@@ -1,6 +1,7 @@
 /* The stage that multiplies: a patch's rows go through its features tile by tile, and into y. With
  * routing weights they wait in the workspace, for the stage that sums each token's. */
 #include "kernels/matmul/schedule.h"
+#include "kernels/weights/stage.h"
 
 /* Where a patch's sums go. */
 typedef struct outlet {
@@ -107,12 +108,55 @@ NBF_NOINLINE static void run_stretches(outlet *o, const nbf_kernel *kernel, nbf_
     }
 }
 
+/* Weights in place are packed into the first level of cache, and the tile's rows share that cost.
+ */
+NBF_NOINLINE static void run_staged(const nbf_kernel *kernel, const nbf_tile *t,
+                                    const nbf_activations *x, nbf_gguf_packer *pack) {
+    const nbf_weights *w = t->weights;
+    nbf_stage_room stage;
+    nbf_open_stage(&stage, w);
+    nbf_tile part = *t;
+    part.weights = &stage.weights;
+    part.panel[0] = 0;
+    part.panel[1] = panels_in(t) - 1;
+    for (int64_t k = 0; k < w->k; k += NBF_STAGE_LENGTH) {
+        for (int i = 0; i < panels_in(t); i++) {
+            const int64_t row = t->panel[i] * NBF_PANEL;
+            nbf_fill_stage(&stage, i, w, row, nbf_min(NBF_PANEL, w->n - row), k, pack);
+        }
+        part.x = (const uint8_t *)t->x + x->layout->offset(x, t->x_rows, 0, k);
+        kernel->tile(&part);
+    }
+}
+
+/* Whether x is as the kernel for one row in place takes it. */
+static bool suits_blocks(const nbf_tile *t) {
+    const nbf_tensor *tensor = &t->weights->tensor;
+    const int64_t group = tensor->super_scale.type ? NBF_SUPER_BLOCK : nbf_min(NBF_CHUNK, tensor->scale.block[1]);
+    return t->rows == 1 && t->limbs == 1 && t->group == group &&
+           (t->panel[1] + 1) * NBF_PANEL <= t->weights->n;
+}
+
+NBF_NOINLINE static void run_in_place(outlet *o, const nbf_kernel *kernel, nbf_tile *t,
+                                      const panel_run *run, const nbf_activations *x) {
+    _Alignas(64) tile_sums sums;
+    const nbf_gguf_kernels *gguf = nbf_gguf_kernels_of(o->job->kernels);
+    for (int64_t tile = 0; tile < run->tiles; tile++) {
+        aim_tile(t, run, tile, sums);
+        open_tile(o, t);
+        if (!gguf->one_row || !suits_blocks(t) || !gguf->one_row(t)) run_staged(kernel, t, x, gguf->pack);
+        close_tile(o, t);
+    }
+}
+
 static void multiply_panels(outlet *o, const nbf_kernel *kernel, const nbf_activations *x,
                             nbf_tile t) {
     panel_run run = {.first = o->begin / NBF_PANEL, .stop = nbf_ceil_div(o->end, NBF_PANEL)};
     run.tiles = nbf_ceil_div(run.stop - run.first, NBF_TILE_PANELS);
     o->results.stride = NBF_TILE_COLUMNS;
-    if (t.rows > 1 && t.rows * x->row_bytes > CACHED_BYTES)
+    if (t.weights->blocks)
+        run_in_place(o, kernel, &t, &run, x);
+    else if (t.rows > 1 && t.rows * x->row_bytes > CACHED_BYTES)
         run_stretches(o, kernel, &t, &run, x);
     else
         run_tiles(o, kernel, &t, &run);

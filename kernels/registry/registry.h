@@ -13,4 +13,9 @@ nbf_status nbf_require_kernels(nbf_isa isa, const nbf_kernels **kernels, nbf_err
 /* The same, or the nearest base of those that has attention. */
 nbf_status nbf_require_attention(nbf_isa isa, const nbf_kernels **kernels, nbf_error *error);
 
+static inline const nbf_gguf_kernels *nbf_gguf_kernels_of(const nbf_kernels *kernels) {
+    while (!kernels->gguf) kernels = kernels->base;
+    return kernels->gguf;
+}
+
 #endif

@@ -23,7 +23,7 @@ static nbf_status copy_handle(const nbf_weights *w, nbf_weights **out, nbf_error
     return NBF_OK;
 }
 
-static nbf_status make_handle(nbf_weights *w, nbf_weights **out, nbf_error *error) {
+nbf_status nbf_make_handle(nbf_weights *w, nbf_weights **out, nbf_error *error) {
     nbf_weights_classify(w);
     const void *order = nbf_k_order(w);
     for (int64_t k = 0; order && k < w->k; k++)
@@ -36,7 +36,7 @@ nbf_status nbf_weights_open(const void *packed, size_t bytes, nbf_weights **out,
     NBF_TRY(nbf_require(packed, "packed", error));
     nbf_weights w;
     NBF_TRY(nbf_read_header(packed, bytes, &w, error));
-    return make_handle(&w, out, error);
+    return nbf_make_handle(&w, out, error);
 }
 
 nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_options *options,
@@ -44,7 +44,7 @@ nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_option
     NBF_CLEAR_HANDLE(out, error);
     nbf_weights w;
     NBF_TRY(nbf_weights_accept(tensor, options, &w, error));
-    return make_handle(&w, out, error);
+    return nbf_make_handle(&w, out, error);
 }
 
 nbf_status nbf_check_rows(const nbf_weights *w, int64_t first, int64_t count, nbf_error *error) {
@@ -107,6 +107,7 @@ nbf_status nbf_weights_describe(const nbf_weights *weights, nbf_weights_info *in
     const nbf_tensor *t = &weights->tensor;
     size_t borrowed = 0;
     for (nbf_part part = NBF_CODES; part < NBF_ORDER; part++) borrowed += nbf_part_bytes(t, part);
+    if (weights->blocks) borrowed = (size_t)(weights->n * weights->row_bytes);
     const size_t bytes = weights->packed ? (size_t)weights->plane_start[NBF_PARTS] : borrowed;
     const bool view = weights->features < weights->n;
     *info = (nbf_weights_info){

@@ -18,8 +18,18 @@ void nbf_pack_byte_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64
 void nbf_interleave_entries(void *plane, int64_t place, const void *entries, int64_t first,
                             int64_t count, int bits);
 
-/* Makes a panel of weights that are `from_gguf`, of the blocks of its rows, `stride` apart. */
-void nbf_pack_gguf_panel(const nbf_weights *w, int64_t panel, const uint8_t *blocks,
-                         int64_t stride);
+/* A panel to make of GGUF's blocks. They are of the type of `to`, which takes as many as its K. */
+typedef struct nbf_gguf_panel {
+    const nbf_weights *to;
+    int64_t panel;
+    const uint8_t *blocks; /* the start of the first row */
+    int64_t stride, rows;
+    int64_t first; /* of K */
+} nbf_gguf_panel;
+
+typedef void nbf_gguf_packer(const nbf_gguf_panel *panel);
+
+/* The definition, for any type. */
+nbf_gguf_packer nbf_pack_gguf_panel;
 
 #endif

@@ -1,5 +1,5 @@
 /* Reading the values of weights, and the codes of one feature. */
-#include "kernels/weights/weights.h"
+#include "kernels/weights/stage.h"
 
 #include "layout/transpose.h"
 
@@ -74,9 +74,19 @@ static void read_interleaved(const nbf_weights *w, int64_t n, int64_t first, int
     }
 }
 
+NBF_NOINLINE static void read_in_place(const nbf_weights *w, int64_t n, int64_t first, int64_t count, float *out) {
+    _Static_assert(NBF_STAGE_LENGTH % NBF_PIECE == 0, "a piece lies within a stretch");
+    nbf_stage_room stage;
+    nbf_open_stage(&stage, w);
+    nbf_fill_stage(&stage, 0, w, n, 1, first - first % NBF_STAGE_LENGTH, nbf_pack_gguf_panel);
+    read_interleaved(&stage.weights, 0, first % NBF_STAGE_LENGTH, count, out);
+}
+
 void nbf_weights_read_piece(const nbf_weights *w, int64_t n, int64_t first, int64_t count,
                             float *out) {
-    if (w->interleaved)
+    if (w->blocks)
+        read_in_place(w, n, first, count, out);
+    else if (w->interleaved)
         read_interleaved(w, n, first, count, out);
     else if (w->k_axis == 1)
         nbf_read_piece(&w->tensor, n, first, count, out);

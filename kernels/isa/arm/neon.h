@@ -142,16 +142,6 @@ NBF_INLINE ints to_codes(floats v) {
     return (ints)vminq_s32(raised, vdupq_n_s32(NBF_CODE_LIMIT));
 }
 
-NBF_INLINE void store_codes(int8_t *to, ints codes) {
-    const uint8x16_t low_bytes = {0, 4, 8, 12};
-    const int8x16_t narrow = vqtbl1q_s8((int8x16_t)codes, low_bytes);
-    memcpy(to, &narrow, LANES);
-}
-
-NBF_INLINE void store_low_halves(uint8_t *to, words v) {
-    vst1_u8(to, vreinterpret_u8_u16(vmovn_u32((uint32x4_t)v)));
-}
-
 NBF_INLINE void store_f16(uint8_t *to, floats v) {
 #ifdef NBF_THROUGH_SIMDE
     float values[LANES];

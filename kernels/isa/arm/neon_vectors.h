@@ -97,4 +97,23 @@ NBF_INLINE words spread_nibbles(const uint8_t *from) {
     return (words)splat_int((int32_t)nbf_get_bits(from, 0, 16)) >> (words){0, 4, 8, 12};
 }
 
+NBF_INLINE void store_codes(int8_t *to, ints codes) {
+    const uint8x16_t low_bytes = {0, 4, 8, 12};
+    const int8x16_t narrow = vqtbl1q_s8((int8x16_t)codes, low_bytes);
+    memcpy(to, &narrow, LANES);
+}
+
+NBF_INLINE void store_low_halves(uint8_t *to, words v) {
+    vst1_u8(to, vreinterpret_u8_u16(vmovn_u32((uint32x4_t)v)));
+}
+
+NBF_INLINE void load_transposed(words out[4], const uint8_t *from, int64_t stride) {
+    floats rows[4];
+    NBF_UNROLL
+    for (int i = 0; i < 4; i++) rows[i] = load_floats(from + i * stride);
+    transpose_by_zips(rows);
+    NBF_UNROLL
+    for (int i = 0; i < 4; i++) out[i] = (words)rows[i];
+}
+
 #endif

@@ -60,4 +60,34 @@ NBF_INLINE words spread_nibbles(const uint8_t *from) {
     return (words)splat_word(from) >> (words){0, 4, 8, 12, 16, 20, 24, 28};
 }
 
+NBF_INLINE void store_codes(int8_t *to, ints codes) {
+    const __m128i packed = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)codes),
+                                           _mm256_extracti128_si256((__m256i)codes, 1));
+    const __m128i narrow = _mm_packs_epi16(packed, packed);
+    memcpy(to, &narrow, LANES);
+}
+
+NBF_INLINE void store_low_halves(uint8_t *to, words v) {
+    _mm_storeu_si128((void *)to, _mm_packus_epi32(_mm256_castsi256_si128((__m256i)v),
+                                                  _mm256_extracti128_si256((__m256i)v, 1)));
+}
+
+/* Joining halves from memory needs no shuffle port. */
+NBF_INLINE void load_transposed(words out[4], const uint8_t *from, int64_t stride) {
+    __m256i rows[4], pairs[4];
+    NBF_UNROLL
+    for (int i = 0; i < 4; i++)
+        rows[i] = _mm256_loadu2_m128i((const void *)(from + (i + 4) * stride), (const void *)(from + i * stride));
+    NBF_UNROLL
+    for (int i = 0; i < 2; i++) {
+        pairs[i] = _mm256_unpacklo_epi32(rows[2 * i], rows[2 * i + 1]);
+        pairs[i + 2] = _mm256_unpackhi_epi32(rows[2 * i], rows[2 * i + 1]);
+    }
+    NBF_UNROLL
+    for (int i = 0; i < 4; i += 2) {
+        out[i] = (words)_mm256_unpacklo_epi64(pairs[i], pairs[i + 1]);
+        out[i + 1] = (words)_mm256_unpackhi_epi64(pairs[i], pairs[i + 1]);
+    }
+}
+
 #endif

@@ -1,6 +1,7 @@
 /* Weights that stand for a stream of GGUF's blocks, which can be written and read in any pieces. */
 #include <nibfold/convert.h>
 
+#include "kernels/registry/registry.h"
 #include "kernels/weights/pack.h"
 #include "layout/formats/gguf_blocks.h"
 
@@ -65,11 +66,6 @@ static void move_bytes(const nbf_weights *w, int64_t offset, int64_t end, uint8_
     }
 }
 
-static int64_t row_bytes(const nbf_weights *w) {
-    const nbf_gguf_type *g = nbf_find_gguf_type(w->ggml_type);
-    return w->k / g->values * g->bytes;
-}
-
 static nbf_status check_piece(const nbf_weights *w, size_t offset, const void *data, size_t bytes,
                               nbf_error *error) {
     NBF_TRY(nbf_require(w, "weights", error));
@@ -77,7 +73,7 @@ static nbf_status check_piece(const nbf_weights *w, size_t offset, const void *d
     if (!w->from_gguf)
         return NBF_FAIL(error, NBF_INVALID,
                         "these weights are not from nbf_weights_pack_gguf or _create_gguf");
-    const size_t all = (size_t)(w->n * row_bytes(w));
+    const size_t all = (size_t)(w->n * w->row_bytes);
     if (offset <= all && bytes <= all - offset) return NBF_OK;
     return NBF_FAIL(error, NBF_INVALID,
                     "%zu bytes from byte %zu are not among the %zu of the blocks", bytes, offset,
@@ -87,12 +83,13 @@ static nbf_status check_piece(const nbf_weights *w, size_t offset, const void *d
 nbf_status nbf_weights_write_gguf(nbf_weights *weights, size_t offset, const void *data,
                                   size_t bytes, nbf_error *error) {
     NBF_TRY(check_piece(weights, offset, data, bytes, error));
-    const int64_t row = row_bytes(weights), all = weights->n * row, step = NBF_PANEL * row;
+    const int64_t row = weights->row_bytes, all = weights->n * row, step = NBF_PANEL * row;
+    nbf_gguf_packer *pack = nbf_gguf_kernels_of(nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features()))->pack;
     for (int64_t at = (int64_t)offset, end = at + (int64_t)bytes; at < end;) {
         const int64_t panel = at / step, panel_end = nbf_min(all, (panel + 1) * step);
         const uint8_t *from = (const uint8_t *)data + (at - (int64_t)offset);
         if (at % step == 0 && panel_end <= end)
-            nbf_pack_gguf_panel(weights, panel, from, row);
+            pack(&(nbf_gguf_panel){weights, panel, from, row, (panel_end - at) / row, 0});
         else
             move_bytes(weights, at, nbf_min(end, panel_end), (uint8_t *)from, WRITE);
         at = panel_end;
@@ -116,8 +113,10 @@ static nbf_status describe(int ggml_type, int64_t n, int64_t k, nbf_weights *sou
 }
 
 static void mark(nbf_weights *w, int ggml_type) {
+    const nbf_gguf_type *g = nbf_find_gguf_type(ggml_type);
     w->from_gguf = true;
     w->ggml_type = ggml_type;
+    w->row_bytes = w->k / g->values * g->bytes;
 }
 
 nbf_status nbf_weights_packed_size_gguf(int ggml_type, int64_t n, int64_t k, size_t *bytes,
