@@ -22,53 +22,86 @@ static char *read_text(const char *path, char *text, size_t room) {
     return text;
 }
 
-static char *read_setting(const char *folder, const char *name, char *text, size_t room) {
+int64_t nbf_read_figure(const char *path, const char *label) {
+    char text[TEXT_BYTES], *lines = read_text(path, text, sizeof text);
+    for (const char *line; (line = strsep(&lines, "\n"));)
+        if (strncmp(line, label, strlen(label)) == 0)
+            return strtoll(line + strlen(label), NULL, 10);
+    return 0;
+}
+
+static int64_t figure_in(const char *folder, const char *name, const char *label) {
     char path[TEXT_BYTES + 32];
     snprintf(path, sizeof path, "%s/%s", folder, name);
-    return read_text(path, text, room);
+    return nbf_read_figure(path, label);
 }
 
 /* Version 2 has both numbers in one file. With no quota, the first is "max", or in version 1 -1. */
 static int64_t quota_of(const char *folder, bool unified) {
-    char text[64], *rest = NULL;
-    const char *name = unified ? "cpu.max" : "cpu.cfs_quota_us";
-    const int64_t quota = strtoll(read_setting(folder, name, text, sizeof text), &rest, 10);
-    if (!unified) rest = read_setting(folder, "cpu.cfs_period_us", text, sizeof text);
-    const int64_t period = strtoll(rest, NULL, 10);
+    char path[TEXT_BYTES + 32], text[64], *rest = NULL;
+    snprintf(path, sizeof path, "%s/%s", folder, unified ? "cpu.max" : "cpu.cfs_quota_us");
+    const int64_t quota = strtoll(read_text(path, text, sizeof text), &rest, 10);
+    const int64_t period =
+        unified ? strtoll(rest, NULL, 10) : figure_in(folder, "cpu.cfs_period_us", "");
     return quota > 0 && period > 0 ? nbf_max(1, quota / period) : INT_MAX;
 }
 
+/* Version 2 slows a group down at one limit, and ends it at the other. "max" reads as 0. */
+static int64_t memory_of(const char *folder, bool unified) {
+    const int64_t most = figure_in(folder, unified ? "memory.max" : "memory.limit_in_bytes", "");
+    const int64_t high = unified ? figure_in(folder, "memory.high", "") : 0;
+    const int64_t limit = most > 0 && high > 0 ? nbf_min(most, high) : nbf_max(most, high);
+    if (limit <= 0) return INT64_MAX;
+    const int64_t held = figure_in(folder, "memory.stat", unified ? "anon " : "total_rss ") +
+                         figure_in(folder, "memory.stat", unified ? "shmem " : "total_shmem ");
+    return nbf_max(0, limit - held);
+}
+
+typedef struct controller {
+    const char *name;
+    int64_t (*limit_of)(const char *folder, bool unified);
+} controller;
+
 /* A group's parents bind it too. A container may see only the root, which is then its own group. */
-static int64_t quota_along(const char *mount, const char *group, bool unified) {
+static int64_t least_along(controller c, const char *mount, const char *group, bool unified) {
     char folder[TEXT_BYTES];
-    const size_t root = strlen(mount) + (unified ? 0 : strlen("/cpu"));
-    snprintf(folder, sizeof folder, "%s%s%s", mount, unified ? "" : "/cpu", group);
-    int64_t least = quota_of(folder, unified);
+    const size_t root = strlen(mount) + (unified ? 0 : 1 + strlen(c.name));
+    snprintf(folder, sizeof folder, "%s%s%s%s", mount, unified ? "" : "/", unified ? "" : c.name,
+             group);
+    int64_t least = c.limit_of(folder, unified);
     for (char *slash; (slash = strrchr(folder, '/')) && slash >= folder + root;) {
         *slash = '\0';
-        least = nbf_min(least, quota_of(folder, unified));
+        least = nbf_min(least, c.limit_of(folder, unified));
     }
     return least;
 }
 
-static bool lists_cpu(char *controllers) {
+static bool is_listed(controller c, char *controllers) {
     for (const char *name; (name = strsep(&controllers, ","));)
-        if (strcmp(name, "cpu") == 0) return true;
+        if (strcmp(name, c.name) == 0) return true;
     return false;
 }
 
 /* A line is NUMBER:CONTROLLERS:GROUP, and version 2's has no controllers. */
-int nbf_cgroup_quota(const char *groups, const char *mount) {
+static int64_t least_limit(controller c, const char *groups, const char *mount) {
     char text[TEXT_BYTES], *lines = read_text(groups, text, sizeof text);
-    int64_t least = INT_MAX;
+    int64_t least = INT64_MAX;
     for (char *line; (line = strsep(&lines, "\n"));) {
         strsep(&line, ":");
         char *controllers = strsep(&line, ":");
         if (!line) continue;
         const bool unified = !*controllers;
-        if (unified || lists_cpu(controllers))
-            least = nbf_min(least, quota_along(mount, line, unified));
+        if (unified || is_listed(c, controllers))
+            least = nbf_min(least, least_along(c, mount, line, unified));
     }
-    return (int)least;
+    return least;
+}
+
+int nbf_cgroup_quota(const char *groups, const char *mount) {
+    return (int)nbf_min(INT_MAX, least_limit((controller){"cpu", quota_of}, groups, mount));
+}
+
+int64_t nbf_cgroup_memory(const char *groups, const char *mount) {
+    return least_limit((controller){"memory", memory_of}, groups, mount);
 }
 #endif

@@ -69,14 +69,18 @@ static inline void nbf_ignore_write_signals(void) {
     signal(SIGXFSZ, SIG_IGN);
 }
 
+static inline bool nbf_arguments_in_utf8(int *argc, char ***argv) {
+    (void)argc;
+    (void)argv;
+    return true;
+}
+
 /* A file would take the number of a closed standard stream, and then receive whatever is printed.
  * So the number is held, by a file to which writing goes on failing. */
 static inline bool nbf_start_program(int *argc, char ***argv) {
-    (void)argc;
-    (void)argv;
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDONLY) != stream) return false;
-    return true;
+    return nbf_arguments_in_utf8(argc, argv);
 }
 
 static inline bool nbf_errors_reach_terminal(void) { return isatty(STDERR_FILENO); }

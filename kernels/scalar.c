@@ -237,4 +237,4 @@ const nbf_kernels nbf_kernels_scalar = {.isa = NBF_ISA_SCALAR,
                                         .converters = &converters,
                                         .list = list,
                                         .attention = &nbf_scalar_attention,
- .gguf = &gguf};
+                                        .gguf = &gguf};

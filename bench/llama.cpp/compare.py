@@ -7,18 +7,21 @@ import itertools
 import statistics
 from collections.abc import Callable
 from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from conditions import CONDITIONS, Unavailable
+from conditions import CONDITIONS, CORES, Unavailable
 from models import LLAMA_1B, LLAMA_1B_PART, QWEN3_30B, SMOLLM2, Shape, bytes_per_token, quantized
 from runs import Llama, Run, in_turn, judged
 from timing import add_cases, positive
+from workers import working
 
 PROMPT = 256
 CONTENDED_TOKENS = 32  # enough to span many time slices, and several of a quota's periods
 LEAST_OF_READ_LIMIT, MOST_MEMORY, MOST_LOAD_TIME = 0.8, 1.05, 1.5
+MOST_IN_PLACE = 1.1  # of private memory, and of load time
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class Case:
     kind: str
     decode: float = 1
     prefill: float = 1
-    condition: str = ""  # of CONDITIONS, or an idle machine
+    condition: str = ""  # of CONDITIONS, or "rpc", or an idle machine
+    in_place: bool = False  # neither side repacks
 
 
 CASES = [
@@ -39,10 +43,17 @@ CASES = [
     Case("q8_0", LLAMA_1B, "Q8_0", 1.2, 3),
     Case("experts", QWEN3_30B, "Q4_K_M", 1.15, 1.7),
     *(Case(f"small-{kind.lower()}", SMOLLM2, kind) for kind in ("Q4_K_M", "Q4_0", "Q8_0")),
-    *(Case(name, LLAMA_1B_PART, "Q4_K_M", condition=name) for name in CONDITIONS),
+    *(Case(name, LLAMA_1B_PART, "Q4_K_M", condition=name) for name in ("busy", "quota", "crowded")),
+    Case("in-place", LLAMA_1B, "Q4_K_M", 1.2, 1.7, in_place=True),
+    Case("overflow", QWEN3_30B, "Q4_K_M", condition="overflow"),
+    Case("rpc", LLAMA_1B, "Q4_K_M", 1.2, 1.7, "rpc"),
 ]
 TYPES = "q4_1 q5_0 q5_1 q2_k q3_k q5_k q6_k iq4_nl iq4_xs mxfp4 nvfp4 tq1_0 tq2_0 q1_0 q2_0 f8_e4m3"
-OTHER_CASES = [Case(f"type-{name}", LLAMA_1B_PART, f"all-{name}") for name in TYPES.split()]
+OTHER_CASES = [
+    Case(f"{prefix}-{name}", LLAMA_1B_PART, f"all-{name}", in_place=prefix == "lying")
+    for prefix in ("type", "lying")
+    for name in ["q4_0", "q8_0", "q4_k", *TYPES.split()]
+]
 
 
 @functools.lru_cache(maxsize=1)
@@ -90,28 +101,41 @@ def speeds(
     ]
 
 
-def measure_contended(case: Case, args: argparse.Namespace, aside: Executor) -> None:
-    condition, model = CONDITIONS[case.condition], make_model(case, args, aside)
-    try:
-        with condition.enter() as launcher:
-            sides = Llama(args.tools, None, launcher), Llama(args.tools, args.backend, launcher)
-            decodes = [
-                in_turn(*sides, index, model, condition.threads, 0, CONTENDED_TOKENS, args.options)
-                for index in range(args.rounds)
-            ]
-            prefills = [
-                in_turn(*sides, index, model, condition.threads, PROMPT, 0, args.options)
-                for index in range((args.rounds + 1) // 2)
-            ]
-    except Unavailable as reason:
-        print(f"{case.name:<13} skipped: {reason}", flush=True)
-        return
-    row(case.name, condition.threads, *speeds(case, decodes, "", prefills), "", "", "", "")
+def with_workers(llama: Llama, running: ExitStack) -> Llama:
+    """An unmodified client, whose layers are split over two workers."""
+    addresses = (running.enter_context(working(llama, CORES)).address for _ in range(2))
+    return Llama(llama.tools, None, options=("--rpc", ",".join(addresses)))
+
+
+def measure_speeds(case: Case, args: argparse.Namespace, aside: Executor) -> None:
+    model, condition = make_model(case, args, aside), CONDITIONS.get(case.condition)
+    threads = condition.threads if condition else CORES
+    with ExitStack() as running:
+        if condition:
+            try:
+                launcher = running.enter_context(condition.enter(model))
+            except Unavailable as reason:
+                print(f"{case.name:<13} skipped: {reason}", flush=True)
+                return
+            stock = Llama(args.tools, None, launcher, condition.stock_options)
+            ours = Llama(args.tools, args.backend, launcher)
+        else:
+            stock, ours = (with_workers(Llama(args.tools, b), running) for b in (None, args.backend))
+        decodes = [
+            in_turn(stock, ours, index, model, threads, 0, CONTENDED_TOKENS, args.options)
+            for index in range(args.rounds)
+        ]
+        prefills = [
+            in_turn(stock, ours, index, model, threads, PROMPT, 0, args.options)
+            for index in range((args.rounds + 1) // 2)
+        ]
+    row(case.name, threads, *speeds(case, decodes, "", prefills), "", "", "", "")
 
 
 def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor) -> None:
     """Whatever takes memory is done `aside`, since a child starts with its parent's peak."""
-    stock, ours = Llama(args.tools, None), Llama(args.tools, args.backend)
+    options = ("--repack", "0") if case.in_place else ()
+    stock, ours = (Llama(args.tools, backend, (), options) for backend in (None, args.backend))
     model = make_model(case, args, aside)
     size = aside.submit(bytes_per_token, case.shape, model).result()
     tokens = max(4, threads * (3 << 30) // size)
@@ -134,17 +158,20 @@ def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor)
         return llama.bench(model, threads, 1, 0, args.options)
 
     loads = [(load(stock), load(ours)) for _ in range(args.rounds)]
-    share = judged(shares, "{:.0%}", LEAST_OF_READ_LIMIT * (case.decode > 1))
+    share = judged(shares, "{:.0%}", LEAST_OF_READ_LIMIT * (case.decode > 1 and not case.in_place))
+    most_memory, most_time = (MOST_IN_PLACE,) * 2 if case.in_place else (MOST_MEMORY, MOST_LOAD_TIME)
+
+    def memory(run: Run) -> float:
+        return (case.in_place and run.private_bytes or run.peak_bytes) / 1e6
+
     row(
         case.name,
         threads,
         *speeds(case, decodes, share, prefills),
-        both(prefills, lambda run: run.peak_bytes / 1e6, "{:.0f}"),
-        judged([b.peak_bytes / a.peak_bytes for a, b in prefills], "{:.2f}x", MOST_MEMORY, True),
+        both(prefills, memory, "{:.0f}"),
+        judged([memory(b) / memory(a) for a, b in prefills], "{:.2f}x", most_memory, True),
         both(loads, lambda run: run.load_seconds, "{:.2f}"),
-        judged(
-            [b.load_seconds / a.load_seconds for a, b in loads], "{:.2f}x", MOST_LOAD_TIME, True
-        ),
+        judged([b.load_seconds / a.load_seconds for a, b in loads], "{:.2f}x", most_time, True),
     )
 
 
@@ -167,14 +194,15 @@ def main() -> None:
     parser.add_argument("options", nargs="*", help="after --, for llama-bench")
     args = parser.parse_args()
     print(
-        "# Pairs are stock llama.cpp, then with nibfold. Ratios are medians of those in each round."
+        "# Pairs are stock llama.cpp, then with nibfold. Ratios are medians of those in each round.\n"
+        "# In place, memory is private memory."
     )
     row("case", "threads", "decode ms", "gain", "of read limit", f"prefill {PROMPT}/s", "gain",
         "peak MB", "of stock's", "load s", "of stock's")  # fmt: skip
     with ProcessPoolExecutor(1) as aside:
         for case in itertools.chain(*args.cases):
             if case.condition:
-                measure_contended(case, args, aside)
+                measure_speeds(case, args, aside)
                 continue
             for threads in args.threads:
                 measure(case, threads, args, aside)

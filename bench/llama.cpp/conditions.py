@@ -1,4 +1,4 @@
-"""Machines on which threads lose their cores. Each gives the words that start a program there."""
+"""Machines that are short of cores or memory. Each gives the words that start a program there."""
 
 import os
 import subprocess
@@ -30,39 +30,51 @@ def busy_cores() -> Iterator[Launcher]:
         yield ()
 
 
-def own_cgroup() -> tuple[Path, str]:
-    """Its folder, and the name of a quota's file, in version 1 if that has the CPU."""
+def own_cgroup(controller: str) -> tuple[Path, bool]:
+    """Its folder, and whether that is of version 2, as it is unless version 1 has the controller."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
     groups = {
         name: line.split(":", 2)[2] for line in lines for name in line.split(":")[1].split(",")
     }
-    if "cpu" in groups:
-        return Path("/sys/fs/cgroup/cpu" + groups["cpu"]), "cpu.cfs_quota_us"
-    return Path("/sys/fs/cgroup" + groups.get("", "")), "cpu.max"
+    if controller in groups:
+        return Path(f"/sys/fs/cgroup/{controller}{groups[controller]}"), False
+    return Path("/sys/fs/cgroup" + groups.get("", "")), True
 
 
 @contextmanager
-def half_the_time() -> Iterator[Launcher]:
-    """As in a container that sees every core, and may use half of their time."""
+def limited(controller: str, old_name: str, limit: int) -> Iterator[Launcher]:
+    """In a child cgroup, as in a container."""
     with ExitStack() as cleanup:
         try:
-            parent, quota = own_cgroup()
+            parent, unified = own_cgroup(controller)
             group = Path(tempfile.mkdtemp(prefix="nibfold-", dir=parent))
             cleanup.callback(group.rmdir)
-            (group / quota).write_text(str(CORES * PERIOD // 2))
+            (group / f"{controller}.{'max' if unified else old_name}").write_text(str(limit))
         except OSError as error:
-            raise Unavailable(f"it needs a child cgroup with a CPU quota: {error}") from error
+            raise Unavailable(f"it needs a child cgroup that limits {controller}: {error}") from error
         yield ("sh", "-c", 'echo $$ >"$0" && exec "$@"', str(group / "cgroup.procs"))
+
+
+@contextmanager
+def half_the_model(model: Path) -> Iterator[Launcher]:
+    """Pages that are already cached would not count against the limit."""
+    with limited("memory", "limit_in_bytes", model.stat().st_size // 2) as launcher:
+        with model.open("rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        yield launcher
 
 
 @dataclass(frozen=True)
 class Condition:
     threads: int
-    enter: Callable[[], AbstractContextManager[Launcher]]
+    enter: Callable[[Path], AbstractContextManager[Launcher]]  # for that model
+    stock_options: tuple[str, ...] = ()
 
 
 CONDITIONS = {
-    "busy": Condition(CORES, busy_cores),
-    "quota": Condition(CORES, half_the_time),
-    "crowded": Condition(2 * CORES, lambda: nullcontext(())),
+    "busy": Condition(CORES, lambda _: busy_cores()),
+    "quota": Condition(CORES, lambda _: limited("cpu", "cfs_quota_us", CORES * PERIOD // 2)),
+    "crowded": Condition(2 * CORES, lambda _: nullcontext(())),
+    "overflow": Condition(CORES, half_the_model, ("--repack", "0")),  # or the system ends it
 }

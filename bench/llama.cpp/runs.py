@@ -17,6 +17,7 @@ class Output:
     text: str
     log: list[tuple[float, str]]  # lines, with the times at which they came
     peak_bytes: int
+    private_bytes: int  # the most that was no file's, as a line came; 0 but on Linux
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,13 @@ class Run:
     seconds: float  # for a token
     load_seconds: float  # for the model and its context
     peak_bytes: int
+    private_bytes: int
+
+
+def private_bytes(process: int) -> int:
+    status = Path(f"/proc/{process}/status")
+    found = re.search(r"RssAnon:\s*(\d+)", status.read_text()) if status.exists() else None
+    return 1024 * int(found[1]) if found else 0
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Llama:
     tools: Path
     backend: Path | None  # None for stock llama.cpp
     launcher: tuple[str, ...] = ()  # words before each command
+    options: tuple[str, ...] = ()  # and after those of llama-bench
 
     def command(self, tool: str, *arguments: object) -> list[str]:
         return [str(word) for word in (*self.launcher, self.tools / tool, *arguments)]
@@ -48,7 +57,11 @@ class Llama:
             command, stdin=nothing, stdout=pipe, stderr=pipe, env=env, errors="replace"
         ) as child:
             assert child.stdout and child.stderr
-            log = [(time.perf_counter(), line) for line in child.stderr]
+            log, private = [], 0
+            for line in child.stderr:
+                log.append((time.perf_counter(), line))
+                if not line.startswith("nibfold"):
+                    private = max(private, private_bytes(child.pid))
             text = child.stdout.read()
             _, status, usage = os.wait4(child.pid, 0)
         messages = "".join(line for _, line in log)
@@ -56,7 +69,7 @@ class Llama:
             sys.exit(f"{messages}{' '.join(command)} failed")
         if self.backend and not re.search(r"nibfold: .* runs on", messages):
             sys.exit(f"{messages}{tool} did not use the back end")
-        return Output(text, log, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        return Output(text, log, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), private)
 
     def bench(
         self, model: Path, threads: int, prompt: int, tokens: int, options: Sequence[str] = ()
@@ -64,12 +77,12 @@ class Llama:
         """Of a prompt, or if that is 0, of generating tokens."""
         output = self.run(
             "llama-bench", "-m", model, "-t", threads, "-p", prompt, "-n", tokens,
-            "-r", 1 if prompt else 3, "-o", "json", "--progress", *options,
+            "-r", 1 if prompt else 3, "-o", "json", "--progress", *self.options, *options,
         )  # fmt: skip
         (result,) = json.loads(output.text)
         start, loaded, *_ = (when for when, line in output.log if ": benchmark " in line)
         seconds = statistics.median(result["samples_ns"]) * 1e-9 / (prompt or tokens)
-        return Run(seconds, loaded - start, output.peak_bytes)
+        return Run(seconds, loaded - start, output.peak_bytes, output.private_bytes)
 
 
 def in_turn(

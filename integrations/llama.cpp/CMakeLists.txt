@@ -1,38 +1,46 @@
-# Only ggml's headers are needed: its functions are found in the program that loads the back end.
-set(ggml ${NIBFOLD_LLAMA_CPP}/ggml)
-set(interface ${ggml}/src/ggml-backend-impl.h)
-if(NOT EXISTS ${interface})
-    message(FATAL_ERROR "${NIBFOLD_LLAMA_CPP} is not llama.cpp's source: it has no ggml/src/ggml-backend-impl.h")
-endif()
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${interface} ${ggml}/CMakeLists.txt)
+# The back end and its launcher. Neither needs anything of ggml's to be built.
+find_package(Threads REQUIRED)
+set(system $<IF:$<BOOL:${WIN32}>,windows,posix>)
 
-file(STRINGS ${ggml}/CMakeLists.txt lines REGEX "^set\\(GGML_VERSION_(MAJOR|MINOR|PATCH) ")
-string(REGEX MATCHALL "[0-9]+" numbers "${lines}")
-list(JOIN numbers . ggml_version)
-file(STRINGS ${ggml}/include/ggml.h has_compute_flag REGEX GGML_TENSOR_FLAG_COMPUTE)
-file(STRINGS ${interface} optimize_has_params REGEX "struct ggml_backend_graph_optimize_params \\{")
-if(NOT ggml_version OR NOT has_compute_flag)
-    message(FATAL_ERROR "The llama.cpp in ${NIBFOLD_LLAMA_CPP} is too old for nibfold's back end, "
-                        "which is tested from ggml 0.9.11 on")
-endif()
-
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(ggml-nibfold MODULE ${sources})
+# It runs on ggml's threads. Its own threads.c, which has no OpenMP, comes before the library's.
+file(GLOB sources CONFIGURE_DEPENDS *.c ggml/*.c)
+add_library(ggml-nibfold SHARED ${sources} system/${system}.c ${PROJECT_SOURCE_DIR}/runtime/threads.c)
 nibfold_configure(ggml-nibfold)
-target_include_directories(ggml-nibfold SYSTEM PRIVATE ${ggml}/include ${ggml}/src)
-target_compile_definitions(ggml-nibfold PRIVATE BUILT_FOR_GGML="${ggml_version}"
-                           $<$<BOOL:${optimize_has_params}>:OPTIMIZE_HAS_PARAMS>)
-# A function whose arguments ggml has changed must not get by with a warning.
-target_compile_options(ggml-nibfold PRIVATE -Werror=incompatible-pointer-types
-                                            -Werror=implicit-function-declaration)
-target_link_libraries(ggml-nibfold PRIVATE nibfold_pools)
-# It exports only its entry point, and stays loaded, since the CPU's back end may point into it.
-if(APPLE)
-    target_link_options(ggml-nibfold PRIVATE LINKER:-exported_symbol,_ggml_backend_init
-                                             LINKER:-undefined,dynamic_lookup)
+add_dependencies(ggml-nibfold nibfold_pools)
+target_link_libraries(ggml-nibfold PRIVATE $<TARGET_FILE:nibfold_pools> $<TARGET_FILE:nibfold_static>
+                      Threads::Threads ${CMAKE_DL_LIBS} m)
+
+file(GLOB sources CONFIGURE_DEPENDS launcher/*.c)
+list(FILTER sources EXCLUDE REGEX "/(posix|windows).c$")
+add_executable(nibfold-llama ${sources} launcher/${system}.c)
+nibfold_configure(nibfold-llama)
+add_dependencies(nibfold-llama ggml-nibfold)
+
+# It exports only its entry points.
+if(WIN32)
+    file(CONFIGURE OUTPUT exports.def CONTENT "EXPORTS\nggml_backend_init\n")
+    target_sources(ggml-nibfold PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/exports.def)
+    target_link_options(ggml-nibfold PRIVATE -static) # the host would not find the compiler's DLLs
+    target_link_options(nibfold-llama PRIVATE -static)
+elseif(APPLE)
+    set_target_properties(ggml-nibfold PROPERTIES SUFFIX .so)
+    target_link_options(ggml-nibfold PRIVATE LINKER:-exported_symbol,_ggml_backend_init)
 else()
-    target_link_options(ggml-nibfold PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+    target_link_options(ggml-nibfold PRIVATE LINKER:--exclude-libs,ALL)
 endif()
-if(NIBFOLD_INSTALL)
-    install(TARGETS ggml-nibfold LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+
+# The library has a folder to itself, since the launcher may put that on a program's search path.
+# A wheel's data goes to the folder above its scripts.
+if(SKBUILD)
+    set(relative ../lib/nibfold)
+    install(TARGETS nibfold-llama DESTINATION ${SKBUILD_SCRIPTS_DIR})
+    install(FILES $<TARGET_FILE:ggml-nibfold> DESTINATION ${SKBUILD_DATA_DIR}/lib/nibfold)
+else()
+    file(RELATIVE_PATH relative ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/nibfold)
+    if(NIBFOLD_INSTALL)
+        install(TARGETS nibfold-llama)
+        install(FILES $<TARGET_FILE:ggml-nibfold> DESTINATION ${CMAKE_INSTALL_LIBDIR}/nibfold)
+    endif()
 endif()
+target_compile_definitions(nibfold-llama PRIVATE LIBRARY="$<TARGET_FILE_NAME:ggml-nibfold>"
+                           INSTALLED_IN="${relative}")

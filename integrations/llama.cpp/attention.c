@@ -1,12 +1,13 @@
 #include "integrations/llama.cpp/attention.h"
 
+#include "integrations/llama.cpp/report.h"
 #include "integrations/llama.cpp/types.h"
 
 #include <math.h>
 
-enum { Q, K, V, MASK, SINKS, ROWS };               /* the sources; ggml 0.9 leaves the last NULL */
-enum { SCALE, MOST_BIAS, SOFT_CAP };               /* the parameters */
-enum { TOKEN_AXIS = 1, HEAD_AXIS, SEQUENCE_AXIS }; /* of the first four sources */
+enum { Q, K, V, MASK, SINKS, ROWS }; /* the sources; ggml 0.9 leaves the last NULL */
+enum { SCALE, MOST_BIAS, SOFT_CAP, PARAMETERS = 5 }; /* the other two are hints */
+enum { TOKEN_AXIS = 1, HEAD_AXIS, SEQUENCE_AXIS };   /* of the first four sources */
 enum { MOST_HEADS = 1024 };
 
 static nbf_strides strides_of(const ggml_tensor *t) {
@@ -36,8 +37,8 @@ static nbf_attention_args args_of(const ggml_tensor *node) {
                             .v = cache_of(source[V]),
                             .rows = rows ? rows->data : NULL,
                             .cache_tokens = k->ne[TOKEN_AXIS],
-                            .scale = ggml_get_op_params_f32(node, SCALE),
-                            .soft_cap = ggml_get_op_params_f32(node, SOFT_CAP),
+                            .scale = float_parameter(node, SCALE),
+                            .soft_cap = float_parameter(node, SOFT_CAP),
                             .sinks = source[SINKS] ? source[SINKS]->data : NULL,
                             .precision = chosen.precision,
                             .isa = chosen.isa,
@@ -55,9 +56,10 @@ static bool is_plain(const ggml_tensor *t, enum ggml_type type) {
     return !t || (t->type == type && ggml_is_contiguous(t));
 }
 
-/* A later ggml may give the op a source that changes its meaning. */
+/* A later ggml may give the op a source or a parameter that changes its meaning. */
 static bool has_known_sources(const ggml_tensor *node) {
     ggml_tensor *const *source = node->src;
+    if (has_parameters_from(node, PARAMETERS)) return false;
     for (int i = ROWS + 1; i < GGML_MAX_SRC; i++)
         if (source[i]) return false;
     for (int axis = TOKEN_AXIS; axis <= SEQUENCE_AXIS; axis++)
@@ -71,7 +73,7 @@ static bool has_known_sources(const ggml_tensor *node) {
 }
 
 bool takes_attention(const ggml_tensor *node) {
-    if (node->op != GGML_OP_FLASH_ATTN_EXT) return false;
+    if (node->op != ggml.attention) return false;
     const nbf_attention_args a = args_of(node);
     const ggml_tensor *mask = node->src[MASK];
     nbf_attention_plan plan = NBF_INIT(nbf_attention_plan);
@@ -99,8 +101,8 @@ nbf_status compute_attention(ggml_tensor *const *nodes, workshop *shop, nbf_erro
     nbf_attention_args a = args_of(node);
     nbf_attention_plan plan = NBF_INIT(nbf_attention_plan);
     float slopes[MOST_HEADS];
-    if (ggml_get_op_params_f32(node, MOST_BIAS) > 0) {
-        find_slopes(slopes, (int)a.heads, ggml_get_op_params_f32(node, MOST_BIAS));
+    if (float_parameter(node, MOST_BIAS) > 0) {
+        find_slopes(slopes, (int)a.heads, float_parameter(node, MOST_BIAS));
         a.mask.factors = slopes;
     }
     a.threads = shop->threads;

@@ -1,5 +1,6 @@
 #include "integrations/llama.cpp/claims.h"
 
+#include "integrations/llama.cpp/cpu.h"
 #include "integrations/llama.cpp/weights.h"
 
 static bool is_matrix(const ggml_tensor *t) { return t->ne[2] == 1 && t->ne[3] == 1; }
@@ -29,15 +30,34 @@ static bool can_route(const ggml_tensor *node) {
 
 bool nibfold_can_multiply(const ggml_tensor *node) {
     const ggml_tensor *w = node->src[0], *x = node->src[1];
+    if (has_parameters_from(node, 4)) return false; /* those before are hints */
     if (!is_whole_rows(w) || node->type != GGML_TYPE_F32 || !ggml_is_contiguous(node)) return false;
-    if (node->op == GGML_OP_GET_ROWS) return is_matrix(w) && ggml_is_vector(x);
+    if (node->op == ggml.get_rows) return is_matrix(w) && ggml_is_vector(x);
     if (x->type != GGML_TYPE_F32 || x->nb[0] != sizeof(float)) return false;
-    return node->op == GGML_OP_MUL_MAT ? steps_by_rows(x, 1) : can_route(node);
+    return node->op == ggml.mul_mat ? steps_by_rows(x, 1) : can_route(node);
 }
 
 bool runs_on_packed(const ggml_tensor *node) {
-    return (is_product(node) || node->op == GGML_OP_GET_ROWS) && is_packed(node->src[0]) &&
+    return (is_product(node) || node->op == ggml.get_rows) && is_packed(node->src[0]) &&
            nibfold_can_multiply(node);
+}
+
+/* The rows of a last, short group are slow, so they must be a small share. With NUMA, ggml gives
+ * each thread the same rows every time, whose pages are then on its node. */
+bool runs_in_place(const ggml_tensor *node) {
+    if (!is_product(node)) return false;
+    const ggml_tensor *w = node->src[0], *root = root_of(w);
+    return is_packable(root) && !is_ours(w) && !root->extra &&
+           (!root->buffer || ggml_backend_buffer_is_host(root->buffer)) &&
+           (w->ne[1] % NBF_ROW_GROUP == 0 || w->ne[1] > 32 * NBF_ROW_GROUP) &&
+           nibfold_can_multiply(node) && (chosen.pack != PACK_AUTO || !cpu_is_numa());
+}
+
+/* Whether it could run at any time after its input is ready. */
+static bool can_move(const ggml_tensor *node) {
+    if (!runs_in_place(node)) return runs_on_packed(node);
+    ggml_backend_buffer_t buffer = root_of(node->src[0])->buffer;
+    return buffer && ggml_backend_buffer_get_usage(buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
 }
 
 bool share_input(const ggml_tensor *a, const ggml_tensor *b) {
@@ -46,7 +66,7 @@ bool share_input(const ggml_tensor *a, const ggml_tensor *b) {
 }
 
 static bool writes_in_place(const ggml_tensor *node, const ggml_tensor *t) {
-    return t && !ggml_op_is_empty(node->op) && node->view_src == root_of(t);
+    return t && !moves_nothing(node) && node->view_src == root_of(t);
 }
 
 /* llama.cpp puts RoPE between Q and K. A product needs only x and a weight, so it can move up. */
@@ -54,13 +74,13 @@ void gather_products(ggml_cgraph *graph) {
     enum { REACH = 32 };
     ggml_tensor **nodes = graph->nodes;
     for (int i = 0; i < graph->n_nodes; i++) {
-        if (!runs_on_packed(nodes[i])) continue;
+        if (!can_move(nodes[i])) continue;
         for (int j = i + 1; j < MIN(i + REACH, graph->n_nodes); j++) {
             ggml_tensor *later = nodes[j];
             if (writes_in_place(later, nodes[i]->src[1]) ||
                 writes_in_place(later, nodes[i]->src[2]))
                 break;
-            if (!share_input(nodes[i], later) || !runs_on_packed(later) || later->src[0]->view_src)
+            if (!share_input(nodes[i], later) || !can_move(later) || later->src[0]->view_src)
                 continue;
             memmove(nodes + i + 2, nodes + i + 1, (size_t)(j - i - 1) * sizeof *nodes);
             nodes[i + 1] = later;

@@ -1,18 +1,15 @@
-/* Which of a graph's nodes use packed weights as they are, and in what order they should run. */
+/* Which of a graph's nodes use weights that we multiply, and in what order they should run. */
 #ifndef NBF_LLAMA_CLAIMS_H
 #define NBF_LLAMA_CLAIMS_H
 
 #include "integrations/llama.cpp/backend.h"
-
-static inline bool is_product(const ggml_tensor *node) {
-    return node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
-}
 
 /* Of a product or a lookup: whether it could, if its first source were packed. */
 bool nibfold_can_multiply(const ggml_tensor *node);
 
 /* Of any node. */
 bool runs_on_packed(const ggml_tensor *node);
+bool runs_in_place(const ggml_tensor *node);
 
 /* Whether two such nodes can be one list of layers. */
 bool share_input(const ggml_tensor *a, const ggml_tensor *b);

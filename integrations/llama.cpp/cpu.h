@@ -7,16 +7,20 @@
 
 typedef struct original_cpu {
     ggml_backend_dev_t device;
-    struct ggml_backend_device_i functions; /* of that device */
+    ggml_backend_reg_t reg;
+    ggml_backend_t (*init_backend)(ggml_backend_dev_t device, const char *params);
+    bool (*supports_op)(ggml_backend_dev_t device, const ggml_tensor *op);
+    bool (*supports_buft)(ggml_backend_dev_t device, ggml_backend_buffer_type_t type);
     void *(*find)(ggml_backend_reg_t reg, const char *name);
     ggml_backend_buffer_type_t *own_types; /* for the weights that it repacks; then NULL */
     void (*use_reference)(ggml_backend_t backend, bool on);
+    bool (*is_numa)(void);
 } original_cpu;
 
 extern original_cpu cpu;
 
-/* Once. Says why, if it fails. */
-bool find_cpu(void);
+/* Once. */
+void remember_cpu(ggml_backend_dev_t device);
 
 /* Whether the program has asked for its threads to be placed on several nodes of memory. */
 bool cpu_is_numa(void);

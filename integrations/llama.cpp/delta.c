@@ -1,5 +1,6 @@
 #include "integrations/llama.cpp/delta.h"
 
+#include "integrations/llama.cpp/report.h"
 #include "integrations/llama.cpp/types.h"
 
 enum { Q, K, V, DECAY, RATE, STATE, SOURCES };
@@ -28,10 +29,11 @@ static bool has_known_sources(const ggml_tensor *node) {
 /* Its parameter is how many of the last states to keep. A ggml from before it had one may lay out
  * its heads or its state in another way. */
 bool takes_delta_net(const ggml_tensor *node) {
-    if (node->op != GGML_OP_GATED_DELTA_NET) return false;
+    if (node->op != ggml.delta_net) return false;
     const ggml_tensor *v = node->src[V];
-    const bool taken = ggml_get_op_params_i32(node, 0) == 1 && has_known_sources(node) &&
-                       v->ne[0] % 32 == 0 && v->ne[0] <= NBF_MAX_DELTA_LENGTH &&
+    const bool taken = node->op_params[0] == 1 && !has_parameters_from(node, 1) &&
+                       has_known_sources(node) && v->ne[0] % 32 == 0 &&
+                       v->ne[0] <= NBF_MAX_DELTA_LENGTH &&
                        ggml_nelements(node) == ggml_nelements(v) + ggml_nelements(node->src[STATE]);
     note_op(node, taken ? "nbf_delta_rule" : NULL);
     return taken;

@@ -10,7 +10,4 @@
 void load_blocks(nbf_weights *weights, size_t row_bytes, size_t offset, const void *data,
                  size_t bytes);
 
-/* llama.cpp locks only buffers that the CPU can read, and does so before it writes ours. */
-void lock_if_others_are(const void *weights, size_t bytes);
-
 #endif

@@ -2,19 +2,22 @@
 
 #include "integrations/llama.cpp/claims.h"
 #include "integrations/llama.cpp/cpu.h"
-#include "integrations/llama.cpp/types.h"
+#include "integrations/llama.cpp/system/system.h"
+#include "integrations/llama.cpp/weights.h"
 
 #include <stdio.h>
 
-/* A run that only measures memory has empty buffers too, but its ops are in a graph. */
+/* A run that only measures memory has empty buffers too, but its ops are in a graph, which names
+ * them. */
 bool is_offered(const ggml_tensor *op, int source) {
-    return root_of(op->src[source])->buffer->size == 0 && !(op->flags & GGML_TENSOR_FLAG_COMPUTE);
+    return !*op->name && ggml_backend_buffer_get_size(root_of(op->src[source])->buffer) == 0;
 }
 
 /* Asks about the op as if its weight were in a buffer of that type. */
 static bool would(bool (*ask)(ggml_backend_dev_t, const ggml_tensor *), ggml_backend_dev_t device,
                   const ggml_tensor *op, ggml_backend_buffer_type_t type) {
-    struct ggml_backend_buffer buffer = {.buft = type};
+    record buffer = {0};
+    *member_of(&buffer, BUFFER_TYPE) = type;
     ggml_tensor question = *op, weight = *op->src[0];
     weight.buffer = &buffer;
     question.src[0] = &weight;
@@ -23,7 +26,7 @@ static bool would(bool (*ask)(ggml_backend_dev_t, const ggml_tensor *), ggml_bac
 
 static bool ggml_would_repack(const ggml_tensor *op) {
     for (ggml_backend_buffer_type_t *type = cpu.own_types; *type; type++)
-        if (would(cpu.functions.supports_op, cpu.device, op, *type)) return true;
+        if (would(cpu.supports_op, cpu.device, op, *type)) return true;
     return false;
 }
 
@@ -34,7 +37,7 @@ static bool is_for_a_gpu(const ggml_tensor *op) {
     for (size_t i = 0; i < ggml_backend_dev_count(); i++) {
         ggml_backend_dev_t device = ggml_backend_dev_get(i);
         if (!is_gpu(device)) continue;
-        if (op->op == GGML_OP_GET_ROWS) return true;
+        if (op->op == ggml.get_rows) return true;
         if (would(ggml_backend_dev_supports_op, device, op, plain) &&
             would(ggml_backend_dev_offload_op, device, op, plain))
             return !ggml_would_repack(op);
@@ -42,23 +45,52 @@ static bool is_for_a_gpu(const ggml_tensor *op) {
     return false;
 }
 
+/* The count of buffers at which the memory was last measured, or -1. */
+static atomic_int measured_at = -1;
+
+void forget_memory(void) { measured_at = -1; }
+
+/* Weights are offered one by one, but their files are open by then. All or none are packed, since
+ * some would crowd the others out of the system's cache. A quarter is left for the context. */
+static bool model_fits(void) {
+    static atomic_bool fits;
+    if (measured_at != buffers_made) fits = open_model_bytes() <= available_memory() / 4 * 3;
+    measured_at = buffers_made;
+    return fits;
+}
+
+typedef struct verdict {
+    enum { PACKED, IN_PLACE, LEFT } place;
+    const char *reason;
+} verdict;
+
 /* With NUMA, each page of a mapped file goes to the node of the thread that multiplies by it. */
-static const char *reason_to_leave(const ggml_tensor *op) {
-    if (!is_packable(op->src[0])) return "its type";
-    if (!nibfold_can_multiply(op)) return "its use";
-    if (chosen.always_pack) return NULL;
-    if (cpu_is_numa()) return "NUMA";
-    return is_for_a_gpu(op) ? "a GPU" : NULL;
+static verdict place(const ggml_tensor *op) {
+    if (!is_packable(op->src[0])) return (verdict){LEFT, "its type"};
+    if (!nibfold_can_multiply(op)) return (verdict){LEFT, "its use"};
+    if (chosen.pack != PACK_AUTO)
+        return (verdict){chosen.pack == PACK_ALWAYS ? PACKED : IN_PLACE, "NIBFOLD_PACK"};
+    if (cpu_is_numa()) return (verdict){LEFT, "NUMA"};
+    if (!model_fits()) return (verdict){IN_PLACE, "lack of memory"};
+    return (verdict){is_for_a_gpu(op) ? IN_PLACE : PACKED, "a GPU"};
 }
 
 /* Taking the embedding keeps a model that ties it to the output layer from having two copies. */
 bool wants_weight(const ggml_tensor *op) {
-    const bool embedding =
-        op->op == GGML_OP_GET_ROWS && strcmp(op->src[0]->name, "token_embd.weight") == 0;
-    if (!is_product(op) && !embedding) return false;
-    const char *reason = reason_to_leave(op);
-    if (reason && chosen.log)
-        fprintf(stderr, NAME ": %s (%s) is left to ggml, for %s\n", op->src[0]->name,
-                ggml_type_name(op->src[0]->type), reason);
-    return !reason;
+    const ggml_tensor *w = op->src[0];
+    if (!is_product(op) && (op->op != ggml.get_rows || strcmp(w->name, "token_embd.weight") != 0))
+        return false;
+    const verdict v = place(op);
+    if (v.place != PACKED && chosen.log)
+        fprintf(stderr, NAME ": %s (%s) is left %s, for %s\n", w->name, ggml_type_name(w->type),
+                v.place == LEFT ? "to ggml" : "in place", v.reason);
+    return v.place == PACKED;
+}
+
+bool keeps_from_repacking(const ggml_tensor *op) {
+    if (!is_product(op) || !root_of(op->src[0])->buffer || !is_offered(op, 0)) return false;
+    ggml_backend_buffer_type_t offered = ggml_backend_buffer_get_type(root_of(op->src[0])->buffer);
+    for (ggml_backend_buffer_type_t *type = cpu.own_types; *type; type++)
+        if (*type == offered) return place(op).place == IN_PLACE;
+    return false;
 }

@@ -1,4 +1,4 @@
-/* Which weights are packed. The rest go where they would without us. */
+/* Which weights are packed, which stay in place, and which go where they would without us. */
 #ifndef NBF_LLAMA_PLACEMENT_H
 #define NBF_LLAMA_PLACEMENT_H
 
@@ -9,5 +9,11 @@ bool is_offered(const ggml_tensor *op, int source);
 
 /* For an op whose first source is offered. */
 bool wants_weight(const ggml_tensor *op);
+
+/* Of any op: whether it offers ggml's own repacking a weight that is to stay in place. */
+bool keeps_from_repacking(const ggml_tensor *op);
+
+/* A model has been loaded, so the next is measured against the memory anew. */
+void forget_memory(void);
 
 #endif

@@ -1,11 +1,19 @@
 #include "integrations/llama.cpp/products.h"
 
+#include "integrations/llama.cpp/report.h"
 #include "integrations/llama.cpp/weights.h"
 
 /* Gives `count` rows of `w`, from its byte `offset` on. A handle made for that is left in `made`.
  */
 static nbf_status rows_of(const ggml_tensor *w, size_t offset, int64_t count,
                           const nbf_weights **rows, nbf_weights **made, nbf_error *error) {
+    if (!is_ours(w)) {
+        NBF_TRY(nbf_weights_borrow_gguf((int)w->type, count, w->ne[0],
+                                        (const char *)w->data + offset, (size_t)count * w->nb[1],
+                                        made, error));
+        *rows = *made;
+        return NBF_OK;
+    }
     const packed *p = root_of(w)->extra;
     const int64_t first = (int64_t)((w->view_offs + offset) / w->nb[1]);
     if (p->lost) return NBF_FAIL(error, NBF_NO_MEMORY, "memory ran out as %s was loaded", w->name);
@@ -32,8 +40,7 @@ static nbf_status look_up(const ggml_tensor *node, nbf_error *error) {
 static void log_kernel(const ggml_tensor *w, const nbf_layer *layer, const nbf_routing *routing,
                        const nbf_matmul_args *args) {
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
-    packed *p = root_of(w)->extra;
-    if (!atomic_flag_test_and_set(&p->logged) &&
+    if (is_first_use(root_of(w)) &&
         nbf_matmul_layers_query(layer, 1, routing, args, &plan, NULL) == NBF_OK)
         fprintf(stderr, NAME ": %s (%s) runs on %s\n", root_of(w)->name, ggml_type_name(w->type),
                 plan.kernel);
@@ -108,7 +115,7 @@ static nbf_status multiply_batches(const products *p, workshop *shop, nbf_error 
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
     NBF_TRY(multiply(p, 0, p->args, &plan, error));
     const size_t workers = p->batches < plan.threads ? 1 : (size_t)MIN(p->batches, shop->threads);
-    const size_t part = GGML_PAD(plan.workspace_bytes, (size_t)NBF_ALIGNMENT);
+    const size_t part = (size_t)nbf_round_up((int64_t)plan.workspace_bytes, NBF_ALIGNMENT);
     NBF_TRY(make_room(shop, workers * part, error));
     if (workers > 1) {
         sharing s = {p, in_workshop(p, shop), 0, false};
@@ -152,8 +159,8 @@ static nbf_status multiply_experts(products p, workshop *shop, nbf_error *error)
     return multiply_batches(&p, shop, error);
 }
 
-nbf_status compute_on_packed(ggml_tensor *const *nodes, workshop *shop, nbf_error *error) {
-    if (nodes[0]->op == GGML_OP_GET_ROWS) return look_up(nodes[0], error);
+nbf_status compute_on_weights(ggml_tensor *const *nodes, workshop *shop, nbf_error *error) {
+    if (nodes[0]->op == ggml.get_rows) return look_up(nodes[0], error);
     products p = {.nodes = nodes,
                   .args = {.size = sizeof p.args,
                            .precision = chosen.precision,
@@ -164,5 +171,5 @@ nbf_status compute_on_packed(ggml_tensor *const *nodes, workshop *shop, nbf_erro
                            .flags = NBF_MATMUL_SUPER_BLOCKS},
                   .batches = 1};
     while (nodes[p.count]) p.count++;
-    return (nodes[0]->op == GGML_OP_MUL_MAT ? multiply_matrices : multiply_experts)(p, shop, error);
+    return (nodes[0]->op == ggml.mul_mat ? multiply_matrices : multiply_experts)(p, shop, error);
 }

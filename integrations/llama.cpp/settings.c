@@ -12,7 +12,7 @@ static const char *isa_name(int value) { return nbf_isa_name((nbf_isa)value); }
 static const char *switch_name(int value) { return value == 0 ? "0" : value == 1 ? "1" : NULL; }
 
 static const char *packing_name(int value) {
-    return value == 0 ? "auto" : value == 1 ? "always" : NULL;
+    return value <= PACK_NEVER ? (const char *[]){"auto", "always", "never"}[value] : NULL;
 }
 
 /* Leaves `value` alone if the variable is unset or empty. */
@@ -27,7 +27,7 @@ static bool read_choice(const char *variable, const char *(*name_of)(int), int *
         }
         snprintf(names + strlen(names), sizeof names - strlen(names), " %s", name_of(i));
     }
-    GGML_LOG_ERROR(NAME ": %s is \"%s\", and not one of:%s\n", variable, text, names);
+    LOG_ERROR("%s is \"%s\", and not one of:%s\n", variable, text, names);
     return false;
 }
 
@@ -38,23 +38,13 @@ bool read_settings(void) {
         !read_choice("NIBFOLD_PACK", packing_name, &pack) ||
         !read_choice("NIBFOLD_LOG", switch_name, &log))
         return false;
-    chosen = (settings){(nbf_precision)precision, (nbf_isa)isa, log, pack};
+    chosen = (settings){(nbf_precision)precision, (nbf_isa)isa, (packing)pack, log};
     if (!nbf_isa_available(chosen.isa)) {
-        GGML_LOG_ERROR(NAME ": NIBFOLD_ISA is %s, which this CPU or build lacks\n", isa_name(isa));
+        LOG_ERROR("NIBFOLD_ISA is %s, which this CPU or build lacks\n", isa_name(isa));
         return false;
     }
     const nbf_isa best = nbf_isa_best();
     if (isa != NBF_ISA_BEST || (best != NBF_ISA_SCALAR && best != NBF_ISA_PORTABLE)) return true;
-    GGML_LOG_ERROR(NAME ": this CPU has neither AVX2 nor NEON, so ggml is left to do the work\n");
+    LOG_ERROR("this CPU has neither AVX2 nor NEON, so ggml is left to do the work\n");
     return false;
-}
-
-/* A line that a thread has just written for an op is not repeated. */
-void note_op(const ggml_tensor *node, const char *kernel) {
-    static _Thread_local char last[GGML_OP_COUNT][48];
-    const char *place = kernel ? kernel : "ggml";
-    if (!chosen.log || strcmp(last[node->op], place) == 0) return;
-    snprintf(last[node->op], sizeof *last, "%s", place);
-    fprintf(stderr, NAME ": %s %s %s\n", ggml_op_name(node->op), kernel ? "runs on" : "is left to",
-            place);
 }

@@ -4,9 +4,9 @@
 #include "integrations/llama.cpp/claims.h"
 #include "integrations/llama.cpp/delta.h"
 #include "integrations/llama.cpp/products.h"
+#include "integrations/llama.cpp/report.h"
+#include "integrations/llama.cpp/system/system.h"
 #include "integrations/llama.cpp/weights.h"
-
-#include <unistd.h>
 
 typedef struct step {
     ggml_tensor op; /* first, so that the step can be found from it */
@@ -19,7 +19,8 @@ typedef struct step {
 struct steps {
     workshop shop;
     /* Not nbf_usable_cores: under a quota, a thread that is left out spends it spinning in ggml. */
-    long cores;
+    int cores;
+    tally tally;
     nbf_status status; /* of the graph that runs */
     /* The graph that is handed on. Both have room for `capacity`. */
     ggml_tensor **nodes;
@@ -28,20 +29,17 @@ struct steps {
 };
 
 steps *new_steps(void) {
-    steps *s = aligned_alloc(_Alignof(steps), sizeof *s);
-    if (!s) return NULL;
-    *s = (steps){.shop.crew = NBF_NEW_CREW};
-#if defined(__GLIBC__) || defined(__APPLE__)
-    s->cores = sysconf(_SC_NPROCESSORS_ONLN); /* musl would count only this thread's */
-#endif
+    steps *s = nbf_allocate(sizeof *s);
+    if (s) *s = (steps){.shop.crew = NBF_NEW_CREW, .cores = machine_cores()};
     return s;
 }
 
 void free_steps(steps *s) {
+    report(&s->tally);
     nbf_free(s->shop.workspace);
     free(s->nodes);
     free(s->made);
-    free(s);
+    nbf_free(s);
 }
 
 /* ggml cannot be stopped from inside an op, so after a failure it is given zeros to go on with. */
@@ -50,7 +48,7 @@ static void lead(steps *s, const step *now) {
     if (s->status == NBF_OK) {
         s->status = now->compute(now->nodes, &s->shop, &error);
         if (s->status == NBF_OK) return;
-        GGML_LOG_ERROR(NAME ": %s: %s\n", now->op.name, error.message);
+        LOG_ERROR("%s: %s\n", now->op.name, error.message);
     }
     for (size_t i = 0; i < now->count; i++)
         memset(now->nodes[i]->data, 0, ggml_nbytes(now->nodes[i]));
@@ -59,7 +57,7 @@ static void lead(steps *s, const step *now) {
 static void run_step(ggml_tensor *op, int thread, int threads, void *context) {
     steps *s = context;
     const step *now = (const step *)op;
-    const int crew = s->cores > 0 && s->cores < threads ? (int)s->cores : threads;
+    const int crew = s->cores > 0 && s->cores < threads ? s->cores : threads;
     if (thread > 0) {
         if (thread < crew) nbf_crew_serve(&s->shop.crew, now->shift);
         return;
@@ -73,7 +71,7 @@ static step *add_step(steps *s, ggml_tensor *node, compute_fn *compute) {
     const struct ggml_custom_op_params params = {run_step, GGML_N_TASKS_MAX, s};
     step *fresh = &s->made[s->made_count++];
     *fresh = (step){*node, compute, {node}, 1, s->shifts++};
-    fresh->op.op = GGML_OP_CUSTOM;
+    fresh->op.op = ggml.custom;
     memcpy(fresh->op.op_params, &params, sizeof params);
     s->nodes[s->node_count++] = &fresh->op;
     return fresh;
@@ -92,7 +90,7 @@ static int packed_sources(const ggml_tensor *node) {
 /* ggml gets a copy of the node, whose packed sources have been read back. */
 static bool add_for_ggml(steps *s, ggml_tensor *node) {
     if (is_packed(node)) {
-        GGML_LOG_ERROR(NAME ": %s would change weights that are packed\n", node->name);
+        LOG_ERROR("%s would change weights that are packed\n", node->name);
         s->status = NBF_UNSUPPORTED;
         return false;
     }
@@ -110,7 +108,7 @@ static bool add_for_ggml(steps *s, ggml_tensor *node) {
 }
 
 static bool will_run(const ggml_tensor *node) {
-    return !ggml_op_is_empty(node->op) && node->flags & GGML_TENSOR_FLAG_COMPUTE &&
+    return !moves_nothing(node) && (node->flags & ggml.compute_flag) == ggml.compute_flag &&
            !ggml_is_empty(node);
 }
 
@@ -141,12 +139,12 @@ static bool replace_nodes(steps *s, const ggml_cgraph *graph, bool only_weights)
     step *list = NULL;
     for (int i = 0; i < graph->n_nodes; i++) {
         ggml_tensor *node = graph->nodes[i];
-        if (ggml_op_is_empty(node->op)) continue;
-        if (will_run(node) && runs_on_packed(node)) {
+        if (moves_nothing(node)) continue;
+        if (will_run(node) && (runs_on_packed(node) || (!only_weights && runs_in_place(node)))) {
             if (list && list->count < NBF_MAX_LAYERS && share_input(list->nodes[0], node))
                 list->nodes[list->count++] = node;
             else
-                list = add_step(s, node, compute_on_packed);
+                list = add_step(s, node, compute_on_weights);
             continue;
         }
         list = NULL; /* results before this node may share memory with those after it */
@@ -162,10 +160,15 @@ static bool replace_nodes(steps *s, const ggml_cgraph *graph, bool only_weights)
 
 enum ggml_status run_steps(steps *s, ggml_backend_t cpu, ggml_cgraph *graph, bool only_weights) {
     if (make_ready(s, graph) && replace_nodes(s, graph, only_weights)) {
-        ggml_cgraph handed_on = *graph;
-        handed_on.n_nodes = s->node_count;
-        handed_on.nodes = s->nodes;
-        const enum ggml_status status = ggml_backend_graph_compute(cpu, &handed_on);
+        union {
+            ggml_cgraph graph;
+            record room;
+        } handed_on;
+        memcpy(&handed_on, graph, ggml.graph_bytes);
+        handed_on.graph.n_nodes = s->node_count;
+        handed_on.graph.nodes = s->nodes;
+        if (!only_weights) count_weights(&s->tally, graph);
+        const enum ggml_status status = ggml_backend_graph_compute_async(cpu, &handed_on.graph);
         if (s->status == NBF_OK) return status;
     }
     return s->status == NBF_NO_MEMORY ? GGML_STATUS_ALLOC_FAILED : GGML_STATUS_FAILED;

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 typedef struct stream {
-    struct ggml_backend backend; /* a copy of the inner one, but for some of its functions */
+    record backend; /* a copy of the inner one, but for some of its functions */
     ggml_backend_t inner;
     steps *steps;
     bool is_reference;
@@ -23,34 +23,28 @@ static enum ggml_status compute(ggml_backend_t backend, ggml_cgraph *graph) {
 }
 
 void use_reference(ggml_backend_t backend, bool on) {
-    if (backend->iface.graph_compute == compute) ((stream *)backend)->is_reference = on;
+    if (*member_of(backend, BACKEND_COMPUTE) == AS_ADDRESS(compute))
+        ((stream *)backend)->is_reference = on;
     cpu.use_reference(backend, on);
 }
 
 /* As ggml's does, a plan shares the graph's nodes. */
-static ggml_backend_graph_plan_t make_plan(ggml_backend_t backend, const ggml_cgraph *graph) {
+static void *make_plan(ggml_backend_t backend, const ggml_cgraph *graph) {
     (void)backend;
-    ggml_cgraph *plan = malloc(sizeof *plan);
-    if (plan) *plan = *graph;
-    return plan;
+    void *plan = malloc(ggml.graph_bytes);
+    return plan ? memcpy(plan, graph, ggml.graph_bytes) : NULL;
 }
 
-static enum ggml_status compute_plan(ggml_backend_t backend, ggml_backend_graph_plan_t plan) {
+static enum ggml_status compute_plan(ggml_backend_t backend, void *plan) {
     return compute(backend, plan);
 }
 
-static void free_plan(ggml_backend_t backend, ggml_backend_graph_plan_t plan) {
+static void free_plan(ggml_backend_t backend, void *plan) {
     (void)backend;
     free(plan);
 }
 
-#ifdef OPTIMIZE_HAS_PARAMS
-static void optimize(ggml_backend_t backend, ggml_cgraph *graph,
-                     struct ggml_backend_graph_optimize_params *params) {
-    (void)params;
-#else
 static void optimize(ggml_backend_t backend, ggml_cgraph *graph) {
-#endif
     (void)backend;
     gather_products(graph);
 }
@@ -71,13 +65,15 @@ ggml_backend_t new_stream(ggml_backend_t inner) {
         free(s);
         return NULL;
     }
-    *s = (stream){*inner, inner, made, false};
-    s->backend.iface.free = free_stream;
-    s->backend.iface.graph_compute = compute;
-    s->backend.iface.graph_plan_create = make_plan;
-    s->backend.iface.graph_plan_compute = compute_plan;
-    s->backend.iface.graph_plan_free = free_plan;
-    s->backend.iface.graph_optimize = optimize;
+    *s = (stream){.inner = inner, .steps = made};
+    memcpy(&s->backend, inner,
+           (size_t)((char *)(member_of(inner, BACKEND_CONTEXT) + 1) - (char *)inner));
+    *member_of(&s->backend, BACKEND_FREE) = AS_ADDRESS(free_stream);
+    *member_of(&s->backend, BACKEND_COMPUTE) = AS_ADDRESS(compute);
+    *member_of(&s->backend, BACKEND_MAKE_PLAN) = AS_ADDRESS(make_plan);
+    *member_of(&s->backend, BACKEND_COMPUTE_PLAN) = AS_ADDRESS(compute_plan);
+    *member_of(&s->backend, BACKEND_FREE_PLAN) = AS_ADDRESS(free_plan);
+    *member_of(&s->backend, BACKEND_OPTIMIZE) = AS_ADDRESS(optimize);
     open_streams++;
     return &s->backend;
 }

@@ -1,8 +1,9 @@
 #include "integrations/llama.cpp/types.h"
 
+#include <stdatomic.h>
 #include <strings.h>
 
-static bool known[GGML_TYPE_COUNT], taken[GGML_TYPE_COUNT];
+typedef enum standing { UNASKED, UNKNOWN, KNOWN, TAKEN } standing;
 
 /* A fork of ggml may use a type's number for something else. */
 static bool means_the_same(enum ggml_type type) {
@@ -19,21 +20,24 @@ static bool is_faster(enum ggml_type type) {
     return ggml_type_size(type) < 2 * (size_t)ggml_blck_size(type);
 }
 
-void choose_types(void) {
-    for (enum ggml_type type = GGML_TYPE_F32; type < GGML_TYPE_COUNT; type++) {
-        size_t bytes = 0;
-        known[type] = means_the_same(type);
-        taken[type] = known[type] && is_faster(type) &&
-                      nbf_weights_packed_size_gguf((int)type, 1, ggml_blck_size(type), &bytes,
-                                                   NULL) == NBF_OK;
-    }
+/* Only a tensor shows that a number is one of this ggml's types. */
+static standing standing_of(enum ggml_type type) {
+    static _Atomic(standing) standings[256];
+    if (type >= NBF_COUNT(standings)) return UNKNOWN;
+    if (standings[type] != UNASKED) return standings[type];
+    size_t bytes = 0;
+    const bool known = means_the_same(type);
+    const bool taken =
+        known && is_faster(type) &&
+        nbf_weights_packed_size_gguf((int)type, 1, ggml_blck_size(type), &bytes, NULL) == NBF_OK;
+    return standings[type] = taken ? TAKEN : known ? KNOWN : UNKNOWN;
 }
 
-bool is_known(enum ggml_type type) { return known[type]; }
+bool is_known(enum ggml_type type) { return standing_of(type) >= KNOWN; }
 
 bool is_packable(const ggml_tensor *t) {
-    return taken[t->type] && t->op == GGML_OP_NONE && !t->view_src && !ggml_is_empty(t) &&
-           ggml_is_contiguous(t);
+    return standing_of(t->type) == TAKEN && t->op == GGML_OP_NONE && !t->view_src &&
+           !ggml_is_empty(t) && ggml_is_contiguous(t);
 }
 
 int64_t stride_in_values(const ggml_tensor *t, int axis) {

@@ -4,9 +4,6 @@
 
 #include "integrations/llama.cpp/backend.h"
 
-/* Once, as the library loads. */
-void choose_types(void);
-
 /* Whether nibfold and this ggml mean the same by its number. */
 bool is_known(enum ggml_type type);
 

@@ -1,6 +1,7 @@
 #include "integrations/llama.cpp/weights.h"
 
 #include "integrations/llama.cpp/load.h"
+#include "integrations/llama.cpp/system/system.h"
 
 #include <stdio.h>
 
@@ -9,7 +10,11 @@ typedef struct store {
     packed *tensors;
 } store;
 
+record weights_type;
+atomic_int buffers_made;
 static atomic_int buffer_count;
+
+static store *store_of(ggml_backend_buffer_t buffer) { return *member_of(buffer, BUFFER_CONTEXT); }
 
 /* 0 if the tensor is not packed. */
 static size_t packed_size(const ggml_tensor *t) {
@@ -20,7 +25,7 @@ static size_t packed_size(const ggml_tensor *t) {
 }
 
 static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor *t) {
-    store *s = buffer->context;
+    store *s = store_of(buffer);
     const size_t room = packed_size(t);
     t->extra = NULL;
     if (!room) return GGML_STATUS_SUCCESS;
@@ -31,14 +36,13 @@ static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor *t
                   .n = ggml_nrows(t),
                   .k = t->ne[0],
                   .place = t->data,
-                  .room = room,
-                  .logged = ATOMIC_FLAG_INIT};
+                  .room = room};
     t->extra = s->tensors = p;
     return GGML_STATUS_SUCCESS;
 }
 
 static void reset(ggml_backend_buffer_t buffer) {
-    store *s = buffer->context;
+    store *s = store_of(buffer);
     while (s->tensors) {
         packed *p = s->tensors;
         s->tensors = p->next;
@@ -56,12 +60,15 @@ static void write_packed(packed *p, size_t offset, const void *data, size_t size
     if (is_first && !p->lost &&
         nbf_weights_create_gguf((int)p->type, p->n, p->k, p->place, p->room, &p->weights, &error) !=
             NBF_OK) {
-        GGML_LOG_ERROR(NAME ": cannot pack a tensor: %s\n", error.message);
+        LOG_ERROR("cannot pack a tensor: %s\n", error.message);
         p->lost = true;
     }
     if (!p->weights) return;
     load_blocks(p->weights, ggml_row_size(p->type, p->k), offset, data, size);
-    if (is_first) lock_if_others_are(p->place, p->room);
+    /* llama.cpp locks only buffers that the CPU can read, and does so before it writes ours. */
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (is_first && !lock_if_others_are(p->place, p->room) && !atomic_flag_test_and_set(&warned))
+        LOG_WARNING("could not lock the weights in memory: see ulimit -l\n");
 }
 
 static void fill_packed(packed *p, size_t offset, uint8_t value, size_t size) {
@@ -110,7 +117,7 @@ bool read_back(ggml_tensor *copy) {
     if (!p->plain) {
         void *made = nbf_allocate(ggml_nbytes(root)), *none = NULL;
         if (!made) {
-            GGML_LOG_ERROR(NAME ": out of memory to read back %s\n", root->name);
+            LOG_ERROR("out of memory to read back %s\n", root->name);
             return false;
         }
         get_tensor(root->buffer, root, made, 0, ggml_nbytes(root));
@@ -121,8 +128,8 @@ bool read_back(ggml_tensor *copy) {
 }
 
 static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
-    const store *s = buffer->context;
-    memset(s->memory, value, buffer->size);
+    const store *s = store_of(buffer);
+    memset(s->memory, value, ggml_backend_buffer_get_size(buffer));
     for (packed *p = s->tensors; p; p = p->next) {
         nbf_weights_destroy(p->weights);
         p->weights = NULL;
@@ -131,31 +138,33 @@ static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
     }
 }
 
-static void *get_base(ggml_backend_buffer_t buffer) { return ((store *)buffer->context)->memory; }
+static void *get_base(ggml_backend_buffer_t buffer) { return store_of(buffer)->memory; }
 
 static void free_buffer(ggml_backend_buffer_t buffer) {
     reset(buffer);
     buffer_count--;
     nbf_free(get_base(buffer));
-    free(buffer->context);
+    free(store_of(buffer));
 }
 
 static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t size) {
-    static const struct ggml_backend_buffer_i functions = {.free_buffer = free_buffer,
-                                                           .get_base = get_base,
-                                                           .init_tensor = init_tensor,
-                                                           .memset_tensor = memset_tensor,
-                                                           .set_tensor = set_tensor,
-                                                           .get_tensor = get_tensor,
-                                                           .clear = clear,
-                                                           .reset = reset};
+    struct ggml_backend_buffer_i functions = {0};
+    *member_of(&functions.table, BUFFER_FREE) = AS_ADDRESS(free_buffer);
+    *member_of(&functions.table, BUFFER_BASE) = AS_ADDRESS(get_base);
+    *member_of(&functions.table, BUFFER_INIT_TENSOR) = AS_ADDRESS(init_tensor);
+    *member_of(&functions.table, BUFFER_FILL) = AS_ADDRESS(memset_tensor);
+    *member_of(&functions.table, BUFFER_SET) = AS_ADDRESS(set_tensor);
+    *member_of(&functions.table, BUFFER_GET) = AS_ADDRESS(get_tensor);
+    *member_of(&functions.table, BUFFER_CLEAR) = AS_ADDRESS(clear);
+    *member_of(&functions.table, BUFFER_RESET) = AS_ADDRESS(reset);
     store *s = calloc(1, sizeof *s);
     if (s) s->memory = nbf_allocate(size);
     if (s && s->memory) {
         buffer_count++;
+        buffers_made++;
         return ggml_backend_buffer_init(type, functions, s, size);
     }
-    GGML_LOG_ERROR(NAME ": out of memory for %zu bytes of weights\n", size);
+    LOG_ERROR("out of memory for %zu bytes of weights\n", size);
     free(s);
     return NULL;
 }
@@ -185,8 +194,11 @@ static bool is_host(ggml_backend_buffer_type_t type) {
     return buffer_count == 0;
 }
 
-struct ggml_backend_buffer_type weights_type = {.iface = {.get_name = get_name,
-                                                          .alloc_buffer = alloc_buffer,
-                                                          .get_alignment = get_alignment,
-                                                          .get_alloc_size = get_alloc_size,
-                                                          .is_host = is_host}};
+void make_weights_type(ggml_backend_dev_t device) {
+    *member_of(&weights_type, TYPE_NAME) = AS_ADDRESS(get_name);
+    *member_of(&weights_type, TYPE_ALLOCATE) = AS_ADDRESS(alloc_buffer);
+    *member_of(&weights_type, TYPE_ALIGNMENT) = AS_ADDRESS(get_alignment);
+    *member_of(&weights_type, TYPE_ROOM) = AS_ADDRESS(get_alloc_size);
+    *member_of(&weights_type, TYPE_IS_HOST) = AS_ADDRESS(is_host);
+    *member_of(&weights_type, TYPE_DEVICE) = device;
+}

@@ -16,20 +16,24 @@ typedef struct packed {
     size_t room;
     /* Made by the first write, since that touches pages at both ends of the place. */
     nbf_weights *weights;
-    bool lost; /* memory ran out for that */
-    atomic_flag logged;
+    bool lost;             /* memory ran out for that */
     _Atomic(void *) plain; /* if it has been read back for an op */
 } packed;
 
-/* Its `device` is for the caller to set. */
-extern struct ggml_backend_buffer_type weights_type;
+extern record weights_type;
+
+/* Once, before that is used. */
+void make_weights_type(ggml_backend_dev_t device);
+
+/* Of all such buffers so far. */
+extern atomic_int buffers_made;
 
 /* Points a copy of a packed tensor, or of a view of one, at its bytes as ggml has them. Those are
  * kept until the weights change. False if there is no memory for them. */
 bool read_back(ggml_tensor *copy);
 
 static inline bool is_ours(const ggml_tensor *t) {
-    return root_of(t)->buffer && root_of(t)->buffer->buft == &weights_type;
+    return root_of(t)->buffer && ggml_backend_buffer_get_type(root_of(t)->buffer) == &weights_type;
 }
 
 static inline bool is_packed(const ggml_tensor *t) { return is_ours(t) && is_packable(root_of(t)); }

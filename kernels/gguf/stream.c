@@ -84,7 +84,8 @@ nbf_status nbf_weights_write_gguf(nbf_weights *weights, size_t offset, const voi
                                   size_t bytes, nbf_error *error) {
     NBF_TRY(check_piece(weights, offset, data, bytes, error));
     const int64_t row = weights->row_bytes, all = weights->n * row, step = NBF_PANEL * row;
-    nbf_gguf_packer *pack = nbf_gguf_kernels_of(nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features()))->pack;
+    nbf_gguf_packer *pack =
+        nbf_gguf_kernels_of(nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features()))->pack;
     for (int64_t at = (int64_t)offset, end = at + (int64_t)bytes; at < end;) {
         const int64_t panel = at / step, panel_end = nbf_min(all, (panel + 1) * step);
         const uint8_t *from = (const uint8_t *)data + (at - (int64_t)offset);

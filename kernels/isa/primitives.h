@@ -174,8 +174,8 @@ NBF_INLINE void order_zipped(ints v[2]);
 #if LANES <= 8
 /* 7. For loops/gguf. */
 
-/* Lane i of out[j] is word j of the 16 bytes at `from + i * stride`. */
-NBF_INLINE void load_transposed(words out[4], const uint8_t *from, int64_t stride);
+/* Lane i of out[j] is word j of the 16 bytes at `from[i] + at`. */
+NBF_INLINE void load_transposed(words out[4], const uint8_t *const from[LANES], int at);
 #endif
 
 #endif

@@ -139,7 +139,8 @@ NBF_INLINE nbf_part closing_part(const super_variant f) {
 }
 
 NBF_INLINE int closing_pairs(const super_variant f) {
-    return f.weights.offset_type || closing_zero_point(f) ? NBF_SUPER_BLOCK / f.weights.block / 2 : 0;
+    return f.weights.offset_type || closing_zero_point(f) ? NBF_SUPER_BLOCK / f.weights.block / 2
+                                                          : 0;
 }
 
 /* Moves the totals of those vectors into their sums, and leaves them zero. */
@@ -184,8 +185,9 @@ NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes
             ends.offset[v] = second_level(planes, NBF_SUPER_OFFSETS, vector + v, f);
         NBF_UNROLL
         for (int i = 0; i < closing_pairs(f); i++)
-            ends.codes[v][i] = pair_up(block_code(planes, closing_part(f), vector + v, 2 * i, f),
-                                       block_code(planes, closing_part(f), vector + v, 2 * i + 1, f));
+            ends.codes[v][i] =
+                pair_up(block_code(planes, closing_part(f), vector + v, 2 * i, f),
+                        block_code(planes, closing_part(f), vector + v, 2 * i + 1, f));
     }
     close_rows(sums + vector, totals + vector, &ends, x, rows, f);
 }

@@ -12,8 +12,8 @@ static void name_kernel(const nbf_job_layer *layer, char *name, size_t room) {
     const nbf_tensor *t = &layer->weights->tensor;
     char codes[16];
     snprintf(codes, sizeof codes, "%s%d", t->table.type ? "table" : "q", nbf_bits(t->type));
-    snprintf(name, room, "%s%s%s-%s-%s", layer->weights->blocks ? "in-place-" : "", kind_of_kernel(layer),
-             nbf_is_integer(t->type) ? codes : nbf_type_name(t->type),
+    snprintf(name, room, "%s%s%s-%s-%s", layer->weights->in_place ? "in-place-" : "",
+             kind_of_kernel(layer), nbf_is_integer(t->type) ? codes : nbf_type_name(t->type),
              nbf_precision_name(layer->method.precision), nbf_isa_name(layer->method.isa));
 }
 

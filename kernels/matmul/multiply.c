@@ -132,8 +132,9 @@ NBF_NOINLINE static void run_staged(const nbf_kernel *kernel, const nbf_tile *t,
 /* Whether x is as the kernel for one row in place takes it. */
 static bool suits_blocks(const nbf_tile *t) {
     const nbf_tensor *tensor = &t->weights->tensor;
-    const int64_t group = tensor->super_scale.type ? NBF_SUPER_BLOCK : nbf_min(NBF_CHUNK, tensor->scale.block[1]);
-    return t->rows == 1 && t->limbs == 1 && t->group == group &&
+    const int64_t group =
+        tensor->super_scale.type ? NBF_SUPER_BLOCK : nbf_min(NBF_CHUNK, tensor->scale.block[1]);
+    return t->weights->blocks && t->rows == 1 && t->limbs == 1 && t->group == group &&
            (t->panel[1] + 1) * NBF_PANEL <= t->weights->n;
 }
 
@@ -144,7 +145,8 @@ NBF_NOINLINE static void run_in_place(outlet *o, const nbf_kernel *kernel, nbf_t
     for (int64_t tile = 0; tile < run->tiles; tile++) {
         aim_tile(t, run, tile, sums);
         open_tile(o, t);
-        if (!gguf->one_row || !suits_blocks(t) || !gguf->one_row(t)) run_staged(kernel, t, x, gguf->pack);
+        if (!gguf->one_row || !suits_blocks(t) || !gguf->one_row(t))
+            run_staged(kernel, t, x, gguf->pack);
         close_tile(o, t);
     }
 }
@@ -154,7 +156,7 @@ static void multiply_panels(outlet *o, const nbf_kernel *kernel, const nbf_activ
     panel_run run = {.first = o->begin / NBF_PANEL, .stop = nbf_ceil_div(o->end, NBF_PANEL)};
     run.tiles = nbf_ceil_div(run.stop - run.first, NBF_TILE_PANELS);
     o->results.stride = NBF_TILE_COLUMNS;
-    if (t.weights->blocks)
+    if (t.weights->in_place)
         run_in_place(o, kernel, &t, &run, x);
     else if (t.rows > 1 && t.rows * x->row_bytes > CACHED_BYTES)
         run_stretches(o, kernel, &t, &run, x);

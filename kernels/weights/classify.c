@@ -37,8 +37,8 @@ NBF_NOINLINE static bool find_int_table(const nbf_tensor *t, nbf_int_table *out)
         (t->table.type && nbf_grid_count(&t->table, t) > 1))
         return false;
     float values[MOST_ENTRIES];
-    memcpy(values, t->table.type ? t->table.data : nbf_traits_of(t->type)->table,
-           (size_t)count * sizeof *values);
+    nbf_widen(values, t->table.type ? t->table.type : NBF_F32,
+              t->table.type ? t->table.data : nbf_traits_of(t->type)->table, 0, count);
     for (int exponent = MOST_EXPONENT; exponent >= -MOST_EXPONENT; exponent--) {
         nbf_int_table table;
         if (!count_in_units(values, count, ldexpf(1, exponent), &table)) continue;
@@ -53,6 +53,7 @@ static nbf_weights_class interleaved_class(nbf_weights *w) {
     if (!nbf_is_quantized(t)) return NBF_CLASS_DENSE;
     if (!nbf_is_compact(t)) return NBF_CLASS_CODES;
     if (nbf_is_integer(t->type) && !t->table.type) return NBF_CLASS_FIELDS;
+    if (t->table.type && w->in_place && !w->blocks) return NBF_CLASS_LOOKUP; /* it may change */
     const nbf_float_mode host = nbf_float_mode_enter();
     const bool integers = find_int_table(t, &w->int_table);
     nbf_float_mode_leave(host);

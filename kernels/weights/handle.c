@@ -1,5 +1,7 @@
 /* The life of a weights handle. */
 #include "kernels/weights/header.h"
+#include "kernels/weights/stage.h"
+#include "layout/formats/gguf_blocks.h"
 
 #include <stdlib.h>
 
@@ -23,7 +25,7 @@ static nbf_status copy_handle(const nbf_weights *w, nbf_weights **out, nbf_error
     return NBF_OK;
 }
 
-nbf_status nbf_make_handle(nbf_weights *w, nbf_weights **out, nbf_error *error) {
+static nbf_status make_handle(nbf_weights *w, nbf_weights **out, nbf_error *error) {
     nbf_weights_classify(w);
     const void *order = nbf_k_order(w);
     for (int64_t k = 0; order && k < w->k; k++)
@@ -36,7 +38,7 @@ nbf_status nbf_weights_open(const void *packed, size_t bytes, nbf_weights **out,
     NBF_TRY(nbf_require(packed, "packed", error));
     nbf_weights w;
     NBF_TRY(nbf_read_header(packed, bytes, &w, error));
-    return nbf_make_handle(&w, out, error);
+    return make_handle(&w, out, error);
 }
 
 nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_options *options,
@@ -44,7 +46,20 @@ nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_option
     NBF_CLEAR_HANDLE(out, error);
     nbf_weights w;
     NBF_TRY(nbf_weights_accept(tensor, options, &w, error));
-    return nbf_make_handle(&w, out, error);
+    w.interleaved = w.in_place = nbf_can_stage(&w);
+    return make_handle(&w, out, error);
+}
+
+nbf_status nbf_weights_borrow_gguf(int ggml_type, int64_t n, int64_t k, const void *data,
+                                   size_t bytes, nbf_weights **out, nbf_error *error) {
+    NBF_CLEAR_HANDLE(out, error);
+    nbf_weights w = {.k_axis = 1, .n = n, .k = k, .features = n, .ggml_type = ggml_type};
+    NBF_TRY(nbf_accept_gguf(ggml_type, 2, (int64_t[]){n, k}, data, bytes, &w.tensor, error));
+    if (!nbf_is_quantized(&w.tensor)) return nbf_weights_borrow(&w.tensor, NULL, out, error);
+    w.interleaved = w.in_place = true;
+    w.blocks = data;
+    w.row_bytes = (int64_t)bytes / n;
+    return make_handle(&w, out, error);
 }
 
 nbf_status nbf_check_rows(const nbf_weights *w, int64_t first, int64_t count, nbf_error *error) {

@@ -4,10 +4,18 @@
 #define NBF_INTERLEAVE_H
 
 #include "kernels/weights/weights.h"
+#include "layout/transpose.h"
 
 void nbf_pack_codes(const nbf_weights *source, const nbf_weights *w, uint8_t *codes);
 void nbf_pack_grid(const nbf_weights *source, const nbf_weights *w, nbf_part part,
                    uint8_t *first_panel);
+
+enum { NBF_CODE_RUN = 512 };
+
+/* Makes a panel's codes for `length` values of K, at most that many unless they are floats, from
+ * `rows` rows of a stream. */
+void nbf_pack_code_run(uint8_t *out, const void *stream, nbf_window in, int64_t rows,
+                       int64_t length, const nbf_tensor *t);
 
 /* Makes `chunks` chunks of a panel of `t` from its 16 rows of codes, a byte each. */
 void nbf_pack_byte_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64_t chunks,

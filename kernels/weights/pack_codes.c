@@ -173,38 +173,45 @@ void nbf_pack_byte_rows(uint8_t *out, const uint8_t *rows, int64_t stride, int64
     }
 }
 
-/* Other widths than 4 and 8 are first spread out to a byte each, this many at a time. */
-enum { FIELD_RUN = 512 };
-
-/* One panel's `length` codes, from `rows` rows of a stream. */
-static void pack_field_run(uint8_t *out, const void *stream, nbf_window in, int64_t rows,
-                           int64_t length, const nbf_tensor *t) {
-    _Alignas(64) uint8_t codes[NBF_PANEL][FIELD_RUN];
+/* Other widths than 4 and 8 are first spread out to a byte each. */
+void nbf_pack_code_run(uint8_t *out, const void *stream, nbf_window in, int64_t rows,
+                       int64_t length, const nbf_tensor *t) {
+    const int bits = nbf_bits(t->type);
+    if (bits % 4 == 0 && rows == NBF_PANEL && (in.first | in.stride | length) % NBF_CHUNK == 0) {
+        interleave(out, (const uint8_t *)stream + in.first * bits / 8, in.stride * bits / 8,
+                   length * bits / 8, t);
+        return;
+    }
+    if (nbf_lies_as_floats(t)) {
+        memset(out, 0, nbf_stream_bytes(t->type, nbf_round_up(length, NBF_CHUNK) * NBF_PANEL));
+        nbf_transpose_window(out, (nbf_window){0, NBF_PANEL}, stream, in, rows, length, bits);
+        return;
+    }
+    _Alignas(64) uint8_t codes[NBF_PANEL][NBF_CODE_RUN];
     if (rows < NBF_PANEL || length % NBF_CHUNK) memset(codes, nbf_field_flip(t), sizeof codes);
     for (int64_t row = 0; row < rows; row++)
-        nbf_unpack_fields(codes[row], stream, in.first + row * in.stride, length,
-                          nbf_bits(t->type));
-    nbf_pack_byte_rows(out, codes[0], FIELD_RUN, nbf_ceil_div(length, NBF_CHUNK), t);
+        nbf_unpack_fields(codes[row], stream, in.first + row * in.stride, length, bits);
+    nbf_pack_byte_rows(out, codes[0], NBF_CODE_RUN, nbf_ceil_div(length, NBF_CHUNK), t);
 }
 
 static void pack_fields(const nbf_weights *source, const nbf_weights *w, uint8_t *codes) {
     const nbf_tensor *t = &source->tensor;
     const int bits = nbf_bits(t->type);
     for (int64_t n = 0; n < w->n; n += NBF_PANEL) {
-        for (int64_t k = 0; k < w->k; k += FIELD_RUN) {
+        for (int64_t k = 0; k < w->k; k += NBF_CODE_RUN) {
             const int64_t rows = nbf_min(NBF_PANEL, w->n - n),
-                          length = nbf_min(FIELD_RUN, w->k - k);
+                          length = nbf_min(NBF_CODE_RUN, w->k - k);
             uint8_t *out =
                 codes + n / NBF_PANEL * w->panel_bytes[NBF_CODES] + k * NBF_PANEL * bits / 8;
             if (source->k_axis == 1) {
-                pack_field_run(out, t->data, (nbf_window){n * w->k + k, w->k}, rows, length, t);
+                nbf_pack_code_run(out, t->data, (nbf_window){n * w->k + k, w->k}, rows, length, t);
                 continue;
             }
-            uint8_t turned[NBF_PANEL * FIELD_RUN] = {0};
-            const nbf_window sheet = {0, FIELD_RUN};
+            uint8_t turned[NBF_PANEL * NBF_CODE_RUN] = {0};
+            const nbf_window sheet = {0, NBF_CODE_RUN};
             nbf_transpose_window(turned, sheet, t->data, (nbf_window){k * w->n + n, w->n}, length,
                                  rows, bits);
-            pack_field_run(out, turned, sheet, rows, length, t);
+            nbf_pack_code_run(out, turned, sheet, rows, length, t);
         }
     }
 }

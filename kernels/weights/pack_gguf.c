@@ -3,7 +3,6 @@
 #include "kernels/weights/interleave.h"
 
 #include "layout/formats/gguf_blocks.h"
-#include "layout/transpose.h"
 
 /* Values of K that are decoded together: their codes, and the entries of their grids. */
 enum { CODE_RUN = NBF_SUPER_BLOCK, GRID_RUN = 2048, ROWS_AHEAD = NBF_PANEL };
@@ -26,7 +25,8 @@ static void pack_entries(const nbf_gguf_panel *s, nbf_part part, const uint8_t *
         memcpy(out + i * w->merged_bytes, together + (size_t)i * bytes, bytes);
 }
 
-static void pack_run(const nbf_gguf_panel *s, const nbf_gguf_type *g, int64_t first, int64_t length) {
+static void pack_run(const nbf_gguf_panel *s, const nbf_gguf_type *g, int64_t first,
+                     int64_t length) {
     const nbf_tensor *t = &s->to->tensor;
     uint8_t entries[NBF_TABLE][MOST_ENTRY_BYTES];
     void *const parts[NBF_TABLE] = {NULL, entries[1], entries[2], entries[3], entries[4]};
@@ -55,18 +55,12 @@ static void pack_run(const nbf_gguf_panel *s, const nbf_gguf_type *g, int64_t fi
         if (nbf_part_type(t, part)) pack_entries(s, part, entries[part], first, length);
 }
 
-/* A last chunk of floats may be short, and so may the panel. */
-static void pack_floats(const nbf_gguf_panel *p, const nbf_gguf_type *g) {
-    uint8_t *plane = (uint8_t *)nbf_panel_start(p->to, NBF_CODES, p->panel);
-    const int64_t k = p->to->k, column = NBF_PANEL * g->bytes, kept = p->rows < NBF_PANEL ? 0 : k;
-    memset(plane + kept * column, 0, (size_t)((nbf_round_up(k, NBF_CHUNK) - kept) * column));
-    nbf_transpose_window(plane, (nbf_window){0, NBF_PANEL}, p->blocks,
-                         (nbf_window){p->first, p->stride / g->bytes}, p->rows, k, nbf_bits(g->type));
-}
-
 void nbf_pack_gguf_panel(const nbf_gguf_panel *p) {
     const nbf_gguf_type *g = nbf_find_gguf_type(p->to->ggml_type);
-    if (!g->decode) pack_floats(p, g);
+    if (!g->decode)
+        nbf_pack_code_run((uint8_t *)nbf_panel_start(p->to, NBF_CODES, p->panel), p->blocks,
+                          (nbf_window){p->first, p->stride / g->bytes}, p->rows, p->to->k,
+                          &p->to->tensor);
     for (int64_t k = 0; g->decode && k < p->to->k; k += GRID_RUN)
         pack_run(p, g, k, nbf_min(GRID_RUN, p->to->k - k));
 }

@@ -74,7 +74,8 @@ static void read_interleaved(const nbf_weights *w, int64_t n, int64_t first, int
     }
 }
 
-NBF_NOINLINE static void read_in_place(const nbf_weights *w, int64_t n, int64_t first, int64_t count, float *out) {
+NBF_NOINLINE static void read_in_place(const nbf_weights *w, int64_t n, int64_t first,
+                                       int64_t count, float *out) {
     _Static_assert(NBF_STAGE_LENGTH % NBF_PIECE == 0, "a piece lies within a stretch");
     nbf_stage_room stage;
     nbf_open_stage(&stage, w);
@@ -86,7 +87,7 @@ void nbf_weights_read_piece(const nbf_weights *w, int64_t n, int64_t first, int6
                             float *out) {
     if (w->blocks)
         read_in_place(w, n, first, count, out);
-    else if (w->interleaved)
+    else if (w->interleaved && !w->in_place)
         read_interleaved(w, n, first, count, out);
     else if (w->k_axis == 1)
         nbf_read_piece(&w->tensor, n, first, count, out);

@@ -4,13 +4,17 @@
 
 #include "kernels/weights/interleave.h"
 
-enum { NBF_STAGE_PANELS = 2, NBF_STAGE_LENGTH = 512 };
+enum { NBF_STAGE_PANELS = 2, NBF_STAGE_LENGTH = NBF_CODE_RUN };
 
-/* No weight in place takes over 10 bits, but for a plane's padding. */
 typedef struct nbf_stage_room {
     nbf_weights weights; /* interleaved, in `bytes` */
+    float table[16];
+    /* For ten bits a weight, and the padding of the planes. */
     _Alignas(64) uint8_t bytes[NBF_STAGE_PANELS * NBF_PANEL * NBF_STAGE_LENGTH * 10 / 8 + 1024];
 } nbf_stage_room;
+
+/* Whether a tensor as it lies is better in place than on the direct kernels, and can be. */
+bool nbf_can_stage(const nbf_weights *w);
 
 void nbf_open_stage(nbf_stage_room *stage, const nbf_weights *w);
 

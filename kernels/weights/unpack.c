@@ -70,7 +70,8 @@ static nbf_status copy_rows(const nbf_weights *w, nbf_tensor *t, nbf_error *erro
 
 static nbf_status import_rows(const nbf_weights *w, nbf_tensor *t, nbf_error *error) {
     NBF_TRY(nbf_import_gguf(w->ggml_type, 2, (int64_t[]){w->features, w->k},
-                            w->blocks + w->first * w->row_bytes, (size_t)(w->features * w->row_bytes), t, error));
+                            w->blocks + w->first * w->row_bytes,
+                            (size_t)(w->features * w->row_bytes), t, error));
     return nbf_lies_as_floats(t) ? nbf_tensor_copy(t, t, error) : NBF_OK;
 }
 
@@ -82,7 +83,10 @@ nbf_status nbf_weights_unpack(const nbf_weights *weights, nbf_orientation orient
     const nbf_shape_op transpose = nbf_swap_of_last_axes(2);
     const bool turn = (orientation == NBF_NK) != (weights->k_axis == 1);
     nbf_tensor t = weights->tensor;
-    nbf_status status = (weights->blocks ? import_rows : weights->interleaved ? unpack : copy_rows)(weights, &t, error);
+    nbf_status status =
+        (weights->blocks                              ? import_rows
+         : weights->interleaved && !weights->in_place ? unpack
+                                                      : copy_rows)(weights, &t, error);
     if (status == NBF_OK && turn) status = nbf_fold(&t, &transpose, 1, &t, error);
     return nbf_tensor_finish(status, &t, out);
 }

@@ -98,10 +98,11 @@ struct nbf_weights {
     void *owned;
     bool from_gguf; /* if so, its blocks of `ggml_type` can be written and read */
     int ggml_type;
-    /* Weights in place: GGUF's blocks, which stand for interleaved weights that have no planes. */
+    /* Weights in place count as interleaved, but have no planes: see stage.h. They are these blocks
+     * of `ggml_type`, or without them, `tensor` as it lies. */
+    bool in_place;
     const uint8_t *blocks;
-    int64_t row_bytes; /* of blocks, if they are those or `from_gguf` */
-    float table[16];   /* in the place of its plane */
+    int64_t row_bytes; /* of GGUF's blocks */
 };
 
 /* The description that `source` gets when it is interleaved: [N, K], with blocks of one row, the
@@ -119,9 +120,6 @@ void nbf_weights_classify(nbf_weights *w);
 /* Checks a caller's tensor and describes it as it lies. */
 nbf_status nbf_weights_accept(const nbf_tensor *tensor, const nbf_weights_options *options,
                               nbf_weights *w, nbf_error *error);
-
-/* Classifies the weights, and gives a copy of them. */
-nbf_status nbf_make_handle(nbf_weights *w, nbf_weights **out, nbf_error *error);
 
 /* Checks that a range of features is among the handle's. */
 nbf_status nbf_check_rows(const nbf_weights *w, int64_t first, int64_t count, nbf_error *error);

@@ -1,6 +1,6 @@
 """Quantized weights on the CPU: fold, pack and multiply."""
 
-from . import _native
+from . import _native, llama_cpp
 from ._attention import attention
 from ._buffer import Buffer
 from ._errors import Declined, Error, Invalid, Unsupported
@@ -27,5 +27,6 @@ __all__ = [
     "attention",
     "concat",
     "fix",
+    "llama_cpp",
     "quantize",
 ]

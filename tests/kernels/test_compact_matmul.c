@@ -93,10 +93,10 @@ static void a_non_finite_activation_spoils_only_its_row(UNUSED_STATE) {
     }
 }
 
-static void assert_flag_ignored(nbf_tensor t, nbf_precision precision, bool borrowed) {
+static void assert_flag_ignored(nbf_tensor t, nbf_precision precision) {
     fill_tensor(&t);
     in_case("%s", description_of(&t));
-    nbf_weights *w = (borrowed ? borrow : pack)(&t, NBF_NK);
+    nbf_weights *w = pack(&t, NBF_NK);
     const nbf_matmul_args plain = args_for(random_stream(NBF_F32, w->k, 1), 1, precision);
     nbf_matmul_args flagged = plain;
     flagged.flags = NBF_MATMUL_SUPER_BLOCKS;
@@ -107,9 +107,8 @@ static void assert_flag_ignored(nbf_tensor t, nbf_precision precision, bool borr
 
 static void other_products_ignore_the_flag(UNUSED_STATE) {
     const nbf_tensor q4_k = super_weight(NBF_Q4_K, 3, 512);
-    assert_flag_ignored(q4_k, NBF_PRECISION_F32, false);
-    assert_flag_ignored(q4_k, NBF_PRECISION_INT16, false);
-    assert_flag_ignored(q4_k, NBF_PRECISION_INT8, true);
+    assert_flag_ignored(q4_k, NBF_PRECISION_F32);
+    assert_flag_ignored(q4_k, NBF_PRECISION_INT16);
     nbf_tensor near[10];
     for (size_t i = 0; i < NBF_COUNT(near); i++) near[i] = q4_k;
     near[0].shape[1] = 480;
@@ -122,8 +121,7 @@ static void other_products_ignore_the_flag(UNUSED_STATE) {
     near[7].super_offset.block[1] = 128;
     near[8].super_offset = (nbf_grid){0};
     near[9] = random_weight(NBF_I4, 3, 512, 32);
-    for (size_t i = 0; i < NBF_COUNT(near); i++)
-        assert_flag_ignored(near[i], NBF_PRECISION_INT8, false);
+    for (size_t i = 0; i < NBF_COUNT(near); i++) assert_flag_ignored(near[i], NBF_PRECISION_INT8);
 }
 
 static void unknown_flags_are_refused(UNUSED_STATE) {

@@ -77,6 +77,24 @@ static void check_products(int type) {
     }
 }
 
+/* A table may change, so it takes f32. */
+static void check_tensor(int type) {
+    const twins t = make_twins(type, 35, 768);
+    nbf_weights *w = borrow(&t.tensor, NBF_NK);
+    nbf_matmul_args args = args_for(random_stream(NBF_F32, 3 * 768, 1), 1,
+                                    t.tensor.table.type ? NBF_PRECISION_F32 : NBF_PRECISION_INT8);
+    assert_int_equal(w->in_place, nbf_is_compact(&t.tensor));
+    for (; w->in_place && args.m <= 3; args.m += 2, args.flags = NBF_MATMUL_SUPER_BLOCKS)
+        compare(w, t.packed, args);
+    assert_reads_back(w, &t.tensor);
+    if (t.tensor.table.type) {
+        memset((void *)t.tensor.table.data, 0, t.tensor.table.bytes);
+        assert_true(multiply(NULL, w, args_for(args.x, 1, NBF_PRECISION_INT8))[0] == 0);
+    }
+    nbf_weights_destroy(w);
+    destroy(&t);
+}
+
 static void check_reads(int type) {
     const twins t = make_twins(type, 18, 768);
     const nbf_weights_info info = info_of(t.in_place);
@@ -101,6 +119,8 @@ static void for_every_type(void (*check)(int type)) {
 static void products_have_the_bits_of_packed_weights(UNUSED_STATE) {
     for_every_type(check_products);
 }
+
+static void so_do_those_of_a_borrowed_tensor(UNUSED_STATE) { for_every_type(check_tensor); }
 
 static void values_are_read_and_unpacked(UNUSED_STATE) { for_every_type(check_reads); }
 
@@ -147,10 +167,13 @@ static void dense_types_run_on_the_direct_kernels(UNUSED_STATE) {
 static void bad_arguments_are_named(UNUSED_STATE) {
     uint8_t *blocks = scratch(288);
     nbf_weights *w = NULL;
-    REFUSED(nbf_weights_borrow_gguf(IQ2_XS, 1, 256, blocks, 74, &w, &error), NBF_UNSUPPORTED, "IQ2_XS");
+    REFUSED(nbf_weights_borrow_gguf(IQ2_XS, 1, 256, blocks, 74, &w, &error), NBF_UNSUPPORTED,
+            "IQ2_XS");
     REFUSED(nbf_weights_borrow_gguf(Q4_K, 0, 256, blocks, 0, &w, &error), NBF_INVALID, "length 0");
-    REFUSED(nbf_weights_borrow_gguf(Q4_K, 2, 256, blocks, 287, &w, &error), NBF_INVALID, "288 bytes");
-    REFUSED(nbf_weights_borrow_gguf(Q4_K, 2, 256, NULL, 288, &w, &error), NBF_INVALID, "data is NULL");
+    REFUSED(nbf_weights_borrow_gguf(Q4_K, 2, 256, blocks, 287, &w, &error), NBF_INVALID,
+            "288 bytes");
+    REFUSED(nbf_weights_borrow_gguf(Q4_K, 2, 256, NULL, 288, &w, &error), NBF_INVALID,
+            "data is NULL");
     OK(nbf_weights_borrow_gguf(Q4_K, 2, 256, blocks, 288, &w, &error));
     REFUSED(nbf_weights_write_gguf(w, 0, blocks, 144, &error), NBF_INVALID, "not from");
     nbf_weights_destroy(w);
@@ -158,6 +181,7 @@ static void bad_arguments_are_named(UNUSED_STATE) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(products_have_the_bits_of_packed_weights),
+                                       TEST(so_do_those_of_a_borrowed_tensor),
                                        TEST(values_are_read_and_unpacked),
                                        TEST(experts_may_start_within_a_panel),
                                        TEST(the_blocks_may_change_between_calls),

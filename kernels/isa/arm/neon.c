@@ -12,4 +12,4 @@ const nbf_kernels nbf_kernels_neon = {.isa = NBF_ISA_NEON,
                                       .converters = &converters,
                                       .list = list,
                                       .attention = &attention,
-.gguf = &gguf};
+                                      .gguf = &gguf};

@@ -39,4 +39,4 @@ const nbf_kernels nbf_kernels_neon_dotprod = {.isa = NBF_ISA_NEON_DOTPROD,
                                               .needs = NBF_CPU_NEON | NBF_CPU_DOTPROD,
                                               .base = &nbf_kernels_neon,
                                               .list = list,
-.gguf = &gguf};
+                                              .gguf = &gguf};

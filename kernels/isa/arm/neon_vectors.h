@@ -107,10 +107,10 @@ NBF_INLINE void store_low_halves(uint8_t *to, words v) {
     vst1_u8(to, vreinterpret_u8_u16(vmovn_u32((uint32x4_t)v)));
 }
 
-NBF_INLINE void load_transposed(words out[4], const uint8_t *from, int64_t stride) {
+NBF_INLINE void load_transposed(words out[4], const uint8_t *const from[LANES], int at) {
     floats rows[4];
     NBF_UNROLL
-    for (int i = 0; i < 4; i++) rows[i] = load_floats(from + i * stride);
+    for (int i = 0; i < 4; i++) rows[i] = load_floats(from[i] + at);
     transpose_by_zips(rows);
     NBF_UNROLL
     for (int i = 0; i < 4; i++) out[i] = (words)rows[i];

@@ -135,4 +135,4 @@ const nbf_kernels nbf_kernels_avx2 = {.isa = NBF_ISA_AVX2,
                                       .converters = &converters,
                                       .list = list,
                                       .attention = &attention,
-.gguf = &nbf_gguf_avx2};
+                                      .gguf = &nbf_gguf_avx2};

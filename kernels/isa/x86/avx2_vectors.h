@@ -73,11 +73,12 @@ NBF_INLINE void store_low_halves(uint8_t *to, words v) {
 }
 
 /* Joining halves from memory needs no shuffle port. */
-NBF_INLINE void load_transposed(words out[4], const uint8_t *from, int64_t stride) {
+NBF_INLINE void load_transposed(words out[4], const uint8_t *const from[LANES], int at) {
     __m256i rows[4], pairs[4];
     NBF_UNROLL
     for (int i = 0; i < 4; i++)
-        rows[i] = _mm256_loadu2_m128i((const void *)(from + (i + 4) * stride), (const void *)(from + i * stride));
+        rows[i] =
+            _mm256_loadu2_m128i((const void *)(from[i + 4] + at), (const void *)(from[i] + at));
     NBF_UNROLL
     for (int i = 0; i < 2; i++) {
         pairs[i] = _mm256_unpacklo_epi32(rows[2 * i], rows[2 * i + 1]);

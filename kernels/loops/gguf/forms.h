@@ -50,6 +50,8 @@ static const block_form
     iq4_xs = {SUPER(NBF_IQ4_XS, 136, NBF_U4, NBF_I8, 32), .low = {8, 16, 4}, .table = 8};
 // clang-format on
 
+NBF_INLINE bool is_super(const block_form f) { return f.super_type != NBF_NO_SUPER_TYPE; }
+
 typedef void form_fn(const void *work, block_form form);
 
 /* Calls `loop` with the form of ggml's type of that number as a constant. False if it has none. */

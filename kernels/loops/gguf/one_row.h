@@ -34,9 +34,9 @@ NBF_INLINE void add_super_block(floats *sums, reader *r, bytes table, const nbf_
             ints scales[DOT_VECTORS];
             NBF_UNROLL
             for (int v = 0; v < DOT_VECTORS; v++) scales[v] = entry_of(r + v, NBF_SCALES, block, f);
-            add_scaled_dots(totals, &w, x->codes + 4 * c + first / 2, compensation_of(x, block, s),
-                            scales,
-                            (dot_variant){width_of(f), first, quads, correction_of(s) >= FROM_128}, 1);
+            add_scaled_dots(
+                totals, &w, x->codes + 4 * c + first / 2, compensation_of(x, block, s), scales,
+                (dot_variant){width_of(f), first, quads, correction_of(s) >= FROM_128}, 1);
         }
     }
     closing ends;
@@ -66,8 +66,10 @@ NBF_INLINE void add_plain_block(floats *sums, reader *r, bytes table, int zero_p
             const int k = c * NBF_CHUNK + 4 * first;
             const int32_t compensation[2] = {(x->compensation4[0] >> 3) * zero_point};
             ints dot[2][DOT_VECTORS];
-            dot_slots(dot, &w, x->codes, nbf_bits(f.type) == 4 && !f.table ? x->compensation4 : compensation,
-                      (dot_variant){width_of(f), first, quads, width_of(f) < 8 || byte_zero_point()}, 1);
+            dot_slots(
+                dot, &w, x->codes,
+                nbf_bits(f.type) == 4 && !f.table ? x->compensation4 : compensation,
+                (dot_variant){width_of(f), first, quads, width_of(f) < 8 || byte_zero_point()}, 1);
             NBF_UNROLL
             for (int v = 0; v < DOT_VECTORS; v++) {
                 if (k % f.block == 0) scale[v] = factor_of(r + v, NBF_SCALES, k / f.block, f);
@@ -84,31 +86,34 @@ NBF_INLINE void add_plain_block(floats *sums, reader *r, bytes table, int zero_p
 NBF_INLINE void blocks_loop(const void *work, const block_form f) {
     const nbf_tile *t = work;
     const nbf_weights *w = t->weights;
-    const int64_t blocks = w->k / f.values, stride = blocks * f.bytes;
+    const int64_t blocks = w->k / f.values, stride = w->row_bytes;
     const int zero_point = width_of(f) == 8 ? byte_zero_point()
                            : f.table        ? -w->int_table.lowest
                                             : zero_point_of(&w->tensor);
     const bytes table = table_plus(w, zero_point);
-    const uint8_t *const starts[] = {w->blocks + t->panel[0] * NBF_PANEL * stride,
-                                     w->blocks + t->panel[1] * NBF_PANEL * stride};
-    const unsigned vectors = starts[0] == starts[1] ? PANEL_VECTORS : TILE_VECTORS;
-    const void *x = t->x;
-    floats *sums = (floats *)t->sums;
-    for (int64_t b = 0; b < blocks; b++) {
-        for (unsigned v = 0; v < vectors; v += DOT_VECTORS) {
-            const uint8_t *panel = starts[v / PANEL_VECTORS];
-            reader r[DOT_VECTORS];
-            fetch_next_panel(panel, stride, b, v % PANEL_VECTORS, DOT_VECTORS, f);
+    const unsigned vectors = t->panel[0] == t->panel[1] ? PANEL_VECTORS : TILE_VECTORS;
+    for (unsigned v = 0; v < vectors; v += DOT_VECTORS) {
+        const int64_t row = t->panel[v / PANEL_VECTORS] * NBF_PANEL + v % PANEL_VECTORS * LANES;
+        reader r[DOT_VECTORS];
+        floats sums[DOT_VECTORS] = {0};
+        const void *x = t->x;
+        NBF_UNROLL
+        for (int i = 0; i < DOT_VECTORS; i++)
+            aim_reader(r + i, w->blocks + (row + i * LANES) * stride, stride, 0, f);
+        for (int64_t left = blocks; left > 0; left--) {
             NBF_UNROLL
-            for (unsigned i = 0; i < DOT_VECTORS; i++)
-                start_reading(r + i, panel + (v + i) % PANEL_VECTORS * LANES * stride + b * f.bytes,
-                           stride, f);
-            if (f.super_type != NBF_NO_SUPER_TYPE)
-                add_super_block(sums + v, r, table, (const nbf_super_pair *)x + b, f);
-            else
-                add_plain_block(sums + v, r, table, zero_point,
-                                (const nbf_pair *)x + b * (f.values / nbf_chunk_of(f.block)), f);
+            for (int i = 0; i < DOT_VECTORS; i++) start_block(r + i, f);
+            if (is_super(f)) {
+                add_super_block(sums, r, table, x, f);
+                x = (const nbf_super_pair *)x + 1;
+            } else {
+                add_plain_block(sums, r, table, zero_point, x, f);
+                x = (const nbf_pair *)x + f.values / nbf_chunk_of(f.block);
+            }
+            NBF_UNROLL
+            for (int i = 0; i < DOT_VECTORS; i++) end_block(r + i, f);
         }
+        memcpy(&t->sums[0][v * LANES], sums, sizeof sums);
     }
 }
 

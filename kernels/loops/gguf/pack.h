@@ -22,42 +22,49 @@ NBF_INLINE void store_lines(uint8_t *to, const ints quad[8], const int bits) {
 /* Of the block's entries in one grid. */
 NBF_INLINE void store_grid(uint8_t *panel, const reader *r, int64_t block, unsigned vector,
                            const nbf_part part, const block_form f) {
-    const bool super = f.super_type != NBF_NO_SUPER_TYPE;
     const int bits = part > NBF_OFFSETS ? 16 : nbf_bits(f.scale_type);
     const int count = part > NBF_OFFSETS ? 1 : f.values / f.block, row = NBF_PANEL * bits / 8;
-    panel += block * (super ? place_of(NBF_TABLE, nbf_super_types[f.super_type]) : count * row) +
-             vector * LANES * (unsigned)bits / 8;
+    panel +=
+        block * (is_super(f) ? place_of(NBF_TABLE, nbf_super_types[f.super_type]) : count * row) +
+        vector * LANES * (unsigned)bits / 8;
     NBF_UNROLL
     for (int i = 0; i < count; i++) store_entries(panel + i * row, entry_of(r, part, i, f), bits);
 }
 
+NBF_INLINE void pack_block(uint8_t *const *planes, reader *r, int64_t b, unsigned v,
+                           const block_form f) {
+    const int bits = nbf_bits(f.type), chunks = f.values / NBF_CHUNK;
+    start_block(r, f);
+    store_grid(planes[NBF_SCALES], r, b, v, NBF_SCALES, f);
+    if (f.offset_type) store_grid(planes[NBF_OFFSETS], r, b, v, NBF_OFFSETS, f);
+    if (is_super(f)) store_grid(planes[NBF_SUPER_SCALES], r, b, v, NBF_SUPER_SCALES, f);
+    if (is_super(f) && f.offset_type)
+        store_grid(planes[NBF_SUPER_OFFSETS], r, b, v, NBF_SUPER_OFFSETS, f);
+    uint8_t *lines = planes[NBF_CODES] + b * chunks * bits * NBF_LINE + v * sizeof(ints);
+    NBF_UNROLL
+    for (int c = 0; c < chunks; c++) {
+        ints quad[8];
+        read_chunk(quad, r, c, f);
+        store_lines(lines + c * bits * NBF_LINE, quad, bits);
+    }
+    end_block(r, f);
+}
+
+/* The vectors take turns often enough to fill a line while it is in the first level of cache. */
 NBF_INLINE void pack_loop(const void *work, const block_form f) {
     const nbf_gguf_panel p = *(const nbf_gguf_panel *)work;
-    const int bits = nbf_bits(f.type), chunks = f.values / NBF_CHUNK;
-    const int64_t first = p.first / f.values, blocks = p.to->k / f.values;
+    const int64_t blocks = p.to->k / f.values, turn = 512 / f.values;
     uint8_t *planes[NBF_TABLE];
     NBF_UNROLL
     for (int part = 0; part < NBF_TABLE; part++)
         planes[part] = (uint8_t *)nbf_panel_start(p.to, (nbf_part)part, p.panel);
-    for (int64_t b = 0; b < blocks; b++) {
+    for (int64_t start = 0; start < blocks; start += turn) {
         for (unsigned v = 0; v < PANEL_VECTORS; v++) {
             reader r;
-            fetch_next_panel(p.blocks, p.stride, first + b, v, 1, f);
-            start_reading(&r, p.blocks + v * LANES * p.stride + (first + b) * f.bytes, p.stride, f);
-            store_grid(planes[NBF_SCALES], &r, b, v, NBF_SCALES, f);
-            if (f.offset_type) store_grid(planes[NBF_OFFSETS], &r, b, v, NBF_OFFSETS, f);
-            if (f.super_type != NBF_NO_SUPER_TYPE) {
-                store_grid(planes[NBF_SUPER_SCALES], &r, b, v, NBF_SUPER_SCALES, f);
-                if (f.offset_type)
-                    store_grid(planes[NBF_SUPER_OFFSETS], &r, b, v, NBF_SUPER_OFFSETS, f);
-            }
-            uint8_t *lines = planes[NBF_CODES] + b * chunks * bits * NBF_LINE + v * sizeof(ints);
-            NBF_UNROLL
-            for (int c = 0; c < chunks; c++) {
-                ints quad[8];
-                read_chunk(quad, &r, c, f);
-                store_lines(lines + c * bits * NBF_LINE, quad, bits);
-            }
+            aim_reader(&r, p.blocks + v * LANES * p.stride, p.stride, p.first / f.values + start,
+                       f);
+            for (int64_t b = start; b < nbf_min(blocks, start + turn); b++)
+                pack_block(planes, &r, b, v, f);
         }
     }
 }

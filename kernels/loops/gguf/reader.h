@@ -9,8 +9,8 @@ enum { WINDOW = 16 /* the bytes of a row that load_transposed takes; no block ha
 
 /* Every index is a constant, so these are registers, or as the compiler sees fit. */
 typedef struct reader {
-    const uint8_t *block; /* of the first row */
-    int64_t stride;
+    const uint8_t *blocks[LANES];
+    const void *ahead;       /* as many bytes as those have, to fetch */
     words low[32], high[16]; /* of the planes, as far as they have been read */
     words scales[4];         /* a super-block's first level, as it is stored */
 } reader;
@@ -21,7 +21,7 @@ NBF_INLINE words each_byte(const int value) { return (words)splat_int(value * 0x
 NBF_INLINE words word_at(const reader *r, const int at, const block_form f) {
     const int start = (int)nbf_min(at, f.bytes - 4), before = start + WINDOW <= f.bytes ? 0 : 3;
     words window[4];
-    load_transposed(window, r->block + start - 4 * before, r->stride);
+    load_transposed(window, r->blocks, start - 4 * before);
     return window[before] >> 8 * (at - start);
 }
 
@@ -34,7 +34,8 @@ NBF_INLINE words spread_fields(words w, const int first_bit, const int bits) {
         const bytes own = (bytes)splat_int((int32_t)(0x08040201u << first_bit % 8));
         return (words)((copies & own) == own);
     }
-    const words fields = (words)copies & 0xc0300c03, nibbles = (fields | fields >> 4) & each_byte(15);
+    const words fields = (words)copies & 0xc0300c03,
+                nibbles = (fields | fields >> 4) & each_byte(15);
     return (nibbles | nibbles >> 2) & each_byte(3);
 }
 
@@ -44,8 +45,7 @@ NBF_INLINE words plane_quad(const reader *r, words *held, const bit_plane p, con
     const int fields = 8 / p.bits, byte = k / (p.span * fields) * p.span + k % p.span;
     const int field = k / p.span % fields, shift = field * p.bits - place;
     const words mask = each_byte(((1 << p.bits) - 1) << place);
-    if (field == 0 && byte % WINDOW == 0)
-        load_transposed(held + byte / 4, r->block + p.at + byte, r->stride);
+    if (field == 0 && byte % WINDOW == 0) load_transposed(held + byte / 4, r->blocks, p.at + byte);
     const words w = held[byte / 4];
     if (p.bits == 8) return w;
     if (p.span == 1) return spread_fields(w, k * p.bits % 32, p.bits) & mask;
@@ -60,14 +60,18 @@ NBF_INLINE words trit_quad(reader *r, const int k, const block_form f) {
     if (k == 240)
         *held = word_at(r, byte, f);
     else if (k - first < span && byte % WINDOW == 0)
-        load_transposed(held, r->block + byte, r->stride);
+        load_transposed(held, r->blocks, byte);
     const bytes fraction = (bytes)*held;
     *held = (words)(fraction + fraction + fraction);
-    return (words)-((fraction > 85) + (fraction > 170));
+    return (words) - ((fraction > 85) + (fraction > 170));
 }
 
 /* The fields of a chunk, as a panel has them. */
 NBF_INLINE void read_chunk(ints quad[8], reader *r, const int chunk, const block_form f) {
+    const int lines = (LANES * f.bytes + NBF_LINE - 1) / NBF_LINE, chunks = f.values / NBF_CHUNK;
+    NBF_UNROLL
+    for (int i = lines * chunk / chunks; i < lines * (chunk + 1) / chunks; i++)
+        nbf_prefetch(r->ahead, i * NBF_LINE);
     NBF_UNROLL
     for (int q = 0; q < 8; q++) {
         const int k = chunk * NBF_CHUNK + 4 * q;
@@ -76,12 +80,28 @@ NBF_INLINE void read_chunk(ints quad[8], reader *r, const int chunk, const block
     }
 }
 
-NBF_INLINE void start_reading(reader *r, const uint8_t *block, int64_t stride, const block_form f) {
-    r->block = block;
-    r->stride = stride;
-    if (f.super_type == NBF_NO_SUPER_TYPE) return;
-    load_transposed(r->scales, block + (f.super_type == NBF_Q6_K ? 192 : f.super_type == NBF_Q3_K ? 92 : 0),
-                 stride);
+/* A row's blocks are a short stream, and there are too many of those. So as they are read, the
+ * next panel is fetched in its order, a few lines with each chunk: in bursts, Q6_K is two fifths
+ * slower on Zen 3. `first` counts blocks. */
+NBF_INLINE void aim_reader(reader *r, const uint8_t *rows, int64_t stride, int64_t first,
+                           const block_form f) {
+    NBF_UNROLL
+    for (int i = 0; i < LANES; i++) r->blocks[i] = rows + i * stride + first * f.bytes;
+    r->ahead = nbf_address_past(rows, NBF_PANEL * stride + first * LANES * f.bytes);
+}
+
+NBF_INLINE void start_block(reader *r, const block_form f) {
+    if (!is_super(f)) return;
+    load_transposed(r->scales, r->blocks,
+                    f.super_type == NBF_Q6_K   ? 192
+                    : f.super_type == NBF_Q3_K ? 92
+                                               : 0);
+}
+
+NBF_INLINE void end_block(reader *r, const block_form f) {
+    NBF_UNROLL
+    for (int i = 0; i < LANES; i++) r->blocks[i] = nbf_afresh(r->blocks[i] + f.bytes);
+    r->ahead = nbf_afresh(nbf_address_past(r->ahead, LANES * f.bytes));
 }
 
 /* Four of a super-block's scales or offsets, a byte each. Q3_K's are 32 too high. */
@@ -105,16 +125,19 @@ NBF_INLINE ints byte_of(words w, const int i, const bool sign) {
 /* A grid's entry `i` in the block, as it is packed: 16 bits, or a byte with its sign extended. */
 NBF_INLINE ints entry_of(const reader *r, const nbf_part part, const int i, const block_form f) {
     const bool offsets = part == NBF_OFFSETS || part == NBF_SUPER_OFFSETS;
-    if (f.super_type != NBF_NO_SUPER_TYPE && part <= NBF_OFFSETS) {
+    if (is_super(f) && part <= NBF_OFFSETS) {
         if (f.super_type == NBF_IQ4_XS)
-            return (ints)((r->scales[1] >> 4 * i & 15) | (r->scales[0] >> (12 + 2 * i) & 0x30)) - 32;
-        const ints code = byte_of(four_entries(r, offsets, i / 4, f), i % 4, f.super_type == NBF_Q6_K);
+            return (ints)((r->scales[1] >> 4 * i & 15) | (r->scales[0] >> (12 + 2 * i) & 0x30)) -
+                   32;
+        const ints code =
+            byte_of(four_entries(r, offsets, i / 4, f), i % 4, f.super_type == NBF_Q6_K);
         return f.super_type == NBF_Q3_K ? code - 32 : code;
     }
     const words both = word_at(r, f.scales_at, f);
     if (part == NBF_SCALES && f.scale_type != NBF_F16) return byte_of(both, i, true);
     /* ggml subtracts a super-block's offsets. */
-    return (ints)(offsets ? (both >> 16) ^ (part == NBF_SUPER_OFFSETS ? 0x8000 : 0) : both & 0xffff);
+    return (ints)(offsets ? (both >> 16) ^ (part == NBF_SUPER_OFFSETS ? 0x8000 : 0)
+                          : both & 0xffff);
 }
 
 /* LANES entries of that many bits, side by side. */
@@ -135,15 +158,6 @@ NBF_INLINE floats factor_of(const reader *r, const nbf_part part, const int i, c
     uint8_t entries[2 * HALF_LANES] = {0};
     store_entries(entries, entry_of(r, part, i, f), nbf_bits(type));
     return widen_in_panel(entries, 0, type);
-}
-
-/* A row's blocks are short streams, of which a panel has too many. So as `vectors` vectors of a
- * panel's blocks are read, as many bytes of the next panel are fetched, in their order. */
-NBF_INLINE void fetch_next_panel(const uint8_t *panel, int64_t stride, int64_t block,
-                                 unsigned vector, const int vectors, const block_form f) {
-    const int64_t first = NBF_PANEL * stride + (block * NBF_PANEL + vector * LANES) * f.bytes;
-    NBF_UNROLL
-    for (int at = 0; at < vectors * LANES * f.bytes; at += NBF_LINE) nbf_prefetch(panel, first + at);
 }
 
 #endif

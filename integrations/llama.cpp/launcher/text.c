@@ -1,0 +1,25 @@
+#include "integrations/llama.cpp/launcher/launcher.h"
+
+#include "base/escape.h"
+
+#include <string.h>
+
+void complain(const char *before, const char *name, const char *after) {
+    char shown[1024];
+    nbf_escape(shown, sizeof shown, name);
+    fprintf(stderr, LAUNCHER ": %s%s%s\n", before, shown, after);
+}
+
+bool file_has(FILE *file, const char *text) {
+    static char piece[1 << 16];
+    const size_t length = strlen(text);
+    rewind(file);
+    for (size_t kept = 0, count;
+         (count = kept + fread(piece + kept, 1, sizeof piece - kept, file)) >= length;) {
+        const char *last = piece + count - length;
+        for (const char *at = piece; (at = memchr(at, *text, (size_t)(last + 1 - at))); at++)
+            if (memcmp(at, text, length) == 0) return true;
+        memmove(piece, last + 1, kept = length - 1);
+    }
+    return false;
+}
