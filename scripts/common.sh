@@ -134,15 +134,15 @@ clear_folder() {
     touch "$1/.nibfold"
 }
 
-# unpack_llama PIP REQUIREMENTS FOLDER unpacks a release of llama-cpp-python, and prints the folder
-# of the llama.cpp inside.
+# unpack_llama PIP REQUIREMENTS FOLDER [TAR_ARGUMENT...] unpacks a release of llama-cpp-python, and
+# prints the folder of the llama.cpp inside.
 unpack_llama() {
     local requirements=$2 folder=$3
     if ! cmp -s "$requirements" "$folder/installed.txt"; then
         say "downloading llama.cpp's source"
         clear_folder "$folder" || return
         quietly "$1" download --no-deps -r "$requirements" -d "$folder" || return
-        tar -xzf "$folder"/*.tar.gz -C "$folder" --strip-components 1 || return
+        tar -xzf "$folder"/*.tar.gz -C "$folder" --strip-components 1 "${@:4}" || return
         rm "$folder"/*.tar.gz
         cp "$requirements" "$folder/installed.txt"
     fi

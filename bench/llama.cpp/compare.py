@@ -101,15 +101,15 @@ def speeds(
     ]
 
 
-def with_workers(llama: Llama, running: ExitStack) -> Llama:
-    """An unmodified client, whose layers are split over two workers."""
-    addresses = (running.enter_context(working(llama, CORES)).address for _ in range(2))
+def with_workers(llama: Llama, threads: int, running: ExitStack) -> Llama:
+    """An unmodified client, whose layers are split over two workers with cores of their own."""
+    addresses = (running.enter_context(working(llama, threads)).address for _ in range(2))
     return Llama(llama.tools, None, options=("--rpc", ",".join(addresses)))
 
 
 def measure_speeds(case: Case, args: argparse.Namespace, aside: Executor) -> None:
     model, condition = make_model(case, args, aside), CONDITIONS.get(case.condition)
-    threads = condition.threads if condition else CORES
+    threads = condition.threads if condition else max(1, CORES // 2)
     with ExitStack() as running:
         if condition:
             try:
@@ -120,7 +120,9 @@ def measure_speeds(case: Case, args: argparse.Namespace, aside: Executor) -> Non
             stock = Llama(args.tools, None, launcher, condition.stock_options)
             ours = Llama(args.tools, args.backend, launcher)
         else:
-            stock, ours = (with_workers(Llama(args.tools, b), running) for b in (None, args.backend))
+            stock, ours = (
+                with_workers(Llama(args.tools, b), threads, running) for b in (None, args.backend)
+            )
         decodes = [
             in_turn(stock, ours, index, model, threads, 0, CONTENDED_TOKENS, args.options)
             for index in range(args.rounds)
@@ -159,7 +161,9 @@ def measure(case: Case, threads: int, args: argparse.Namespace, aside: Executor)
 
     loads = [(load(stock), load(ours)) for _ in range(args.rounds)]
     share = judged(shares, "{:.0%}", LEAST_OF_READ_LIMIT * (case.decode > 1 and not case.in_place))
-    most_memory, most_time = (MOST_IN_PLACE,) * 2 if case.in_place else (MOST_MEMORY, MOST_LOAD_TIME)
+    most_memory, most_time = (
+        (MOST_IN_PLACE,) * 2 if case.in_place else (MOST_MEMORY, MOST_LOAD_TIME)
+    )
 
     def memory(run: Run) -> float:
         return (case.in_place and run.private_bytes or run.peak_bytes) / 1e6

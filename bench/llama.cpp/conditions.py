@@ -51,7 +51,9 @@ def limited(controller: str, old_name: str, limit: int) -> Iterator[Launcher]:
             cleanup.callback(group.rmdir)
             (group / f"{controller}.{'max' if unified else old_name}").write_text(str(limit))
         except OSError as error:
-            raise Unavailable(f"it needs a child cgroup that limits {controller}: {error}") from error
+            raise Unavailable(
+                f"it needs a child cgroup that limits {controller}: {error}"
+            ) from error
         yield ("sh", "-c", 'echo $$ >"$0" && exec "$@"', str(group / "cgroup.procs"))
 
 

@@ -69,7 +69,9 @@ class Llama:
             sys.exit(f"{messages}{' '.join(command)} failed")
         if self.backend and not re.search(r"nibfold: .* runs on", messages):
             sys.exit(f"{messages}{tool} did not use the back end")
-        return Output(text, log, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), private)
+        return Output(
+            text, log, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), private
+        )
 
     def bench(
         self, model: Path, threads: int, prompt: int, tokens: int, options: Sequence[str] = ()

@@ -96,9 +96,10 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
  * one that leaves them. */
 NBF_INLINE void arrange(chunk_codes *w, int quads);
 
-/* Adds `scale`, which fits 16 bits, times those products to `total`. If products are paired, a
- * compensation has an int16 for the first half of every quad, and one for the second. Unless
- * OWN_SCALED_DOTS is defined, dots.h has one that multiplies after dot_slots. */
+/* Adds `scale`, which fits 16 bits, times those products to `total`. If products are paired, it
+ * is in both halves of its lane, and a compensation has an int16 for the first half of every quad,
+ * and one for the second. Unless OWN_SCALED_DOTS is defined, dots.h has one that multiplies after
+ * dot_slots. */
 NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
                                 const nbf_octets *x, const int32_t *compensation, const ints *scale,
                                 dot_variant variant, int slots);

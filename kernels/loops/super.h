@@ -99,9 +99,12 @@ NBF_INLINE void add_quads_to_totals(ints *totals, const super_planes *planes, by
     ints scales[2][DOT_VECTORS];
     decode_quads(&w, planes, table, vector, first, f);
     NBF_UNROLL
-    for (unsigned i = 0; i < (unsigned)blocks * DOT_VECTORS; i++)
-        scales[i / DOT_VECTORS][i % DOT_VECTORS] =
+    for (unsigned i = 0; i < (unsigned)blocks * DOT_VECTORS; i++) {
+        const ints scale =
             block_code(planes, NBF_SCALES, vector + i % DOT_VECTORS, block + i / DOT_VECTORS, f);
+        scales[i / DOT_VECTORS][i % DOT_VECTORS] =
+            multiplies(PAIRED_PRODUCTS) ? pair_up(scale, scale) : scale;
+    }
 
     totals += vector;
     for (int row = 0; row < rows; row += 2, x++, totals += 2 * TILE_VECTORS) {

@@ -13,8 +13,10 @@ def enable() -> None:
     """
     from importlib.metadata import files
 
-    from llama_cpp._ggml import libggml
+    from llama_cpp.llama_cpp import _lib
 
+    # Only on Windows does a library not give the functions of those that it links.
+    libggml = ctypes.CDLL("ggml.dll") if os.name == "nt" else _lib
     (library,) = (file for file in files("nibfold") or () if file.stem == "libggml-nibfold")
     if not libggml.ggml_backend_reg_count():
         libggml.ggml_backend_load_all()

@@ -140,6 +140,24 @@ static void quotas_of_both_versions(UNUSED_STATE) {
     assert_int_equal(nbf_cgroup_quota("groups", "m"), 2);
 }
 
+static void memory_limits_of_both_versions(UNUSED_STATE) {
+    const char *const folders[] = {"n", "n/a", "n/a/b", "n/memory", "n/memory/c"};
+    for (size_t i = 0; i < NBF_COUNT(folders); i++) assert_int_equal(mkdir(folders[i], 0700), 0);
+    write_text("groups", "0::/a/b\n");
+    write_text("n/a/b/memory.max", "max\n");
+    assert_int_equal(nbf_cgroup_memory("groups", "n"), INT64_MAX);
+    write_text("n/a/memory.max", "9000000000\n");
+    write_text("n/a/memory.stat", "anon_thp 7\nanon 1000000000\nfile 5000000000\nshmem 20\n");
+    assert_int_equal(nbf_cgroup_memory("groups", "n"), 7999999980);
+    write_text("n/a/memory.high", "1000\n");
+    assert_int_equal(nbf_cgroup_memory("groups", "n"), 0);
+
+    write_text("groups", "4:memory:/c\n3:cpu:/a\n0::/\n");
+    write_text("n/memory/c/memory.limit_in_bytes", "5000\n");
+    write_text("n/memory/c/memory.stat", "cache 3000\nrss 1\ntotal_rss_huge 2\ntotal_rss 400\n");
+    assert_int_equal(nbf_cgroup_memory("groups", "n"), 4600);
+}
+
 static int threads_in_process(void) {
     DIR *tasks = opendir("/proc/self/task");
     int count = 0;
@@ -219,6 +237,7 @@ int main(void) {
 #endif
 #ifdef __linux__
         FILE_TEST(quotas_of_both_versions),
+        FILE_TEST(memory_limits_of_both_versions),
         TEST(only_threads_with_work_are_started),
 #endif
     };

@@ -132,12 +132,12 @@ static bool find_ops(const ggml_tensor *custom) {
 }
 
 static const char *identify_in(struct ggml_context *context) {
-    const enum ggml_type int8 = (enum ggml_type)24;
     ggml_tensor *op = NULL;
     if (!tensors_agree(context, &op)) return "tensors";
     if (!graphs_agree(context, op)) return "graphs";
     if (!find_ops(op)) return "ops";
-    return tables_agree(ggml_new_tensor_2d(context, int8, 1, 1)) ? NULL : "tables of functions";
+    return tables_agree(ggml_new_tensor_2d(context, GGML_TYPE_I8, 1, 1)) ? NULL
+                                                                         : "tables of functions";
 }
 
 const char *identify(ggml_backend_dev_t cpu) {

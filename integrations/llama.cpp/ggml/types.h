@@ -9,7 +9,7 @@
 enum { GGML_MAX_SRC = 10, GGML_N_TASKS_MAX = -1 };
 enum { GGML_TENSOR_FLAG_INPUT = 1, GGML_TENSOR_FLAG_OUTPUT = 2 };
 enum ggml_op { GGML_OP_NONE }; /* the others are numbered anew every few weeks */
-enum ggml_type { GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_I32 = 26 };
+enum ggml_type { GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_I8 = 24, GGML_TYPE_I32 = 26 };
 enum ggml_status { GGML_STATUS_ALLOC_FAILED = -2, GGML_STATUS_FAILED, GGML_STATUS_SUCCESS };
 enum ggml_log_level { GGML_LOG_LEVEL_WARN = 3, GGML_LOG_LEVEL_ERROR };
 enum ggml_backend_buffer_usage { GGML_BACKEND_BUFFER_USAGE_WEIGHTS = 1 };

@@ -59,7 +59,7 @@ NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w
                                 const nbf_octets *x, const int32_t *compensation, const ints *scale,
                                 dot_variant variant, int slots) {
     x = nbf_afresh(x);
-    const __m256i factors = (__m256i)pair_up(scale[0], scale[0]);
+    const __m256i factors = (__m256i)scale[0];
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++) {
         if (!variant.compensated) {

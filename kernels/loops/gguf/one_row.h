@@ -33,7 +33,10 @@ NBF_INLINE void add_super_block(floats *sums, reader *r, bytes table, const nbf_
             const int block = (8 * c + first) / quads;
             ints scales[DOT_VECTORS];
             NBF_UNROLL
-            for (int v = 0; v < DOT_VECTORS; v++) scales[v] = entry_of(r + v, NBF_SCALES, block, f);
+            for (int v = 0; v < DOT_VECTORS; v++)
+                scales[v] = multiplies(PAIRED_PRODUCTS)
+                                ? entry_pair(r + v, NBF_SCALES, block, block, f)
+                                : entry_of(r + v, NBF_SCALES, block, f);
             add_scaled_dots(
                 totals, &w, x->codes + 4 * c + first / 2, compensation_of(x, block, s), scales,
                 (dot_variant){width_of(f), first, quads, correction_of(s) >= FROM_128}, 1);
@@ -46,8 +49,7 @@ NBF_INLINE void add_super_block(floats *sums, reader *r, bytes table, const nbf_
         if (f.offset_type) ends.offset[v] = factor_of(r + v, NBF_SUPER_OFFSETS, 0, f);
         NBF_UNROLL
         for (int i = 0; i < closing_pairs(s); i++)
-            ends.codes[v][i] = pair_up(entry_of(r + v, closing_part(s), 2 * i, f),
-                                       entry_of(r + v, closing_part(s), 2 * i + 1, f));
+            ends.codes[v][i] = entry_pair(r + v, closing_part(s), 2 * i, 2 * i + 1, f);
     }
     close_rows(sums, totals[0], &ends, x, 1, s);
 }

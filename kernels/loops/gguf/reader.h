@@ -17,6 +17,14 @@ typedef struct reader {
 
 NBF_INLINE words each_byte(const int value) { return (words)splat_int(value * 0x01010101); }
 
+/* Each lane's first byte, as shuffle_bytes counts. */
+NBF_INLINE words word_starts(void) {
+    words starts = {0};
+    NBF_UNROLL
+    for (unsigned i = 0; i < LANES; i++) starts[i] = i % 4 * 4;
+    return starts;
+}
+
 /* The four bytes from `at` on, or the two that end the block. */
 NBF_INLINE words word_at(const reader *r, const int at, const block_form f) {
     const int start = (int)nbf_min(at, f.bytes - 4), before = start + WINDOW <= f.bytes ? 0 : 3;
@@ -27,8 +35,7 @@ NBF_INLINE words word_at(const reader *r, const int at, const block_form f) {
 
 /* Four fields from that bit of each word on, in a byte each. A single bit fills its byte. */
 NBF_INLINE words spread_fields(words w, const int first_bit, const int bits) {
-    const words ranks = (words)load_ints((const uint32_t[8]){0, 4, 8, 12, 0, 4, 8, 12});
-    const words index = ranks * 0x01010101 + each_byte(first_bit / 8);
+    const words index = word_starts() * 0x01010101 + each_byte(first_bit / 8);
     const bytes copies = shuffle_bytes((bytes)w, (bytes)index);
     if (bits == 1) {
         const bytes own = (bytes)splat_int((int32_t)(0x08040201u << first_bit % 8));
@@ -138,6 +145,19 @@ NBF_INLINE ints entry_of(const reader *r, const nbf_part part, const int i, cons
     /* ggml subtracts a super-block's offsets. */
     return (ints)(offsets ? (both >> 16) ^ (part == NBF_SUPER_OFFSETS ? 0x8000 : 0)
                           : both & 0xffff);
+}
+
+/* pair_up of two of a super-block's entries that share a word. Where products are paired, a lane
+ * has its own two, which one shuffle finds. */
+NBF_INLINE ints entry_pair(const reader *r, const nbf_part part, const int i, const int j,
+                           const block_form f) {
+    if (!multiplies(PAIRED_PRODUCTS) || f.super_type == NBF_IQ4_XS)
+        return pair_up(entry_of(r, part, i, f), entry_of(r, part, j, f));
+    const bool sign = f.super_type == NBF_Q6_K;
+    const words places = word_starts() * 0x00010001 + (uint32_t)(i % 4 | j % 4 << 16);
+    const shorts pair = (shorts)shuffle_bytes((bytes)four_entries(r, part == NBF_OFFSETS, i / 4, f),
+                                              (bytes)(sign ? places << 8 : places | 0x80008000));
+    return (ints)(sign ? pair >> 8 : f.super_type == NBF_Q3_K ? pair - 32 : pair);
 }
 
 /* LANES entries of that many bits, side by side. */

@@ -2,7 +2,7 @@
  *
  *   drive quantize IN OUT FTYPE
  *   drive logits MODEL OUT [no-mmap] [mlock] [no-repack] [split] [no-flash] [f16|q8_0] [pool]
- *                          [contexts] [abort] [ADAPTER.gguf]
+ *                          [contexts] [abort] [ADAPTER.gguf] [rpc=ADDRESS...]
  *
  * The second writes the logits of a prompt and of the single tokens after it, for each context. It
  * prints how many threads the process then has, how often it was asked whether to abort, and its
@@ -81,6 +81,15 @@ static void print_memory(void) {
     fclose(status);
 }
 
+static void add_workers(char **options) {
+    for (; *options; options++) {
+        if (strncmp(*options, "rpc=", 4) != 0) continue;
+        ggml_backend_reg_t (*add)(const char *) = ggml_backend_reg_get_proc_address(
+            ggml_backend_reg_by_name("RPC"), "ggml_backend_rpc_add_server");
+        ggml_backend_register(add(*options + 4));
+    }
+}
+
 static void write_logits(const char *path, FILE *out, char **options) {
     struct llama_model_params loading = llama_model_default_params();
     if (option(options, "mlock")) loading.load_mode = LLAMA_LOAD_MODE_MMAP_MLOCK;
@@ -147,6 +156,7 @@ int main(int argc, char **argv) {
     fprintf(stderr, "%s\n", llama_print_system_info());
     FILE *out = fopen(argv[3], "wb");
     need(out, "write the logits");
+    add_workers(argv + 4);
     write_logits(argv[2], out, argv + 4);
     return fclose(out);
 }

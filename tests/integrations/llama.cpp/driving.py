@@ -3,10 +3,14 @@
 import os
 import re
 import subprocess
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+LAUNCHER = Path(sys.executable).with_name("nibfold-llama")
+LIBRARIES = Path(os.environ["NIBFOLD_DRIVE"]).parent
 TOKENS, VOCABULARY, THREADS = 44, 32000, 2
 
 

@@ -34,7 +34,7 @@ static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor *op)
     root.buffer = offered.buffer = &empty;
     if (offered.view_src) offered.view_src = &root;
     question.src[0] = &offered;
-    question.flags = 0;
+    question.name[0] = '\0';
     return ggml_backend_dev_supports_op(cpu, &question);
 }
 

@@ -80,8 +80,12 @@ static void assert_as_stock(const model *ours, builder *build) {
     close_model(&stock);
 }
 
-/* Returns the model, for more checks. */
+/* Checks the weights in place, and packed. Returns the second model, for more checks. */
 static model check(builder *build) {
+    const model lying = open_model(ggml_backend_cpu_buffer_type(), wrapped(), TOKENS, build);
+    assert_int_equal(run(&lying), GGML_STATUS_SUCCESS);
+    assert_as_stock(&lying, build);
+    close_model(&lying);
     const model ours = open_model(packed_type, wrapped(), TOKENS, build);
     assert_int_equal(run(&ours), GGML_STATUS_SUCCESS);
     assert_as_stock(&ours, build);

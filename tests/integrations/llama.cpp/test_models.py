@@ -76,11 +76,28 @@ def test_the_stacks_of_latent_attention_are_packed(models):
     assert ours.error(run(model.dequantized, "no-flash", backend=False)) < 3e-6
 
 
-def test_no_repack_packs_nothing(model):
-    ours = run(model.path, "no-repack", "no-flash", log="1")
-    assert "nibfold model buffer" in run(model.path).log
-    assert "nibfold model buffer" not in ours.log
-    assert (ours.logits == run(model.path, "no-repack", "no-flash", backend=False).logits).all()
+def report(outcome):
+    """The share that is ours, and the MiB that are packed and in place."""
+    (line,) = re.findall(
+        r"nibfold: on .* (\d+)% .* (\d+) MiB packed, (\d+) MiB in place", outcome.log
+    )
+    return tuple(map(int, line))
+
+
+@pytest.mark.parametrize("name", ["tied-q4_k_m", "experts-q4_0", "latent"])
+def test_weights_in_place_give_the_bits_of_packed_ones(models, name):
+    path = models[name].path
+    packed = run(path)
+    share, size, lying = report(packed)
+    assert share > 98 and size > 5 and lying == 0
+    for ours in (
+        run(path, "no-repack"),
+        run(path, pack="never"),
+        run(path, "no-mmap", pack="never"),
+    ):
+        assert report(ours) == (share, 0, size)
+        assert "nibfold model buffer" not in ours.log and "REPACK model buffer" not in ours.log
+        assert (ours.logits == packed.logits).all()
 
 
 def test_splitting_tensors_is_refused_as_in_stock(model):
@@ -103,6 +120,7 @@ def test_other_types_are_left_to_ggml(models):
     ours = run(model.path, log="1")
     assert "blk.0.ffn_up.weight (iq3_s) is left to ggml, for its type" in ours.log
     assert "token_embd.weight (q6_K) runs on" in ours.log
+    assert 50 < report(ours)[0] < 98
     assert ours.error(run(model.path, backend=False)) < 2e-2
 
 

@@ -2,6 +2,9 @@
  * so depend on their order. */
 #include "tests/integrations/llama.cpp/support.h"
 
+#include <stdio.h>
+#include <unistd.h>
+
 #include <ggml-backend-impl.h>
 
 static void only_weights_that_it_can_run_are_asked_for(UNUSED_STATE) {
@@ -90,6 +93,23 @@ static bool ggml_repacks(enum ggml_type type) {
     return false;
 }
 
+/* The file takes no room. Making a back end, as for a context, ends the loading of a model. */
+static void a_model_that_would_not_fit_stays_in_place(UNUSED_STATE) {
+    const bool repacks = ggml_repacks(GGML_TYPE_Q4_0);
+    FILE *file = tmpfile();
+    if (!file) abort();
+    assert_int_equal(ftruncate(fileno(file), sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)), 0);
+    for (int is_model = 0; is_model < 2; is_model++) {
+        assert_int_equal(pwrite(fileno(file), is_model ? "GGUF" : "text", 4, 0), 4);
+        ggml_backend_free(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, NULL));
+        assert_int_equal(wants_type(GGML_TYPE_Q4_0), is_told_to_pack() || !is_model);
+        assert_int_equal(ggml_repacks(GGML_TYPE_Q4_0), repacks && wants_type(GGML_TYPE_Q4_0));
+    }
+    fclose(file);
+    ggml_backend_buffer_free(ggml_backend_buft_alloc_buffer(packed_type, 64));
+    assert_true(wants_type(GGML_TYPE_Q4_0));
+}
+
 static void what_ggml_would_send_to_a_gpu_is_left(UNUSED_STATE) {
     static struct ggml_backend_device gpu = {.iface = {.get_name = gpu_name,
                                                        .get_description = gpu_name,
@@ -113,6 +133,7 @@ int main(void) {
         cmocka_unit_test(there_is_no_device_but_the_cpu),
         cmocka_unit_test(a_run_that_only_measures_counts_it_as_the_hosts),
         cmocka_unit_test(with_numa_ggml_places_the_weights),
+        cmocka_unit_test(a_model_that_would_not_fit_stays_in_place),
         cmocka_unit_test(what_ggml_would_send_to_a_gpu_is_left)};
     return cmocka_run_group_tests(tests, load_with_numa, NULL);
 }

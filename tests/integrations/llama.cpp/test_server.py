@@ -1,31 +1,28 @@
 """llama-server, with its default of several slots in one cache."""
 
-import os
 import re
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 from depth import conversation
+from driving import LAUNCHER, LIBRARIES
 from runs import Llama
 from server import completion, serving
 
-TOOLS = Path(os.environ["NIBFOLD_DRIVE"]).parent
-STOCK = Llama(TOOLS, None)
-OURS = Llama(TOOLS, Path(os.environ["NIBFOLD_BACKEND"]), ("env", "NIBFOLD_PRECISION=int16"))
+STOCK = Llama(LIBRARIES, None)
+OURS = Llama(LIBRARIES, None, ("env", "NIBFOLD_PRECISION=int16", "NIBFOLD_LOG=1", str(LAUNCHER)))
 # They end alike, so only attention tells them apart.
 PROMPTS = [[*conversation(length, seed), 500] for seed, length in enumerate((300, 70, 5, 140))]
 REPLY = 12
-LOOK = ("-ot", "^$=CPU")  # a plain build looks for back ends only when given this
 
 
 def options(cache):
-    return "-t", 2, "-c", 4096, "-ctk", cache, "-ctv", cache, "--cache-ram", 0, *LOOK
+    return "-t", 2, "-c", 4096, "-ctk", cache, "-ctv", cache, "--cache-ram", 0
 
 
 def softened(model, folder):
@@ -49,6 +46,7 @@ def server(models, cache, tmp_path_factory):
     ) as running:
         yield running
         assert f"FLASH_ATTN_EXT runs on {cache}-{cache}-" in running.log()
+        assert "nibfold: on" in running.log()
         assert "is left to ggml" not in running.log()
 
 
@@ -105,7 +103,7 @@ def test_a_saved_slot_goes_on_in_another(server):
 def test_fit_counts_the_packed_weights(models, tmp_path):
     def counted(llama, *more):
         more = ("-c", 256, *more)
-        with serving(llama, models["experts-q4_0"].path, tmp_path, "-v", *LOOK, *more) as one:
+        with serving(llama, models["experts-q4_0"].path, tmp_path, "-v", *more) as one:
             return int(re.findall(r"Host +\| +\d+ = +(\d+) \+", one.log())[0])
 
     assert counted(OURS) == counted(STOCK, "--no-repack") > 5
