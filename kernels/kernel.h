@@ -90,10 +90,10 @@ typedef struct nbf_kernel {
 /* For GGUF's blocks. */
 typedef struct nbf_gguf_kernels {
     nbf_gguf_packer *pack;
-    /* A tile of one row in int8, on whole panels of blocks in place, or false if it lacks their
-     * type. Its sums start at zero. x has a scale for each super-block if the weights do, and
-     * otherwise for each chunk. */
-    bool (*one_row)(const nbf_tile *tile);
+    /* Sets the sums of a tile in int8, on whole panels of blocks in place, or is false if it lacks
+     * their type. x has a scale for each super-block if the weights do, and otherwise for each
+     * chunk. */
+    bool (*few_rows)(const nbf_tile *tile);
 } nbf_gguf_kernels;
 
 /* What one instruction set offers. The first kernel that takes a product runs it; if there is

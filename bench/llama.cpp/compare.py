@@ -33,7 +33,7 @@ class Case:
     kind: str
     decode: float = 1
     prefill: float = 1
-    condition: str = ""  # of CONDITIONS, or "rpc", or an idle machine
+    condition: str = ""  # of CONDITIONS, "rpc", "packing" against ours in place, or none
     in_place: bool = False  # neither side repacks
 
 
@@ -50,9 +50,13 @@ CASES = [
 ]
 TYPES = "q4_1 q5_0 q5_1 q2_k q3_k q5_k q6_k iq4_nl iq4_xs mxfp4 nvfp4 tq1_0 tq2_0 q1_0 q2_0 f8_e4m3"
 OTHER_CASES = [
-    Case(f"{prefix}-{name}", LLAMA_1B_PART, f"all-{name}", in_place=prefix == "lying")
-    for prefix in ("type", "lying")
+    case
     for name in ["q4_0", "q8_0", "q4_k", *TYPES.split()]
+    for case in (
+        Case(f"type-{name}", LLAMA_1B_PART, f"all-{name}"),
+        Case(f"place-{name}", LLAMA_1B_PART, f"all-{name}", in_place=True),
+        Case(f"pack-{name}", LLAMA_1B_PART, f"all-{name}", 1.05, 0, "packing"),
+    )
 ]
 
 
@@ -119,6 +123,9 @@ def measure_speeds(case: Case, args: argparse.Namespace, aside: Executor) -> Non
                 return
             stock = Llama(args.tools, None, launcher, condition.stock_options)
             ours = Llama(args.tools, args.backend, launcher)
+        elif case.condition == "packing":
+            threads = CORES
+            stock, ours = (Llama(args.tools, args.backend, (), ("--repack", n)) for n in "01")
         else:
             stock, ours = (
                 with_workers(Llama(args.tools, b), threads, running) for b in (None, args.backend)
@@ -198,8 +205,8 @@ def main() -> None:
     parser.add_argument("options", nargs="*", help="after --, for llama-bench")
     args = parser.parse_args()
     print(
-        "# Pairs are stock llama.cpp, then with nibfold. Ratios are medians of those in each round.\n"
-        "# In place, memory is private memory."
+        "# Pairs are stock llama.cpp, then with nibfold. Ratios are medians of those in each round."
+        "\n# In place, memory is private memory."
     )
     row("case", "threads", "decode ms", "gain", "of read limit", f"prefill {PROMPT}/s", "gain",
         "peak MB", "of stock's", "load s", "of stock's")  # fmt: skip

@@ -31,7 +31,7 @@ def busy_cores() -> Iterator[Launcher]:
 
 
 def own_cgroup(controller: str) -> tuple[Path, bool]:
-    """Its folder, and whether that is of version 2, as it is unless version 1 has the controller."""
+    """Its folder, and whether that is of version 2. Version 1 may have the controller."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
     groups = {
         name: line.split(":", 2)[2] for line in lines for name in line.split(":")[1].split(",")

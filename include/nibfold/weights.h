@@ -72,8 +72,8 @@ NBF_API nbf_status nbf_weights_read_gguf(const nbf_weights *weights, size_t offs
 NBF_API nbf_status nbf_weights_open(const void *packed, size_t bytes, nbf_weights **out,
                                     nbf_error *error);
 
-/* Uses a tensor as it lies, on the direct kernels. Its buffers must outlive `*out`.
- * Between calls you may change what they hold, except for `order`. */
+/* Uses a tensor as it lies: on the direct kernels, or if it is compact and regular, in place. Its
+ * buffers must outlive `*out`. Between calls you may change what they hold, except for `order`. */
 NBF_API nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_options *options,
                                       nbf_weights **out, nbf_error *error);
 

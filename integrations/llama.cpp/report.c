@@ -4,12 +4,11 @@
 
 #include <stdatomic.h>
 
-/* A cache is multiplied through a view that has its heads apart. */
+/* A cache is multiplied through a view. */
 static bool has_weight(const ggml_tensor *node) {
-    if (!is_product(node)) return false;
-    const ggml_tensor *root = root_of(node->src[0]);
-    return root->op == GGML_OP_NONE && !(root->flags & GGML_TENSOR_FLAG_INPUT) &&
-           ggml_is_contiguous(node->src[0]);
+    const ggml_tensor *w = node->src[0];
+    return is_product(node) && (runs_on_packed(node) ||
+                                (w->op == GGML_OP_NONE && !(w->flags & GGML_TENSOR_FLAG_INPUT)));
 }
 
 void count_weights(tally *t, const ggml_cgraph *graph) {

@@ -148,8 +148,8 @@ NBF_INLINE int closing_pairs(const super_variant f) {
 
 /* Moves the totals of those vectors into their sums, and leaves them zero. */
 NBF_INLINE void close_rows(floats *sums, ints *totals, const closing *ends, const nbf_super_pair *x,
-                           int rows, const super_variant f) {
-    const int pairs = closing_pairs(f), slots = f.one_row ? 1 : 2;
+                           int rows, const int slots, const super_variant f) {
+    const int pairs = closing_pairs(f);
     for (int64_t row = 0, first = 0; row < rows; row += 2, first += 2 * TILE_VECTORS, x++) {
         ints products[2][DOT_VECTORS] = {0};
         NBF_UNROLL
@@ -192,7 +192,7 @@ NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes
                 pair_up(block_code(planes, closing_part(f), vector + v, 2 * i, f),
                         block_code(planes, closing_part(f), vector + v, 2 * i + 1, f));
     }
-    close_rows(sums + vector, totals + vector, &ends, x, rows, f);
+    close_rows(sums + vector, totals + vector, &ends, x, rows, f.one_row ? 1 : 2, f);
 }
 
 /* The grids are fetched five super-blocks ahead: on Zen 4, two are up to a tenth slower. */

@@ -129,12 +129,13 @@ NBF_NOINLINE static void run_staged(const nbf_kernel *kernel, const nbf_tile *t,
     }
 }
 
-/* Whether x is as the kernel for one row in place takes it. */
+/* Whether the kernel for a few rows takes the tile. On Zen 3, more rows are faster staged. */
 static bool suits_blocks(const nbf_tile *t) {
+    enum { FEW_ROWS = 4 };
     const nbf_tensor *tensor = &t->weights->tensor;
     const int64_t group =
         tensor->super_scale.type ? NBF_SUPER_BLOCK : nbf_min(NBF_CHUNK, tensor->scale.block[1]);
-    return t->weights->blocks && t->rows == 1 && t->limbs == 1 && t->group == group &&
+    return t->weights->blocks && t->rows <= FEW_ROWS && t->limbs == 1 && t->group == group &&
            (t->panel[1] + 1) * NBF_PANEL <= t->weights->n;
 }
 
@@ -145,7 +146,7 @@ NBF_NOINLINE static void run_in_place(outlet *o, const nbf_kernel *kernel, nbf_t
     for (int64_t tile = 0; tile < run->tiles; tile++) {
         aim_tile(t, run, tile, sums);
         open_tile(o, t);
-        if (!gguf->one_row || !suits_blocks(t) || !gguf->one_row(t))
+        if (!gguf->few_rows || !suits_blocks(t) || !gguf->few_rows(t))
             run_staged(kernel, t, x, gguf->pack);
         close_tile(o, t);
     }

@@ -64,7 +64,7 @@ static void check_products(int type) {
     size_t size = 0;
     for (int64_t n = 48; n <= 51; n += 3) {
         const twins t = make_twins(type, n, 512 + block_length(type, &size) * (n - 47));
-        const float *x = random_stream(NBF_F32, 3 * t.packed->k, 1);
+        const float *x = random_stream(NBF_F32, 5 * t.packed->k, 1);
         for (size_t i = 0; i < 2 * NBF_COUNT(precisions); i++)
             compare(t.in_place, t.packed, args_for(x, i % 2 ? 3 : 1, precisions[i / 2]));
         nbf_matmul_args args = args_for(x, 1, NBF_PRECISION_INT8);
@@ -72,7 +72,7 @@ static void check_products(int type) {
         compare(t.in_place, t.packed, args);
         args.activation_block = 0;
         args.flags = NBF_MATMUL_SUPER_BLOCKS;
-        for (args.m = 1; args.m <= 3; args.m += 2) compare(t.in_place, t.packed, args);
+        for (args.m = 1; args.m <= 5; args.m++) compare(t.in_place, t.packed, args);
         destroy(&t);
     }
 }

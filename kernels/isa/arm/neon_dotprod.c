@@ -3,7 +3,7 @@
 #define PRODUCTS SIGNED_PRODUCTS
 
 #include "kernels/isa/arm/neon_vectors.h"
-#include "kernels/loops/gguf/one_row.h"
+#include "kernels/loops/gguf/few_rows.h"
 #include "kernels/loops/gguf/pack.h"
 #include "kernels/loops/integer_kernels.h"
 
@@ -33,7 +33,7 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
 }
 
 static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), {0}};
-static const nbf_gguf_kernels gguf = {pack_gguf_panel, gguf_one_row};
+static const nbf_gguf_kernels gguf = {pack_gguf_panel, gguf_few_rows};
 
 const nbf_kernels nbf_kernels_neon_dotprod = {.isa = NBF_ISA_NEON_DOTPROD,
                                               .needs = NBF_CPU_NEON | NBF_CPU_DOTPROD,

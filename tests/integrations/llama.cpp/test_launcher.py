@@ -89,7 +89,7 @@ def test_it_may_be_installed_anywhere(tmp_path, folder, words):
     shutil.copy(library(), tmp_path / folder)
     done = run(tmp_path / "link", "host")
     assert done.returncode == 7
-    assert words in done.stderr and "ld.so" not in done.stderr
+    assert words in done.stderr and "ERROR" not in done.stderr
 
 
 @pytest.mark.parametrize(
