@@ -44,13 +44,23 @@ bool runs_on_packed(const ggml_tensor *node) {
 
 /* The rows of a last, short group are slow, so they must be a small share. With NUMA, ggml gives
  * each thread the same rows every time, whose pages are then on its node. */
-bool runs_in_place(const ggml_tensor *node) {
+bool lies_in_place(const ggml_tensor *node) {
     if (!is_product(node)) return false;
     const ggml_tensor *w = node->src[0], *root = root_of(w);
     return is_packable(root) && !is_ours(w) && !root->extra &&
            (!root->buffer || ggml_backend_buffer_is_host(root->buffer)) &&
            (w->ne[1] % NBF_ROW_GROUP == 0 || w->ne[1] > 32 * NBF_ROW_GROUP) &&
            nibfold_can_multiply(node) && (chosen.pack != PACK_AUTO || !cpu_is_numa());
+}
+
+/* On Zen 3, ggml multiplies one row by ternary blocks as fast, or up to a third faster. */
+bool runs_in_place(const ggml_tensor *node) {
+    enum { TQ1_0 = 34, TQ2_0 = 35, Q2_0 = 42, LEAST_ROWS = 4 };
+    if (!lies_in_place(node)) return false;
+    const ggml_tensor *w = node->src[0];
+    const int type = (int)w->type;
+    return (type != TQ1_0 && type != TQ2_0 && type != Q2_0) ||
+           ggml_nrows(node) >= LEAST_ROWS * w->ne[2] * w->ne[3];
 }
 
 /* Whether it could run at any time after its input is ready. */

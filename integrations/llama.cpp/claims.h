@@ -11,6 +11,9 @@ bool nibfold_can_multiply(const ggml_tensor *node);
 bool runs_on_packed(const ggml_tensor *node);
 bool runs_in_place(const ggml_tensor *node);
 
+/* Whether it runs in place, or would with more rows. */
+bool lies_in_place(const ggml_tensor *node);
+
 /* Whether two such nodes can be one list of layers. */
 bool share_input(const ggml_tensor *a, const ggml_tensor *b);
 

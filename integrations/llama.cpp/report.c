@@ -23,7 +23,7 @@ void count_weights(tally *t, const ggml_cgraph *graph) {
         if (!t->first) t->first = node->src[0]->data;
         t->all += bytes;
         t->packed += runs_on_packed(node) ? bytes : 0;
-        t->in_place += runs_in_place(node) ? bytes : 0;
+        t->in_place += lies_in_place(node) ? bytes : 0;
     }
     if (has_output) report(t);
 }

@@ -1,7 +1,7 @@
 /* The stage that multiplies: a patch's rows go through its features tile by tile, and into y. With
  * routing weights they wait in the workspace, for the stage that sums each token's. */
 #include "kernels/matmul/schedule.h"
-#include "kernels/weights/stage.h"
+#include "kernels/weights/tray.h"
 
 /* Where a patch's sums go. */
 typedef struct outlet {
@@ -110,26 +110,26 @@ NBF_NOINLINE static void run_stretches(outlet *o, const nbf_kernel *kernel, nbf_
 
 /* Weights in place are packed into the first level of cache, and the tile's rows share that cost.
  */
-NBF_NOINLINE static void run_staged(const nbf_kernel *kernel, const nbf_tile *t,
-                                    const nbf_activations *x, nbf_gguf_packer *pack) {
+NBF_NOINLINE static void run_on_tray(const nbf_kernel *kernel, const nbf_tile *t,
+                                     const nbf_activations *x, nbf_gguf_packer *pack) {
     const nbf_weights *w = t->weights;
-    nbf_stage_room stage;
-    nbf_open_stage(&stage, w);
+    nbf_tray tray;
+    nbf_open_tray(&tray, w);
     nbf_tile part = *t;
-    part.weights = &stage.weights;
+    part.weights = &tray.weights;
     part.panel[0] = 0;
     part.panel[1] = panels_in(t) - 1;
-    for (int64_t k = 0; k < w->k; k += NBF_STAGE_LENGTH) {
+    for (int64_t k = 0; k < w->k; k += NBF_TRAY_LENGTH) {
         for (int i = 0; i < panels_in(t); i++) {
             const int64_t row = t->panel[i] * NBF_PANEL;
-            nbf_fill_stage(&stage, i, w, row, nbf_min(NBF_PANEL, w->n - row), k, pack);
+            nbf_fill_tray(&tray, i, w, row, nbf_min(NBF_PANEL, w->n - row), k, pack);
         }
         part.x = (const uint8_t *)t->x + x->layout->offset(x, t->x_rows, 0, k);
         kernel->tile(&part);
     }
 }
 
-/* Whether the kernel for a few rows takes the tile. On Zen 3, more rows are faster staged. */
+/* Whether the kernel for a few rows takes the tile. On Zen 3, more rows are faster on a tray. */
 static bool suits_blocks(const nbf_tile *t) {
     enum { FEW_ROWS = 4 };
     const nbf_tensor *tensor = &t->weights->tensor;
@@ -139,15 +139,16 @@ static bool suits_blocks(const nbf_tile *t) {
            (t->panel[1] + 1) * NBF_PANEL <= t->weights->n;
 }
 
+/* A tile's panels are neighbours here, since each is fetched while the one before it is read. */
 NBF_NOINLINE static void run_in_place(outlet *o, const nbf_kernel *kernel, nbf_tile *t,
                                       const panel_run *run, const nbf_activations *x) {
     _Alignas(64) tile_sums sums;
     const nbf_gguf_kernels *gguf = nbf_gguf_kernels_of(o->job->kernels);
-    for (int64_t tile = 0; tile < run->tiles; tile++) {
-        aim_tile(t, run, tile, sums);
+    for (int64_t panel = run->first; panel < run->stop; panel += NBF_TILE_PANELS) {
+        aim_tile(t, &(panel_run){panel, run->stop, 1}, 0, sums);
         open_tile(o, t);
         if (!gguf->few_rows || !suits_blocks(t) || !gguf->few_rows(t))
-            run_staged(kernel, t, x, gguf->pack);
+            run_on_tray(kernel, t, x, gguf->pack);
         close_tile(o, t);
     }
 }

@@ -1,6 +1,6 @@
 /* The life of a weights handle. */
 #include "kernels/weights/header.h"
-#include "kernels/weights/stage.h"
+#include "kernels/weights/tray.h"
 #include "layout/formats/gguf_blocks.h"
 
 #include <stdlib.h>
@@ -46,7 +46,7 @@ nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_option
     NBF_CLEAR_HANDLE(out, error);
     nbf_weights w;
     NBF_TRY(nbf_weights_accept(tensor, options, &w, error));
-    w.interleaved = w.in_place = nbf_can_stage(&w);
+    w.interleaved = w.in_place = nbf_fits_tray(&w);
     return make_handle(&w, out, error);
 }
 

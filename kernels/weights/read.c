@@ -1,5 +1,5 @@
 /* Reading the values of weights, and the codes of one feature. */
-#include "kernels/weights/stage.h"
+#include "kernels/weights/tray.h"
 
 #include "layout/transpose.h"
 
@@ -76,11 +76,11 @@ static void read_interleaved(const nbf_weights *w, int64_t n, int64_t first, int
 
 NBF_NOINLINE static void read_in_place(const nbf_weights *w, int64_t n, int64_t first,
                                        int64_t count, float *out) {
-    _Static_assert(NBF_STAGE_LENGTH % NBF_PIECE == 0, "a piece lies within a stretch");
-    nbf_stage_room stage;
-    nbf_open_stage(&stage, w);
-    nbf_fill_stage(&stage, 0, w, n, 1, first - first % NBF_STAGE_LENGTH, nbf_pack_gguf_panel);
-    read_interleaved(&stage.weights, 0, first % NBF_STAGE_LENGTH, count, out);
+    _Static_assert(NBF_TRAY_LENGTH % NBF_PIECE == 0, "a piece lies within a stretch");
+    nbf_tray tray;
+    nbf_open_tray(&tray, w);
+    nbf_fill_tray(&tray, 0, w, n, 1, first - first % NBF_TRAY_LENGTH, nbf_pack_gguf_panel);
+    read_interleaved(&tray.weights, 0, first % NBF_TRAY_LENGTH, count, out);
 }
 
 void nbf_weights_read_piece(const nbf_weights *w, int64_t n, int64_t first, int64_t count,

@@ -98,7 +98,7 @@ struct nbf_weights {
     void *owned;
     bool from_gguf; /* if so, its blocks of `ggml_type` can be written and read */
     int ggml_type;
-    /* Weights in place count as interleaved, but have no planes: see stage.h. They are these blocks
+    /* Weights in place count as interleaved, but have no planes: see tray.h. They are these blocks
      * of `ggml_type`, or without them, `tensor` as it lies. */
     bool in_place;
     const uint8_t *blocks;

@@ -18,7 +18,7 @@ int machine_cores(void);
 /* What this process could take without forcing out anything but cached files. */
 uint64_t available_memory(void);
 
-/* The size of the models that it has open. Where those cannot be told apart, of all its files. */
+/* The size of the GGUF files that it has open. */
 uint64_t open_model_bytes(void);
 
 /* Pages that are a file's leave the process's resident memory, and come back if they are read. */

@@ -32,15 +32,26 @@ uint64_t available_memory(void) {
     return GlobalMemoryStatusEx(&status) ? status.ullAvailPhys : UINT64_MAX;
 }
 
-/* Handles are small multiples of four. Reading one would move its place in the file. */
+/* A mapping is refused for all but files. Unlike a read, it neither waits on a pipe nor moves a
+ * file's position. */
+static uint64_t size_if_model(HANDLE file) {
+    HANDLE mapping = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
+    if (!mapping) return 0;
+    const void *start = MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, 4);
+    LARGE_INTEGER size;
+    const bool is_model = start && memcmp(start, "GGUF", 4) == 0 && GetFileSizeEx(file, &size);
+    if (start) UnmapViewOfFile(start);
+    CloseHandle(mapping);
+    return is_model ? (uint64_t)size.QuadPart : 0;
+}
+
+/* Handles are small multiples of four. */
 uint64_t open_model_bytes(void) {
+    DWORD open = 0;
     uint64_t total = 0;
-    for (unsigned long number = 4; number < 65536; number += 4) {
-        HANDLE file = ULongToHandle(number);
-        LARGE_INTEGER size;
-        if (GetFileType(file) == FILE_TYPE_DISK && GetFileSizeEx(file, &size))
-            total += (uint64_t)size.QuadPart;
-    }
+    GetProcessHandleCount(GetCurrentProcess(), &open);
+    for (unsigned long i = 1; i < 2 * open + 1024; i++)
+        total += size_if_model(ULongToHandle(4 * i));
     return total;
 }
 

@@ -7,6 +7,8 @@
 
 enum { WINDOW = 16 /* the bytes of a row that load_transposed takes; no block has fewer */ };
 
+typedef int8_t signed_bytes __attribute__((vector_size(sizeof(bytes))));
+
 /* Every index is a constant, so these are registers, or as the compiler sees fit. */
 typedef struct reader {
     const uint8_t *blocks[LANES];
@@ -59,7 +61,8 @@ NBF_INLINE words plane_quad(const reader *r, words *held, const bit_plane p, con
     return (shift < 0 ? w << -shift : w >> shift) & mask;
 }
 
-/* A byte is a fraction of 256, whose leading digit in base 3 is taken, and then multiplied away. */
+/* A byte is a fraction of 256, whose leading digit in base 3 is taken, and then multiplied away.
+ * It is held less 128, which tripling keeps, since x86 compares only signed bytes. */
 NBF_INLINE words trit_quad(reader *r, const int k, const block_form f) {
     const int first = k < 160 ? 0 : k < 240 ? 160 : 240, span = k < 160 ? 32 : k < 240 ? 16 : 4;
     const int byte = first / 5 + (k - first) % span;
@@ -68,9 +71,11 @@ NBF_INLINE words trit_quad(reader *r, const int k, const block_form f) {
         *held = word_at(r, byte, f);
     else if (k - first < span && byte % WINDOW == 0)
         load_transposed(held, r->blocks, byte);
+    if (k - first < span) *held ^= 0x80808080;
     const bytes fraction = (bytes)*held;
+    const signed_bytes level = (signed_bytes)fraction;
     *held = (words)(fraction + fraction + fraction);
-    return (words) - ((fraction > 85) + (fraction > 170));
+    return (words)(-(level > 170 - 128) - (level > 85 - 128));
 }
 
 /* The fields of a chunk, as a panel has them. */
@@ -88,8 +93,8 @@ NBF_INLINE void read_chunk(ints quad[8], reader *r, const int chunk, const block
 }
 
 /* A row's blocks are a short stream, and there are too many of those. So as they are read, the
- * next panel is fetched in its order, a few lines with each chunk: in bursts, Q6_K is two fifths
- * slower on Zen 3. `first` counts blocks. */
+ * next panel is fetched in its order, a few lines with each chunk, since a burst stalls.
+ * `first` counts blocks. */
 NBF_INLINE void aim_reader(reader *r, const uint8_t *rows, int64_t stride, int64_t first,
                            const block_form f) {
     NBF_UNROLL

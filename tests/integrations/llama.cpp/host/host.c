@@ -2,7 +2,8 @@
  *
  * It multiplies by weights in a plain buffer, and in nibfold's if that is offered,
  * and prints its arguments, a line each. It exits with 7 if the products are right. With "md"
- * last, it prints a table as llama-bench does, whose speed tells whether it is. */
+ * last, it prints a table as llama-bench does, whose speed tells whether it is. With "offer" and a
+ * file, it exits with 7 if a weight of that model would be packed, or else 8. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -36,6 +37,19 @@ static bool multiplies(ggml_backend_t backend, ggml_backend_buffer_type_t type) 
     return right;
 }
 
+/* As llama.cpp offers a weight, while it has the model open. */
+static bool wants_weight(ggml_backend_dev_t cpu, ggml_backend_buffer_type_t type,
+                         const char *model) {
+    struct ggml_context *context = ggml_init((struct ggml_init_params){1 << 20, NULL, true});
+    struct ggml_tensor *w = ggml_new_tensor_2d(context, GGML_TYPE_Q8_0, K, N);
+    FILE *file = fopen(model, "rb");
+    if (!file) return false;
+    w->buffer = ggml_backend_buft_alloc_buffer(type, 0);
+    const bool wanted = ggml_backend_dev_supports_op(
+        cpu, ggml_mul_mat(context, w, ggml_new_tensor_1d(context, GGML_TYPE_F32, K)));
+    return fclose(file) == 0 && wanted;
+}
+
 int main(int argc, char **argv) {
     if (argc > 1 && strcmp(argv[1], "look") == 0) ggml_backend_load_all();
     ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
@@ -46,6 +60,8 @@ int main(int argc, char **argv) {
     if (strcmp(argv[argc - 1], "md") == 0)
         return printf("| test | t/s |\n| ---: | --: |\n| tg8 | %d ± 1 |\n\nbuild: 1\n",
                       wrapped ? 30 : 20) < 0;
+    if (argc == 3 && strcmp(argv[1], "offer") == 0)
+        return wants_weight(cpu, first, argv[2]) ? 7 : 8;
     for (int i = 1; i < argc; i++) puts(argv[i]);
     ggml_backend_t backend = ggml_backend_dev_init(cpu, NULL);
     return multiplies(backend, ggml_backend_cpu_buffer_type()) &&
