@@ -140,16 +140,16 @@ static bool suits_blocks(const nbf_tile *t) {
 }
 
 /* A tile's panels are neighbours here, since each is fetched while the one before it is read. */
-NBF_NOINLINE static void run_in_place(outlet *o, const nbf_kernel *kernel, nbf_tile *t,
+NBF_NOINLINE static void run_in_place(outlet *o, const nbf_kernel *kernel, nbf_tile t,
                                       const panel_run *run, const nbf_activations *x) {
     _Alignas(64) tile_sums sums;
     const nbf_gguf_kernels *gguf = nbf_gguf_kernels_of(o->job->kernels);
     for (int64_t panel = run->first; panel < run->stop; panel += NBF_TILE_PANELS) {
-        aim_tile(t, &(panel_run){panel, run->stop, 1}, 0, sums);
-        open_tile(o, t);
-        if (!gguf->few_rows || !suits_blocks(t) || !gguf->few_rows(t))
-            run_on_tray(kernel, t, x, gguf->pack);
-        close_tile(o, t);
+        aim_tile(&t, &(panel_run){panel, run->stop, 1}, 0, sums);
+        open_tile(o, &t);
+        if (!gguf->few_rows || !suits_blocks(&t) || !gguf->few_rows(&t))
+            run_on_tray(kernel, &t, x, gguf->pack);
+        close_tile(o, &t);
     }
 }
 
@@ -159,7 +159,7 @@ static void multiply_panels(outlet *o, const nbf_kernel *kernel, const nbf_activ
     run.tiles = nbf_ceil_div(run.stop - run.first, NBF_TILE_PANELS);
     o->results.stride = NBF_TILE_COLUMNS;
     if (t.weights->in_place)
-        run_in_place(o, kernel, &t, &run, x);
+        run_in_place(o, kernel, t, &run, x);
     else if (t.rows > 1 && t.rows * x->row_bytes > CACHED_BYTES)
         run_stretches(o, kernel, &t, &run, x);
     else

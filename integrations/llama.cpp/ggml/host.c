@@ -17,9 +17,10 @@ static const struct {
 static const uint8_t places[MEMBERS][LAYOUTS] = {GGML_MEMBERS(AS_PLACES)};
 
 const char *find_functions(void *library) {
-    for (size_t i = 0; i < sizeof functions / sizeof *functions; i++)
-        if (!(*functions[i].pointer = find_symbol(library, functions[i].name)))
-            return functions[i].name;
+    for (size_t i = 0; i < NBF_COUNT(functions); i++) {
+        *functions[i].pointer = find_symbol(library, functions[i].name);
+        if (!*functions[i].pointer) return functions[i].name;
+    }
     return NULL;
 }
 

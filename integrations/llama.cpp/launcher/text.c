@@ -13,13 +13,14 @@ void complain(const char *before, const char *name, const char *after) {
 bool file_has(FILE *file, const char *text) {
     static char piece[1 << 16];
     const size_t length = strlen(text);
-    rewind(file);
-    for (size_t kept = 0, count;
-         (count = kept + fread(piece + kept, 1, sizeof piece - kept, file)) >= length;) {
+    if (fseek(file, 0, SEEK_SET) != 0) return false;
+    for (size_t kept = 0; !feof(file) && !ferror(file); kept = length - 1) {
+        const size_t count = kept + fread(piece + kept, 1, sizeof piece - kept, file);
+        if (count < length) break;
         const char *last = piece + count - length;
         for (const char *at = piece; (at = memchr(at, *text, (size_t)(last + 1 - at))); at++)
             if (memcmp(at, text, length) == 0) return true;
-        memmove(piece, last + 1, kept = length - 1);
+        memmove(piece, last + 1, length - 1);
     }
     return false;
 }
