@@ -11,16 +11,21 @@ static bool has_weight(const ggml_tensor *node) {
                                 (w->op == GGML_OP_NONE && !(w->flags & GGML_TENSOR_FLAG_INPUT)));
 }
 
+/* A pass ends with an output, or else is over when a graph starts as an earlier one did. */
 void count_weights(tally *t, const ggml_cgraph *graph) {
-    const void *earlier = t->first;
+    const void *start = NULL;
     bool has_output = false;
     for (int i = 0; i < graph->n_nodes && !t->reported; i++) {
         const ggml_tensor *node = graph->nodes[i];
         has_output = node->flags & GGML_TENSOR_FLAG_OUTPUT;
         if (!has_weight(node)) continue;
-        if (node->src[0]->data == earlier) report(t);
+        if (!start) {
+            start = node->src[0]->data;
+            if (start == t->first || start == t->latest) report(t);
+            if (!t->first) t->first = start;
+            t->latest = start;
+        }
         const size_t bytes = ggml_nbytes(node->src[0]);
-        if (!t->first) t->first = node->src[0]->data;
         t->all += bytes;
         t->packed += runs_on_packed(node) ? bytes : 0;
         t->in_place += lies_in_place(node) ? bytes : 0;

@@ -17,7 +17,7 @@ typedef struct reader {
     words scales[4];         /* a super-block's first level, as it is stored */
 } reader;
 
-NBF_INLINE words each_byte(const int value) { return (words)splat_int(value * 0x01010101); }
+NBF_INLINE words each_byte(const int value) { return (words)splat_int(value) * 0x01010101; }
 
 /* Each lane's first byte, as shuffle_bytes counts. */
 NBF_INLINE words word_starts(void) {
