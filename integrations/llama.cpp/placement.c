@@ -2,8 +2,8 @@
 
 #include "integrations/llama.cpp/claims.h"
 #include "integrations/llama.cpp/cpu.h"
-#include "integrations/llama.cpp/system/system.h"
-#include "integrations/llama.cpp/weights.h"
+#include "integrations/llama.cpp/model.h"
+#include "integrations/llama.cpp/types.h"
 
 #include <stdio.h>
 
@@ -45,33 +45,22 @@ static bool is_for_a_gpu(const ggml_tensor *op) {
     return false;
 }
 
-/* The count of buffers at which the memory was last measured, or -1. */
-static atomic_int measured_at = -1;
-
-void forget_memory(void) { measured_at = -1; }
-
-/* Weights are offered one by one, but their files are open by then. All or none are packed, since
- * some would crowd the others out of the system's cache. A quarter is left for the context. */
-static bool model_fits(void) {
-    static atomic_bool fits;
-    if (measured_at != buffers_made) fits = open_model_bytes() <= available_memory() / 4 * 3;
-    measured_at = buffers_made;
-    return fits;
-}
-
 typedef struct verdict {
     enum { PACKED, IN_PLACE, LEFT } place;
     const char *reason;
 } verdict;
 
-/* With NUMA, each page of a mapped file goes to the node of the thread that multiplies by it. */
+/* With NUMA, each page of a mapped file goes to the node of the thread that multiplies by it. A
+ * model is packed whole or not at all, since a part would crowd the rest out of the cache. */
 static verdict place(const ggml_tensor *op) {
     if (!is_packable(op->src[0])) return (verdict){LEFT, "its type"};
     if (!nibfold_can_multiply(op)) return (verdict){LEFT, "its use"};
     if (chosen.pack != PACK_AUTO)
         return (verdict){chosen.pack == PACK_ALWAYS ? PACKED : IN_PLACE, "NIBFOLD_PACK"};
     if (cpu_is_numa()) return (verdict){LEFT, "NUMA"};
-    if (!model_fits()) return (verdict){IN_PLACE, "lack of memory"};
+    if (!loading_model().fits) return (verdict){IN_PLACE, "lack of memory"};
+    if (!is_product(op) && loading_model().has_own_output)
+        return (verdict){IN_PLACE, "want of gain"};
     return (verdict){is_for_a_gpu(op) ? IN_PLACE : PACKED, "a GPU"};
 }
 

@@ -13,7 +13,4 @@ bool wants_weight(const ggml_tensor *op);
 /* Of any op: whether it offers ggml's own repacking a weight that is to stay in place. */
 bool keeps_from_repacking(const ggml_tensor *op);
 
-/* A model has been loaded, so the next is measured against the memory anew. */
-void forget_memory(void);
-
 #endif

@@ -1,6 +1,7 @@
 #include "integrations/llama.cpp/weights.h"
 
 #include "integrations/llama.cpp/load.h"
+#include "integrations/llama.cpp/model.h"
 #include "integrations/llama.cpp/system/system.h"
 
 #include <stdio.h>
@@ -11,7 +12,6 @@ typedef struct store {
 } store;
 
 record weights_type;
-atomic_int buffers_made;
 static atomic_int buffer_count;
 
 static store *store_of(ggml_backend_buffer_t buffer) { return *member_of(buffer, BUFFER_CONTEXT); }
@@ -161,7 +161,7 @@ static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_
     if (s) s->memory = nbf_allocate(size);
     if (s && s->memory) {
         buffer_count++;
-        buffers_made++;
+        forget_model();
         return ggml_backend_buffer_init(type, functions, s, size);
     }
     LOG_ERROR("out of memory for %zu bytes of weights\n", size);

@@ -25,9 +25,6 @@ extern record weights_type;
 /* Once, before that is used. */
 void make_weights_type(ggml_backend_dev_t device);
 
-/* Of all such buffers so far. */
-extern atomic_int buffers_made;
-
 /* Points a copy of a packed tensor, or of a view of one, at its bytes as ggml has them. Those are
  * kept until the weights change. False if there is no memory for them. */
 bool read_back(ggml_tensor *copy);

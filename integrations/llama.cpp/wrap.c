@@ -1,6 +1,7 @@
 #include "integrations/llama.cpp/wrap.h"
 
 #include "integrations/llama.cpp/cpu.h"
+#include "integrations/llama.cpp/model.h"
 #include "integrations/llama.cpp/placement.h"
 #include "integrations/llama.cpp/stream.h"
 #include "integrations/llama.cpp/weights.h"
@@ -8,7 +9,7 @@
 static ggml_backend_buffer_type_t extra_types[16] = {&weights_type};
 
 static ggml_backend_t init_backend(ggml_backend_dev_t device, const char *params) {
-    forget_memory();
+    forget_model();
     return new_stream(cpu.init_backend(device, params));
 }
 

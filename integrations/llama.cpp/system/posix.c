@@ -33,22 +33,24 @@ int machine_cores(void) {
 #endif
 }
 
-static uint64_t size_if_model(int file) {
+static void visit_if_model(int file, model_visitor *visit) {
     struct stat facts;
     char magic[4];
-    const bool is_model = fstat(file, &facts) == 0 && S_ISREG(facts.st_mode) &&
-                          pread(file, magic, 4, 0) == 4 && memcmp(magic, "GGUF", 4) == 0;
-    return is_model ? (uint64_t)facts.st_size : 0;
+    if (fstat(file, &facts) != 0 || !S_ISREG(facts.st_mode) || pread(file, magic, 4, 0) != 4 ||
+        memcmp(magic, "GGUF", 4) != 0)
+        return;
+    const size_t length = (size_t)nbf_min(facts.st_size, MODEL_START);
+    void *start = mmap(NULL, length, PROT_READ, MAP_PRIVATE, file, 0);
+    visit(start, start == MAP_FAILED ? 0 : length, (uint64_t)facts.st_size);
+    if (start != MAP_FAILED) munmap(start, length);
 }
 
-uint64_t open_model_bytes(void) {
+void visit_open_models(model_visitor *visit) {
     DIR *files = opendir("/dev/fd");
-    if (!files) return 0;
-    uint64_t total = 0;
+    if (!files) return;
     for (const struct dirent *entry; (entry = readdir(files));)
-        if (*entry->d_name != '.') total += size_if_model((int)strtol(entry->d_name, NULL, 10));
+        if (*entry->d_name != '.') visit_if_model((int)strtol(entry->d_name, NULL, 10), visit);
     closedir(files);
-    return total;
 }
 
 #ifdef __linux__

@@ -18,8 +18,10 @@ int machine_cores(void);
 /* What this process could take without forcing out anything but cached files. */
 uint64_t available_memory(void);
 
-/* The size of the GGUF files that it has open. */
-uint64_t open_model_bytes(void);
+/* Shows the start of each GGUF file that it has open: MODEL_START bytes, or all if that is less. */
+enum { MODEL_START = 32 << 20 };
+typedef void model_visitor(const char *start, size_t length, uint64_t file_bytes);
+void visit_open_models(model_visitor *visit);
 
 /* Pages that are a file's leave the process's resident memory, and come back if they are read. */
 void drop_file_pages(const char *data, size_t bytes);

@@ -34,25 +34,22 @@ uint64_t available_memory(void) {
 
 /* A mapping is refused for all but files. Unlike a read, it neither waits on a pipe nor moves a
  * file's position. */
-static uint64_t size_if_model(HANDLE file) {
+static void visit_if_model(HANDLE file, model_visitor *visit) {
     HANDLE mapping = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
-    if (!mapping) return 0;
-    const void *start = MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, 4);
+    if (!mapping) return;
     LARGE_INTEGER size;
-    const bool is_model = start && memcmp(start, "GGUF", 4) == 0 && GetFileSizeEx(file, &size);
+    const size_t length = GetFileSizeEx(file, &size) ? (size_t)min(size.QuadPart, MODEL_START) : 0;
+    const char *start = length >= 4 ? MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, length) : NULL;
+    if (start && memcmp(start, "GGUF", 4) == 0) visit(start, length, (uint64_t)size.QuadPart);
     if (start) UnmapViewOfFile(start);
     CloseHandle(mapping);
-    return is_model ? (uint64_t)size.QuadPart : 0;
 }
 
 /* Handles are small multiples of four. */
-uint64_t open_model_bytes(void) {
+void visit_open_models(model_visitor *visit) {
     DWORD open = 0;
-    uint64_t total = 0;
     GetProcessHandleCount(GetCurrentProcess(), &open);
-    for (unsigned long i = 1; i < 2 * open + 1024; i++)
-        total += size_if_model(ULongToHandle(4 * i));
-    return total;
+    for (unsigned long i = 1; i < 2 * open + 1024; i++) visit_if_model(ULongToHandle(4 * i), visit);
 }
 
 void drop_file_pages(const char *data, size_t bytes) { (void)data, (void)bytes; }

@@ -43,6 +43,7 @@ def test_every_quantized_weight_runs_on_a_kernel_and_is_held_once(model):
     only_looked_up = {"token_embd.weight"} if model.shape.experts else set()
     kernels = re.findall(r"nibfold: (\S+) \(\w+\) runs on \S*int8", log)
     assert sorted(kernels) == sorted(quantized - only_looked_up)
+    assert set(re.findall(r"nibfold: (\S+) \(\w+\) is left in place", log)) == only_looked_up
     assert "read back" not in log
     held = sum(map(float, re.findall(r"model buffer size = +([\d.]+) MiB", log)))
     assert held < 1.05 * sum(t.n_bytes for t in stored) / 2**20
