@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,23 +77,33 @@ def free_port() -> int:
 
 
 @contextmanager
+def started(
+    llama: Llama, command: list[str], output: IO[str], ready: Callable[[], bool]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A program that serves until it is killed. Exits if it ends before it is ready."""
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=llama.environment()
+    ) as child:
+        try:
+            while not ready():
+                if child.poll() is not None:
+                    log = Path(output.name).read_text(errors="replace")
+                    sys.exit(f"{log}{' '.join(command)} failed")
+                time.sleep(0.05)
+            yield child
+        finally:
+            child.kill()
+
+
+@contextmanager
 def serving(llama: Llama, model: Path, states: Path, *options: object) -> Iterator[Server]:
     """Slots are saved in the folder `states`. Exits if the server does not start."""
     with tempfile.NamedTemporaryFile("w") as output:
         server = Server(free_port(), output)
         words = ["-m", model, "--host", HOST, "--port", server.port, "--slot-save-path", states]
         command = llama.command("llama-server", *words, *options)
-        with subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=llama.environment()
-        ) as child:
-            try:
-                while not is_ready(server):
-                    if child.poll() is not None:
-                        sys.exit(f"{server.log()}{' '.join(command)} failed")
-                    time.sleep(0.05)
-                yield server
-            finally:
-                child.kill()
+        with started(llama, command, output, lambda: is_ready(server)):
+            yield server
 
 
 def is_ready(server: Server) -> bool:

@@ -2,16 +2,14 @@
 
 import socket
 import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from runs import Llama
-from server import HOST, free_port
+from server import HOST, free_port, started
 
 
 @dataclass(frozen=True)
@@ -32,15 +30,7 @@ def working(llama: Llama, threads: int) -> Iterator[Worker]:
     port = free_port()
     command = llama.command("ggml-rpc-server", "-H", HOST, "-p", port, "-t", threads)
     with (
-        tempfile.NamedTemporaryFile() as output,
-        subprocess.Popen(command, stdout=output, stderr=output, env=llama.environment()) as child,
+        tempfile.NamedTemporaryFile("w") as output,
+        started(llama, command, output, lambda: is_listening(port)) as child,
     ):
-        worker = Worker(f"{HOST}:{port}", child, Path(output.name))
-        try:
-            while not is_listening(port):
-                if child.poll() is not None:
-                    sys.exit(f"{worker.log.read_text()}{' '.join(command)} failed")
-                time.sleep(0.05)
-            yield worker
-        finally:
-            child.kill()
+        yield Worker(f"{HOST}:{port}", child, Path(output.name))

@@ -1,9 +1,9 @@
 #include "integrations/llama.cpp/model.h"
 
+#include "integrations/llama.cpp/search.h"
 #include "integrations/llama.cpp/system/system.h"
 
 #include <stdatomic.h>
-#include <string.h>
 
 static atomic_bool known, fits, has_own_output;
 static _Atomic(uint64_t) bytes;
@@ -12,12 +12,7 @@ static _Atomic(uint64_t) bytes;
 static void look_at(const char *start, size_t length, uint64_t file_bytes) {
     static const char name[] = "\15\0\0\0\0\0\0\0output.weight";
     bytes += file_bytes;
-    for (size_t at = 0; at + sizeof name < length && !has_own_output; at++) {
-        const char *found = memchr(start + at, *name, length - sizeof name - at);
-        if (!found) break;
-        has_own_output = memcmp(found, name, sizeof name - 1) == 0;
-        at = (size_t)(found - start);
-    }
+    has_own_output = has_own_output || has_bytes(start, length, name, sizeof name - 1);
 }
 
 /* A quarter of the memory is left for the context. */

@@ -6,7 +6,7 @@
 /* Each word holds its own address, so what a getter returns is where it looked. */
 static bool getters_agree(void) {
     static record r[4]; /* a longer struct is looked for in the later ones */
-    for (size_t i = 0; i < sizeof r->words / sizeof *r->words; i++) r->words[i] = r->words + i;
+    for (size_t i = 0; i < NBF_COUNT(r->words); i++) r->words[i] = r->words + i;
     return (void *)ggml_backend_dev_backend_reg(r) == member_of(r, DEVICE_REG) &&
            (void *)ggml_backend_get_device(r) == member_of(r, BACKEND_DEVICE) &&
            (void *)ggml_backend_buft_get_device(r) == member_of(r, TYPE_DEVICE) &&

@@ -1,6 +1,7 @@
 #include "integrations/llama.cpp/launcher/launcher.h"
 
 #include "base/escape.h"
+#include "integrations/llama.cpp/search.h"
 
 #include <string.h>
 
@@ -17,10 +18,8 @@ bool file_has(FILE *file, const char *text) {
     for (size_t kept = 0; !feof(file) && !ferror(file); kept = length - 1) {
         const size_t count = kept + fread(piece + kept, 1, sizeof piece - kept, file);
         if (count < length) break;
-        const char *last = piece + count - length;
-        for (const char *at = piece; (at = memchr(at, *text, (size_t)(last + 1 - at))); at++)
-            if (memcmp(at, text, length) == 0) return true;
-        memmove(piece, last + 1, length - 1);
+        if (has_bytes(piece, count, text, length)) return true;
+        memmove(piece, piece + count - (length - 1), length - 1);
     }
     return false;
 }
