@@ -90,9 +90,9 @@ typedef struct nbf_kernel {
 /* For GGUF's blocks. */
 typedef struct nbf_gguf_kernels {
     nbf_gguf_packer *pack;
-    /* Sets the sums of a tile in int8, on whole panels of blocks in place, or is false if it lacks
-     * their type. x has a scale for each super-block if the weights do, and otherwise for each
-     * chunk. */
+    /* Sets the sums of a tile in int8, on whole panels of blocks in place, or is false if it has
+     * no loop for them. x has a scale for each super-block if the weights do, and otherwise for
+     * each chunk. */
     bool (*few_rows)(const nbf_tile *tile);
 } nbf_gguf_kernels;
 

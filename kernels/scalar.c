@@ -52,11 +52,14 @@ static void quantize(const nbf_row_piece *p) {
 
 static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
     const float scale = out->scale[slot] = group_scale(x, NBF_SUPER_BLOCK);
-    int parts[2][16] = {0};
+    int parts[2][16] = {0}, magnitudes[2][16] = {0};
+    out->loud[slot] = 0;
     for (int k = 0; k < NBF_SUPER_BLOCK; k++) {
         const int code = to_code(scale > 0 ? x[k] / scale : 0);
         out->codes[k / 8][slot][k % 8] = (int8_t)code;
         parts[k % 4 / 2][k / 16] += code;
+        magnitudes[k % 4 / 2][k / 16] += code < 0 ? -code : code;
+        out->loud[slot] |= magnitudes[k % 4 / 2][k / 16] > NBF_QUIET_SUM;
     }
     nbf_set_sums(out, slot, parts);
 }
@@ -121,7 +124,8 @@ static float super_sum(const nbf_tile *t, int row, int64_t n, float sum) {
                 added += offset * x->codes[i / 8][row % 2][i % 8];
             }
         }
-        float value = (float)scaled * nbf_entry_at(w, NBF_SUPER_SCALES, n, first, 1);
+        float value =
+            (float)scaled * (nbf_entry_at(w, NBF_SUPER_SCALES, n, first, 1) * w->int_table.unit);
         if (w->tensor.offset_kind)
             value = nbf_fma((float)added, nbf_entry_at(w, NBF_SUPER_OFFSETS, n, first, 1), value);
         sum = nbf_fma(value, x->scale[row % 2], sum);

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conditions import CORES
-from models import GEMMA3_4B, GLM47_FLASH, QWEN3_4B, QWEN35_4B, Shape, quantized
+from models import GEMMA3_4B, GLM47_FLASH, LATTICES, QWEN3_4B, QWEN35_4B, Shape, quantized
 from runs import Llama, judged
 from server import Server, serving
 from timing import add_cases, positive, take_turns
@@ -37,6 +37,16 @@ class Case:
     decode: float = 1
     prefill: float = 1
     beside: str = ""  # another cache, which nibfold should be no slower than
+    kind: str = "Q4_K_M"
+    in_place: bool = False  # nibfold keeps the weights as the file has them
+    over_peer: float = 1  # in prefill
+
+
+def of_type(name: str, decode: float, prefill: float, in_place: bool = False) -> Case:
+    case = Case(f"type-{name}", depth=0, decode=decode, prefill=prefill, kind=f"all-{name}")
+    if in_place:
+        return replace(case, name=f"place-{name}", in_place=True)
+    return replace(case, over_peer=1.2)
 
 
 CASES = [
@@ -49,7 +59,12 @@ CASES = [
     Case("latent", GLM47_FLASH),
     Case("linear", QWEN35_4B),
 ]
+LATTICE_DECODE = {"iq1": 1.5, "iq2": 2.2, "iq3": 2.5}
 OTHER_CASES = [
+    *(of_type(name, LATTICE_DECODE[name[:3]], 2) for name in LATTICES),
+    *(of_type(name, 1.1, 1.4) for name in ("f16", "bf16")),
+    *(of_type(name, 1.3, 1.8, in_place=True) for name in LATTICES),
+    *(of_type(name, 1, 1, in_place=True) for name in ("f16", "bf16")),
     *(replace(case, name=f"{case.name}-empty", depth=0) for case in CASES[4:]),
     *(
         Case(f"curve-{cache}-{depth}", cache=cache, depth=depth)
@@ -85,6 +100,7 @@ def start(stack: ExitStack, who: Contender, case: Case, threads: int, model: Pat
     options = ["-t", threads, "-c", room, "-np", case.slots, *["--kv-unified"] * (case.slots > 1)]
     options += ["-fa", "on", "-ctk", who.cache or case.cache, "-ctv", who.cache or case.cache]
     options += ["--cache-ram", 0, "--ctx-checkpoints", 0, *who.options]
+    options += ["--no-repack"] * (case.in_place and who.llama.backend is not None)
     return stack.enter_context(serving(who.llama, model, model.parent, *options))
 
 
@@ -114,7 +130,7 @@ def measure(
     case: Case, threads: int, contenders: list[Contender], args: argparse.Namespace
 ) -> list[list[Times]]:
     """The first that can read a conversation computes it, and saves it beside the model."""
-    model = quantized(case.shape, "Q4_K_M", args.source, args.tools, args.models)
+    model = quantized(case.shape, case.kind, args.source, args.tools, args.models)
     seeds = itertools.count(1, case.slots)
     for who in contenders:
         if case.depth and not model.with_name(state_of(who, case)).exists():
@@ -142,7 +158,7 @@ def report(
     case: Case, threads: int, contenders: list[Contender], times: list[list[Times]]
 ) -> Iterator[list[object]]:
     for who, theirs in zip(contenders, times, strict=True):
-        goal = case if who.name == "stock" else Case("", prefill=1 / 1.15 if who.cache else 1)
+        goal = case if who.name == "stock" else Case("", prefill=1 / 1.15 if who.cache else case.over_peer)
         pairs = list(zip(theirs, times[0], strict=True))
         decode = statistics.median(t.decode for t in theirs)
         prefill = statistics.median(t.prefill for t in theirs)

@@ -1,15 +1,16 @@
-"""Models with made-up weights and real shapes, quantized by llama-quantize."""
+"""Models with made-up weights and real shapes, quantized by llama-quantize or of random blocks."""
 
 import re
 import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import prod
+from math import prod, sqrt
 from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Type
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ GLM47_FLASH = Shape(
 WINDOW = 1024  # of five in six of Gemma 3's blocks
 LATENT, QUERY_LATENT, ROTATED = 512, 768, 64
 DELTA_LENGTH, CONVOLUTION = 128, 4  # of three in four of Qwen3.5's blocks
+
+LATTICES = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -173,14 +176,18 @@ def type_of(name: str) -> np.dtype:
     return np.dtype(np.float32 if exact else np.float16)
 
 
-def made_up(name: str, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+def deviation_of(name: str, shape: tuple[int, ...]) -> float:
     """The embedding outweighs what the blocks add, so that tokens choose different experts."""
+    return 1 if "embd" in name else 0.5 / sqrt(shape[-1])
+
+
+def made_up(name: str, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
     if "norm" in name:
         return np.ones(shape, type_of(name))
     if name.endswith("ssm_a"):  # minus the rate at which a state fades
         return np.full(shape, -0.05, type_of(name))
-    deviation = 1 if "embd" in name else 0.5 / shape[-1] ** 0.5
-    return (random.standard_normal(shape, np.float32) * deviation).astype(type_of(name))
+    values = random.standard_normal(shape, np.float32) * deviation_of(name, shape)
+    return values.astype(type_of(name))
 
 
 def write_dense(s: Shape, source: Path, path: Path) -> None:
@@ -195,6 +202,34 @@ def write_dense(s: Shape, source: Path, path: Path) -> None:
     random = np.random.default_rng(1)
     for name, shape in shapes.items():
         writer.write_tensor_data(made_up(name, shape, random))
+    writer.close()
+
+
+def with_factor(blocks: np.ndarray, kind: Type, factor: float) -> np.ndarray:
+    """A lattice's block begins with its f16, or in IQ1_M, has it in its last four top nibbles."""
+    bits, halves = np.float16(factor).view(np.uint16), blocks.view(np.uint16)
+    if kind == Type.IQ1_M:
+        halves[..., -4:] = halves[..., -4:] & 0xFFF | bits >> np.arange(0, 16, 4) << 12 & 0xF000
+    else:
+        halves[..., 0] = bits
+    return blocks
+
+
+def write_lattice(s: Shape, kind: Type, source: Path, path: Path) -> None:
+    """Of random blocks, since llama-quantize takes many minutes to search for points."""
+    writer, random = gguf.GGUFWriter(path, s.architecture), np.random.default_rng(1)
+    length, size = gguf.GGML_QUANT_SIZES[kind]
+    for name, shape in tensors(s, describe(writer, s, source)):
+        if type_of(name) == np.float32:
+            writer.add_tensor(name, made_up(name, shape, random))
+            continue
+        blocks = random.integers(0, 256, (prod(shape) // length, size), np.uint8)
+        unscaled = gguf.quants.dequantize(with_factor(blocks[:64], kind, 1), kind).std()
+        with_factor(blocks, kind, deviation_of(name, shape) / unscaled)
+        writer.add_tensor(name, blocks.reshape(*shape[:-1], -1), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
     writer.close()
 
 
@@ -217,6 +252,9 @@ def quantized(s: Shape, kind: str, source: Path, tools: Path, folder: Path) -> P
             "Q8_0",
         ]
     folder.mkdir(parents=True, exist_ok=True)
+    if only in LATTICES:
+        write_lattice(s, Type[only.upper()], source, part)
+        return part.rename(path)
     try:
         write_dense(s, source, dense)
         subprocess.run([tools / "llama-quantize", *arguments], check=True, capture_output=True)

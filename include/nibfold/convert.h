@@ -17,8 +17,9 @@ NBF_API const char *nbf_gguf_type_name(int ggml_type);
 NBF_API nbf_status nbf_gguf_size(int ggml_type, int rank, const int64_t *shape, size_t *bytes,
                                  nbf_error *error);
 
-/* Gives a tensor of about the size of `data`, which it borrows if that is a plain array. The
- * lattice types (IQ1, IQ2, IQ3) and those that are not weights give NBF_UNSUPPORTED. */
+/* Gives a tensor of about the size of `data`, which it borrows if that is a plain array. That of a
+ * lattice type (IQ1, IQ2, IQ3) is expanded: each weight gets a code of its own, which takes 1.3 to
+ * 2 times the bytes. Types that are not weights give NBF_UNSUPPORTED. */
 NBF_API nbf_status nbf_import_gguf(int ggml_type, int rank, const int64_t *shape, const void *data,
                                    size_t bytes, nbf_tensor *out, nbf_error *error);
 

@@ -46,6 +46,11 @@ NBF_API nbf_status nbf_weights_pack_into(const nbf_tensor *tensor,
                                          const nbf_weights_options *options, void *packed,
                                          size_t bytes, nbf_error *error);
 
+/* A lattice type (IQ1, IQ2, IQ3) keeps its blocks, and so its size, unless this is added to its
+ * number in the next three functions. Then it is expanded as nbf_import_gguf does it, which is
+ * faster and larger. Products have the same bits. For any other type it changes nothing. */
+#define NBF_GGUF_EXPANDED 0x10000
+
 /* nbf_import_gguf and nbf_weights_pack in one pass, with no tensor in between. `data` is N
  * rows of K values, in blocks of ggml's type number `ggml_type`. */
 NBF_API nbf_status nbf_weights_pack_gguf(int ggml_type, int64_t n, int64_t k, const void *data,

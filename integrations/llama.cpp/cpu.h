@@ -5,6 +5,11 @@
 
 #include "integrations/llama.cpp/backend.h"
 
+/* ggml's ggml_backend_feature. */
+typedef struct feature {
+    const char *name, *value;
+} feature;
+
 typedef struct original_cpu {
     ggml_backend_dev_t device;
     ggml_backend_reg_t reg;
@@ -15,12 +20,16 @@ typedef struct original_cpu {
     ggml_backend_buffer_type_t *own_types; /* for the weights that it repacks; then NULL */
     void (*use_reference)(ggml_backend_t backend, bool on);
     bool (*is_numa)(void);
+    const feature *features; /* to one with no name; NULL if it does not say */
 } original_cpu;
 
 extern original_cpu cpu;
 
 /* Once. */
 void remember_cpu(ggml_backend_dev_t device);
+
+/* Whether it was built for the instructions of that name, or does not say. */
+bool cpu_may_use(const char *name);
 
 /* Whether the program has asked for its threads to be placed on several nodes of memory. */
 bool cpu_is_numa(void);

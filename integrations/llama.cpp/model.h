@@ -5,11 +5,11 @@
 #include <stdbool.h>
 
 typedef struct model_facts {
-    bool fits;           /* in memory, if it is packed */
+    double share;        /* of the available memory that its files would take */
     bool has_own_output; /* so that its embedding is only looked up */
 } model_facts;
 
-/* They are found once for each model. With no file, it fits. */
+/* They are found once for each model. With no file, it takes no memory. */
 model_facts loading_model(void);
 
 /* It has been loaded. */

@@ -50,15 +50,22 @@ typedef struct verdict {
     const char *reason;
 } verdict;
 
+/* A quarter of the memory is left for the context. Weights that would grow by over 5% need plain
+ * room: if the whole model grew as much, it would take half. */
+static bool fits(enum ggml_type type) {
+    const double share = loading_model().share, growth = growth_of(type);
+    return growth > 1.05 ? share * growth <= 0.5 : share <= 0.75;
+}
+
 /* With NUMA, each page of a mapped file goes to the node of the thread that multiplies by it. A
- * model is packed whole or not at all, since a part would crowd the rest out of the cache. */
+ * model that does not fit is not packed in part, which would crowd the rest out of the cache. */
 static verdict place(const ggml_tensor *op) {
     if (!is_packable(op->src[0])) return (verdict){LEFT, "its type"};
     if (!nibfold_can_multiply(op)) return (verdict){LEFT, "its use"};
     if (chosen.pack != PACK_AUTO)
         return (verdict){chosen.pack == PACK_ALWAYS ? PACKED : IN_PLACE, "NIBFOLD_PACK"};
     if (cpu_is_numa()) return (verdict){LEFT, "NUMA"};
-    if (!loading_model().fits) return (verdict){IN_PLACE, "lack of memory"};
+    if (!fits(op->src[0]->type)) return (verdict){IN_PLACE, "lack of memory"};
     if (!is_product(op) && loading_model().has_own_output)
         return (verdict){IN_PLACE, "want of gain"};
     return (verdict){is_for_a_gpu(op) ? IN_PLACE : PACKED, "a GPU"};

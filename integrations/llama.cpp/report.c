@@ -1,6 +1,7 @@
 #include "integrations/llama.cpp/report.h"
 
 #include "integrations/llama.cpp/claims.h"
+#include "integrations/llama.cpp/types.h"
 
 #include <stdatomic.h>
 
@@ -28,6 +29,7 @@ void count_weights(tally *t, const ggml_cgraph *graph) {
         const size_t bytes = ggml_nbytes(node->src[0]);
         t->all += bytes;
         t->packed += runs_on_packed(node) ? bytes : 0;
+        t->room += runs_on_packed(node) ? (double)bytes * growth_of(node->src[0]->type) : 0;
         t->in_place += lies_in_place(node) ? bytes : 0;
     }
     if (has_output) report(t);
@@ -39,10 +41,10 @@ void report(tally *t) {
     const double mebibyte = 1 << 20;
     t->reported = true;
     LOG_WARNING("on (%s), for %.0f%% of the %.0f MiB of weights that the CPU multiplies: %.0f MiB "
-                "packed, %.0f MiB in place\n",
+                "packed into %.0f, %.0f MiB in place\n",
                 nbf_isa_name(chosen.isa ? chosen.isa : nbf_isa_best()),
                 100.0 * (double)(t->packed + t->in_place) / (double)t->all,
-                (double)t->all / mebibyte, (double)t->packed / mebibyte,
+                (double)t->all / mebibyte, (double)t->packed / mebibyte, t->room / mebibyte,
                 (double)t->in_place / mebibyte);
 }
 

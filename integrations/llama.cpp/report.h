@@ -7,6 +7,7 @@
 /* The weights of a first pass through a model, which may be several graphs. It starts as zeros. */
 typedef struct tally {
     size_t all, packed, in_place; /* bytes */
+    double room;                  /* that the packed ones have come to take */
     const void *first, *latest;   /* the weights that began the first graph, and the latest */
     bool reported;
 } tally;

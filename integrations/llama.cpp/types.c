@@ -1,5 +1,7 @@
 #include "integrations/llama.cpp/types.h"
 
+#include "integrations/llama.cpp/cpu.h"
+
 #include <stdatomic.h>
 #include <strings.h>
 
@@ -14,10 +16,13 @@ static bool means_the_same(enum ggml_type type) {
            bytes == ggml_type_size(type);
 }
 
-/* ggml multiplies floats of 16 bits and more about as fast, or with instructions for them, faster.
- */
+/* Floats of 16 bits are ours unless ggml has wider vectors for them, or narrower arithmetic. */
 static bool is_faster(enum ggml_type type) {
-    return ggml_type_size(type) < 2 * (size_t)ggml_blck_size(type);
+    if (!is_half(type)) return type != GGML_TYPE_F32;
+    const nbf_isa isa = chosen.isa ? chosen.isa : nbf_isa_best();
+    if (type == GGML_TYPE_F16 && cpu_may_use("FP16_VA")) return false;
+    return isa == NBF_ISA_AVX512 ? type == GGML_TYPE_F16 || !cpu_may_use("AVX512_BF16")
+                                 : !cpu_may_use("AVX512");
 }
 
 /* Only a tensor shows that a number is one of this ggml's types. */
@@ -38,6 +43,21 @@ bool is_known(enum ggml_type type) { return standing_of(type) >= KNOWN; }
 bool is_packable(const ggml_tensor *t) {
     return standing_of(t->type) == TAKEN && t->op == GGML_OP_NONE && !t->view_src &&
            !ggml_is_empty(t) && ggml_is_contiguous(t);
+}
+
+size_t packed_size(const ggml_tensor *t) {
+    size_t size = 0;
+    if (is_packable(t))
+        nbf_weights_packed_size_gguf((int)t->type + NBF_GGUF_EXPANDED, ggml_nrows(t), t->ne[0],
+                                     &size, NULL);
+    return size;
+}
+
+double growth_of(enum ggml_type type) {
+    enum { SIDE = 4096 };
+    size_t size = 0;
+    nbf_weights_packed_size_gguf((int)type + NBF_GGUF_EXPANDED, SIDE, SIDE, &size, NULL);
+    return (double)size / SIDE / (double)ggml_row_size(type, SIDE);
 }
 
 int64_t stride_in_values(const ggml_tensor *t, int axis) {

@@ -16,14 +16,6 @@ static atomic_int buffer_count;
 
 static store *store_of(ggml_backend_buffer_t buffer) { return *member_of(buffer, BUFFER_CONTEXT); }
 
-/* 0 if the tensor is not packed. */
-static size_t packed_size(const ggml_tensor *t) {
-    size_t size = 0;
-    if (is_packable(t))
-        nbf_weights_packed_size_gguf((int)t->type, ggml_nrows(t), t->ne[0], &size, NULL);
-    return size;
-}
-
 static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor *t) {
     store *s = store_of(buffer);
     const size_t room = packed_size(t);
@@ -58,8 +50,8 @@ static void write_packed(packed *p, size_t offset, const void *data, size_t size
     nbf_free(atomic_exchange(&p->plain, NULL));
     const bool is_first = !p->weights;
     if (is_first && !p->lost &&
-        nbf_weights_create_gguf((int)p->type, p->n, p->k, p->place, p->room, &p->weights, &error) !=
-            NBF_OK) {
+        nbf_weights_create_gguf((int)p->type + NBF_GGUF_EXPANDED, p->n, p->k, p->place, p->room,
+                                &p->weights, &error) != NBF_OK) {
         LOG_ERROR("cannot pack a tensor: %s\n", error.message);
         p->lost = true;
     }

@@ -23,10 +23,13 @@ static void copy_slot(nbf_super_pair *restrict to, int slot, const nbf_super_pai
     memcpy(to->sums16[slot], from->sums16[0], sizeof to->sums16[slot]);
     memcpy(to->sums32[slot], from->sums32[0], sizeof to->sums32[slot]);
     to->scale[slot] = from->scale[0];
+    to->loud[slot] = from->loud[0];
     for (int b = 0; b < 16; b++) {
         to->compensation16[b][slot] = from->compensation16[b][0];
-        memcpy(to->half_compensation[b][slot], from->half_compensation[b][0],
-               sizeof to->half_compensation[b][slot]);
+        memcpy(to->half_compensation32[b][slot], from->half_compensation32[b][0],
+               2 * sizeof(int16_t));
+        memcpy(to->half_compensation64[b][slot], from->half_compensation64[b][0],
+               2 * sizeof(int16_t));
     }
     for (int b = 0; b < 8; b++) to->compensation32[b][slot] = from->compensation32[b][0];
 }

@@ -83,6 +83,10 @@ static nbf_status check_piece(const nbf_weights *w, size_t offset, const void *d
 nbf_status nbf_weights_write_gguf(nbf_weights *weights, size_t offset, const void *data,
                                   size_t bytes, nbf_error *error) {
     NBF_TRY(check_piece(weights, offset, data, bytes, error));
+    if (weights->blocks) {
+        if (bytes) memcpy((uint8_t *)weights->blocks + offset, data, bytes);
+        return NBF_OK;
+    }
     const int64_t row = weights->row_bytes, all = weights->n * row, step = NBF_PANEL * row;
     nbf_gguf_packer *pack =
         nbf_gguf_kernels_of(nbf_find_kernels(NBF_ISA_BEST, nbf_cpu_features()))->pack;
@@ -101,23 +105,32 @@ nbf_status nbf_weights_write_gguf(nbf_weights *weights, size_t offset, const voi
 nbf_status nbf_weights_read_gguf(const nbf_weights *weights, size_t offset, void *out, size_t bytes,
                                  nbf_error *error) {
     NBF_TRY(check_piece(weights, offset, out, bytes, error));
-    move_bytes(weights, (int64_t)offset, (int64_t)(offset + bytes), out, READ);
+    if (weights->blocks && bytes)
+        memcpy(out, weights->blocks + offset, bytes);
+    else
+        move_bytes(weights, (int64_t)offset, (int64_t)(offset + bytes), out, READ);
     return NBF_OK;
 }
 
-/* As the blocks would lie, with no buffer but a table. */
+static int without_flag(int ggml_type) {
+    return ggml_type < 0 ? ggml_type : ggml_type & ~NBF_GGUF_EXPANDED;
+}
+
+/* The blocks, if they are to be kept, or else as their tensor would lie, with no buffer but a
+ * table.
+ */
 static nbf_status describe(int ggml_type, int64_t n, int64_t k, nbf_weights *source,
                            nbf_error *error) {
-    *source = (nbf_weights){.tensor = NBF_INIT(nbf_tensor), .k_axis = 1};
-    NBF_TRY(nbf_describe_gguf(ggml_type, 2, (int64_t[]){n, k}, &source->tensor, error));
+    NBF_TRY(nbf_describe_blocks(without_flag(ggml_type), n, k, source, error));
+    if (source->ggml_type == ggml_type && nbf_find_gguf_type(ggml_type)->lattice) return NBF_OK;
+    source->interleaved = source->in_place = false;
     return nbf_weights_measure(source, error);
 }
 
-static void mark(nbf_weights *w, int ggml_type) {
-    const nbf_gguf_type *g = nbf_find_gguf_type(ggml_type);
+static void mark(nbf_weights *w, const nbf_weights *source) {
     w->from_gguf = true;
-    w->ggml_type = ggml_type;
-    w->row_bytes = w->k / g->values * g->bytes;
+    w->ggml_type = source->ggml_type;
+    w->row_bytes = source->row_bytes;
 }
 
 nbf_status nbf_weights_packed_size_gguf(int ggml_type, int64_t n, int64_t k, size_t *bytes,
@@ -148,18 +161,20 @@ nbf_status nbf_weights_create_gguf(int ggml_type, int64_t n, int64_t k, void *pa
     NBF_TRY(describe(ggml_type, n, k, &source, error));
     NBF_TRY(nbf_pack_into(&source, packed, bytes, error));
     NBF_TRY(nbf_weights_open(packed, bytes, out, error));
-    mark(*out, ggml_type);
-    clear_padding(*out);
+    mark(*out, &source);
+    if (!source.in_place) clear_padding(*out);
     return NBF_OK;
 }
 
 nbf_status nbf_weights_pack_gguf(int ggml_type, int64_t n, int64_t k, const void *data,
                                  size_t bytes, nbf_weights **out, nbf_error *error) {
     NBF_CLEAR_HANDLE(out, error);
-    nbf_weights source = {.k_axis = 1};
-    NBF_TRY(nbf_accept_gguf(ggml_type, 2, (int64_t[]){n, k}, data, bytes, &source.tensor, error));
-    NBF_TRY(nbf_weights_measure(&source, error));
+    nbf_tensor t;
+    nbf_weights source;
+    NBF_TRY(nbf_accept_gguf(without_flag(ggml_type), 2, (int64_t[]){n, k}, data, bytes, &t, error));
+    NBF_TRY(describe(ggml_type, n, k, &source, error));
+    source.tensor.data = t.data;
     NBF_TRY(nbf_pack_anew(&source, out, error));
-    mark(*out, ggml_type);
+    mark(*out, &source);
     return source.tensor.data ? NBF_OK : nbf_weights_write_gguf(*out, 0, data, bytes, error);
 }

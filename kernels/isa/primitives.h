@@ -7,6 +7,7 @@
  *   LANES            32-bit lanes in a vector: 4, 8 or 16
  *   DOT_VECTORS      the vectors of features that an integer kernel holds at once
  *   PRODUCTS         the product_kind of its dot instruction
+ *   SHUFFLES_WRAP    1 if shuffle_bytes ignores bits 4 to 6 of an index, and else 0; for section 7
  *   FLOAT_VECTORS    the same as DOT_VECTORS for a float kernel, if it has sections 3 to 5
  *   FLOAT_DEPTH      the values of K that such a kernel holds them for: 4 or 8
  *   INT16_PRODUCTS   defined if those are faster than f32's, and so it has section 6
@@ -96,13 +97,18 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
  * one that leaves them. */
 NBF_INLINE void arrange(chunk_codes *w, int quads);
 
-/* Adds `scale`, which fits 16 bits, times those products to `total`. If products are paired, it
- * is in both halves of its lane, and a compensation has an int16 for the first half of every quad,
- * and one for the second. Unless OWN_SCALED_DOTS is defined, dots.h has one that multiplies after
- * dot_slots. */
-NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
-                                const nbf_octets *x, const int32_t *compensation, const ints *scale,
-                                dot_variant variant, int slots);
+/* Of a panel's entries of 4 or 8 bits for one block, those from `lane` on, as add_scaled_dots takes
+ * them; and those with the next block's, as pair_up gives them. dots.h has these with that. */
+NBF_INLINE ints load_dot_scales(const uint8_t *entries, unsigned lane, nbf_type type);
+NBF_INLINE ints load_entry_pairs(const uint8_t *entries, unsigned lane, nbf_type type);
+
+/* Adds `scale`, which fits 16 bits, times those products to `totals`, whose slots are TILE_VECTORS
+ * apart. If products are paired, it is in both halves of its lane, and a compensation has an int16
+ * for the first half of every quad, and one for the second. Unless OWN_SCALED_DOTS is defined,
+ * dots.h has one that multiplies after dot_slots. */
+NBF_INLINE void add_scaled_dots(ints *totals, const chunk_codes *w, const nbf_octets *x,
+                                const int32_t *compensation, const ints *scale, dot_variant variant,
+                                int slots);
 
 #ifdef FLOAT_VECTORS
 /* 3. For float_kernels.h. */
@@ -177,6 +183,10 @@ NBF_INLINE void order_zipped(ints v[2]);
 
 /* Lane i of out[j] is word j of the 16 bytes at `from[i] + at`. */
 NBF_INLINE void load_transposed(words out[4], const uint8_t *const from[LANES], int at);
+
+/* Lane i of out[0] is the table's entry for the low half of lane i of `indices`, and likewise that
+ * of out[1] for the high half. */
+NBF_INLINE void look_up_pairs(words out[2], const uint32_t *table, const void *indices);
 #endif
 
 #endif

@@ -17,15 +17,25 @@ NBF_INLINE void arrange(chunk_codes *w, int quads) {
 #endif
 
 #ifndef OWN_SCALED_DOTS
-NBF_INLINE void add_scaled_dots(ints total[2][DOT_VECTORS], const chunk_codes *w,
-                                const nbf_octets *x, const int32_t *compensation, const ints *scale,
+NBF_INLINE ints load_dot_scales(const uint8_t *entries, unsigned lane, const nbf_type type) {
+    return widen_integers(entries, lane, type);
+}
+
+NBF_INLINE ints load_entry_pairs(const uint8_t *entries, unsigned lane, const nbf_type type) {
+    return pair_up(widen_integers(entries, lane, type),
+                   widen_integers(entries, NBF_PANEL + lane, type));
+}
+
+NBF_INLINE void add_scaled_dots(ints *totals, const chunk_codes *w, const nbf_octets *x,
+                                const int32_t *compensation, const ints *scale,
                                 const dot_variant variant, const int slots) {
     ints dot[2][DOT_VECTORS];
     dot_slots(dot, w, x, compensation, variant, slots);
     NBF_UNROLL
     for (int slot = 0; slot < slots; slot++) {
         NBF_UNROLL
-        for (int v = 0; v < DOT_VECTORS; v++) total[slot][v] += dot[slot][v] * scale[v];
+        for (int v = 0; v < DOT_VECTORS; v++)
+            totals[slot * TILE_VECTORS + v] += dot[slot][v] * scale[v];
     }
 }
 #endif

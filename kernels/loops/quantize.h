@@ -120,32 +120,37 @@ static void quantize(const nbf_row_piece *p) {
 }
 
 static void quantize_super(const float *x, nbf_super_pair *out, int slot) {
-    const int32_t magnitude = largest_lane(largest_magnitudes(x, NBF_SUPER_BLOCK));
-    const float scale = out->scale[slot] = scales_for(splat_int(magnitude))[0];
+    const int32_t largest = largest_lane(largest_magnitudes(x, NBF_SUPER_BLOCK));
+    const float scale = out->scale[slot] = scales_for(splat_int(largest))[0];
     const floats divisor = splat(scale > 0 ? scale : 1);
     words part_shifts; /* one sum of lanes gives both parts, in its two halves */
     NBF_UNROLL
     for (unsigned lane = 0; lane < LANES; lane++) part_shifts[lane] = lane % 4 / 2 * 16;
-    ints sums[16];
+    ints sums[16], magnitudes[16], loudest = {0};
     for (int64_t block = 0; block < 16; block++, x += 16) {
         int8_t codes[16];
-        ints sum = {0};
+        ints sum = {0}, magnitude = {0};
         NBF_UNROLL
         for (int k = 0; k < 16; k += LANES) {
             const ints code = to_codes(load_floats(x + k) / divisor);
             store_codes(&codes[k], code);
             sum += code;
+            magnitude += max_ints(code, -code);
         }
         memcpy(out->codes[2 * block][slot], codes, 8);
         memcpy(out->codes[2 * block + 1][slot], codes + 8, 8);
         sums[block] = (ints)((words)sum << part_shifts);
+        magnitudes[block] = (ints)((words)magnitude << part_shifts);
     }
     int parts[2][16];
     for (int block = 0; block < 16; block += LANES) {
         const ints both = reduce_each(sums + block, false), low = (ints)((words)both << 16) >> 16;
         store_ints(&parts[0][block], low);
         store_ints(&parts[1][block], (both - low) >> 16);
+        const ints levels = reduce_each(magnitudes + block, false);
+        loudest = max_ints(loudest, max_ints(levels & 0xffff, levels >> 16));
     }
+    out->loud[slot] = largest_lane(loudest) > NBF_QUIET_SUM;
     nbf_set_sums(out, slot, parts);
 }
 

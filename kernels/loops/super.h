@@ -26,104 +26,142 @@ NBF_INLINE int64_t place_of(const nbf_part part, const nbf_super_type f) {
 typedef struct super_variant {
     nbf_super_type weights;
     bool one_row;
+    bool loud; /* see needs_loud_variant */
 } super_variant;
+
+/* Whether paired products take a table counting up from zero, and not as signed bytes. */
+NBF_INLINE bool is_raised(const nbf_super_type f) {
+    return multiplies(PAIRED_PRODUCTS) && f.reach && f.reach < 64;
+}
 
 /* The decoded field that stands for 0. */
 NBF_INLINE int field_zero_point(const super_variant f) {
-    if (f.weights.table) return byte_zero_point();
+    if (is_raised(f.weights)) return f.weights.reach < 32 ? 32 : 64;
+    if (f.weights.reach) return byte_zero_point();
     return nbf_is_signed(f.weights.type) ? nbf_code_count(f.weights.type) / 2 : 0;
 }
 
-/* Where that is taken out of the products again. */
+/* As in dot_variant. */
+NBF_INLINE int field_width(const super_variant f) {
+    const int largest = f.weights.reach ? f.weights.reach + field_zero_point(f)
+                                        : nbf_code_count(f.weights.type) - 1;
+    return largest > 127 ? 8 : 32 - __builtin_clz((unsigned)largest | 15);
+}
+
+/* Whether the products of a half might not fit int16, so that they must be widened one by one. */
+NBF_INLINE bool needs_loud_variant(const nbf_tile *t, const nbf_super_type f) {
+    if (!is_raised(f) || f.reach < 32) return false;
+    const nbf_super_pair *x = t->x;
+    int32_t loud = 0;
+    for (int64_t k = 0; k < t->weights->k; k += NBF_SUPER_BLOCK, x += nbf_pairs_of(t->x_rows, 1))
+        for (int row = 0; row < t->rows; row++) loud |= x[row / 2].loud[row % 2];
+    return loud;
+}
+
+/* Where the zero point is taken out of the products again. */
 typedef enum correction {
     AT_THE_END, /* by close_super_block */
     LOWERED,    /* the codes are made signed; rows share that cost */
     FROM_128,   /* it is raised to 128; several vectors must share the compensation's loads */
-    FROM_HALVES /* from half_compensation, which lets twice as many products add up in int16 */
+    FROM_HALVES /* from the halves' compensation, which lets more products add up in int16 */
 } correction;
 
 NBF_INLINE correction correction_of(const super_variant f) {
-    if (multiplies(PAIRED_PRODUCTS)) return f.weights.type == NBF_I6 ? FROM_HALVES : AT_THE_END;
+    if (multiplies(PAIRED_PRODUCTS))
+        return field_zero_point(f) >= 32 && !f.loud ? FROM_HALVES : AT_THE_END;
     if (f.one_row || !field_zero_point(f)) return AT_THE_END;
     if (multiplies(SIGNED_PRODUCTS)) return LOWERED;
     return DOT_VECTORS > 1 ? FROM_128 : AT_THE_END;
 }
 
-NBF_INLINE const int32_t *compensation_of(const nbf_super_pair *x, int64_t block,
+/* The quads that one dot product takes. */
+NBF_INLINE int quads_in_dot(const super_variant f) {
+    return multiplies(PAIRED_PRODUCTS) && (correction_of(f) == FROM_HALVES || !f.one_row)
+               ? 4
+               : f.weights.block / 4;
+}
+
+/* The block of that length in which a chunk has quad `first`. */
+NBF_INLINE uint64_t block_at(uint64_t chunk, const int first, const int length) {
+    return length == NBF_CHUNK ? chunk : 2 * chunk + (uint64_t)first / 4;
+}
+
+NBF_INLINE const int32_t *compensation_of(const nbf_super_pair *x, uint64_t chunk, const int first,
                                           const super_variant f) {
-    if (correction_of(f) == FROM_HALVES) return (const void *)x->half_compensation[block];
-    return f.weights.block == 16 ? x->compensation16[block] : x->compensation32[block];
+    const uint64_t half = block_at(chunk, first, 16);
+    if (correction_of(f) != FROM_HALVES)
+        return f.weights.block == 16 ? x->compensation16[half] : x->compensation32[chunk];
+    return (const void *)(field_zero_point(f) == 32 ? x->half_compensation32[half]
+                                                    : x->half_compensation64[half]);
+}
+
+/* Adds one such product to `totals`, from quad `first` of that chunk on. */
+NBF_INLINE void add_block_dots(ints *totals, const chunk_codes *w, const nbf_super_pair *x,
+                               uint64_t chunk, const int first, const ints *scales, const int slots,
+                               const super_variant f) {
+    add_scaled_dots(
+        totals, w, x->codes + 4 * chunk + first / 2, compensation_of(x, chunk, first, f), scales,
+        (dot_variant){field_width(f), first, quads_in_dot(f), correction_of(f) >= FROM_128}, slots);
+}
+
+/* A block's entries for the panel of vector v. */
+NBF_INLINE const uint8_t *entries_of(const super_planes *planes, const nbf_part part, unsigned v,
+                                     uint64_t block, const super_variant f) {
+    const nbf_type type = part == NBF_SCALES ? f.weights.scale_type : f.weights.offset_type;
+    return planes->grids[v / PANEL_VECTORS] + place_of(part, f.weights) +
+           block * nbf_stream_bytes(type, NBF_PANEL);
 }
 
 NBF_INLINE floats second_level(const super_planes *planes, const nbf_part part, unsigned v,
                                const super_variant f) {
-    return widen(planes->grids[v / PANEL_VECTORS] + place_of(part, f.weights),
-                 v % PANEL_VECTORS * LANES, NBF_F16);
+    return widen(entries_of(planes, part, v, 0, f), v % PANEL_VECTORS * LANES, NBF_F16);
 }
 
-/* The first level of a block's scale or offset. */
-NBF_INLINE ints block_code(const super_planes *planes, const nbf_part part, unsigned v,
-                           int64_t block, const super_variant f) {
-    return widen_integers(planes->grids[v / PANEL_VECTORS] + place_of(part, f.weights),
-                          block * NBF_PANEL + v % PANEL_VECTORS * LANES,
-                          part == NBF_SCALES ? f.weights.scale_type : f.weights.offset_type);
-}
-
-/* The quads that stand still at once. Paired products of whole bytes keep both a code and its
- * magnitude, so only half a chunk of those fits the registers. */
-NBF_INLINE int quads_held(const super_variant f) {
-    return multiplies(PAIRED_PRODUCTS) && f.weights.table && !f.one_row ? 4 : 8;
-}
-
-NBF_INLINE void decode_quads(chunk_codes *w, const super_planes *planes, bytes table,
-                             unsigned vector, uint64_t first, const super_variant f) {
-    const int bits = nbf_bits(f.weights.type), quads = quads_held(f);
-    load_chunk(w, planes->codes, vector, (int64_t)(first * (uint64_t)bits / 8), bits, quads, false);
-    if (f.weights.table) look_up_chunk(w, table, quads);
+NBF_INLINE void decode_chunk(chunk_codes *w, const super_planes *planes, bytes table,
+                             unsigned vector, uint64_t chunk, const super_variant f) {
+    const int bits = nbf_bits(f.weights.type);
+    load_chunk(w, planes->codes, vector, (int64_t)chunk * bits, bits, 8, false);
+    if (f.weights.reach) look_up_chunk(w, table, 8);
     if (correction_of(f) == LOWERED) add_to_chunk(w, -field_zero_point(f));
     if (correction_of(f) == FROM_128) add_to_chunk(w, 128 - field_zero_point(f));
-    arrange(w, quads);
+    arrange(w, 8);
 }
 
-/* Takes the rows past the quads that are held, from quad `first` of the super-block on. `totals`
- * has TILE_VECTORS for each row, and a spare row if their number is odd. */
-NBF_INLINE void add_quads_to_totals(ints *totals, const super_planes *planes, bytes table,
-                                    unsigned vector, uint64_t first, const nbf_super_pair *x,
-                                    int rows, const super_variant f) {
-    const int quads = (int)nbf_min(quads_held(f), f.weights.block / 4),
-              blocks = quads_held(f) / quads;
-    const int width = f.weights.table ? 8 : (int)nbf_max(4, nbf_bits(f.weights.type));
-    const int slots = f.one_row ? 1 : 2;
-    const int64_t block = (int64_t)(4 * first / (uint64_t)f.weights.block);
-    chunk_codes w;
+/* Takes the rows past `held` quads of a chunk, from `first` on. `totals` has TILE_VECTORS for each
+ * row, and a spare row if their number is odd. */
+NBF_INLINE void pass_quads(ints *totals, const chunk_codes *w, const super_planes *planes,
+                           unsigned vector, uint64_t chunk, const int first, const int held,
+                           const nbf_super_pair *x, int rows, const super_variant f) {
+    const int quads = quads_in_dot(f), slots = f.one_row ? 1 : 2;
     ints scales[2][DOT_VECTORS];
-    decode_quads(&w, planes, table, vector, first, f);
     NBF_UNROLL
-    for (unsigned i = 0; i < (unsigned)blocks * DOT_VECTORS; i++) {
-        const ints scale =
-            block_code(planes, NBF_SCALES, vector + i % DOT_VECTORS, block + i / DOT_VECTORS, f);
+    for (int i = 0; i < held / quads * DOT_VECTORS; i++) {
+        const unsigned v = vector + (unsigned)i % DOT_VECTORS;
+        const uint64_t block = block_at(chunk, first + i / DOT_VECTORS * quads, f.weights.block);
         scales[i / DOT_VECTORS][i % DOT_VECTORS] =
-            multiplies(PAIRED_PRODUCTS) ? pair_up(scale, scale) : scale;
+            load_dot_scales(entries_of(planes, NBF_SCALES, v, block, f), v % PANEL_VECTORS * LANES,
+                            f.weights.scale_type);
     }
 
     totals += vector;
     for (int row = 0; row < rows; row += 2, x++, totals += 2 * TILE_VECTORS) {
-        ints total[2][DOT_VECTORS];
         NBF_UNROLL
-        for (int i = 0; i < slots * DOT_VECTORS; i++)
-            total[i / DOT_VECTORS][i % DOT_VECTORS] =
-                totals[i / DOT_VECTORS * TILE_VECTORS + i % DOT_VECTORS];
-        NBF_UNROLL
-        for (int b = 0; b < blocks; b++)
-            add_scaled_dots(total, &w, x->codes + first / 2 + b * quads / 2,
-                            compensation_of(x, block + b, f), scales[b],
-                            (dot_variant){width, b * quads, quads, correction_of(f) >= FROM_128},
-                            slots);
-        NBF_UNROLL
-        for (int i = 0; i < slots * DOT_VECTORS; i++)
-            totals[i / DOT_VECTORS * TILE_VECTORS + i % DOT_VECTORS] =
-                total[i / DOT_VECTORS][i % DOT_VECTORS];
+        for (int i = 0; i < held / quads; i++)
+            add_block_dots(totals, w, x, chunk, first + i * quads, scales[i], slots, f);
     }
+}
+
+/* AVX2's registers hold half a chunk of two vectors. On Zen 3 that is a fifth faster than a whole
+ * chunk of one, since each activation is loaded half as often. */
+NBF_INLINE void add_chunk_to_totals(ints *totals, const super_planes *planes, bytes table,
+                                    unsigned vector, uint64_t chunk, const nbf_super_pair *x,
+                                    int rows, const super_variant f) {
+    const int held = multiplies(PAIRED_PRODUCTS) && !f.one_row ? 4 : 8;
+    chunk_codes w;
+    decode_chunk(&w, planes, table, vector, chunk, f);
+    NBF_UNROLL
+    for (int first = 0; first < 8; first += held)
+        pass_quads(totals, &w, planes, vector, chunk, first, held, x, rows, f);
 }
 
 /* What ends a super-block, for DOT_VECTORS vectors. No type has both minimums and a zero point,
@@ -178,19 +216,21 @@ NBF_INLINE void close_rows(floats *sums, ints *totals, const closing *ends, cons
 }
 
 NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes *planes,
-                                  unsigned vector, const nbf_super_pair *x, int rows,
+                                  unsigned vector, float unit, const nbf_super_pair *x, int rows,
                                   const super_variant f) {
+    const nbf_type type = f.weights.offset_type ? f.weights.offset_type : f.weights.scale_type;
     closing ends;
     NBF_UNROLL
-    for (unsigned v = 0; v < DOT_VECTORS; v++) {
-        ends.scale[v] = second_level(planes, NBF_SUPER_SCALES, vector + v, f);
-        if (f.weights.offset_type)
-            ends.offset[v] = second_level(planes, NBF_SUPER_OFFSETS, vector + v, f);
+    for (unsigned i = 0; i < DOT_VECTORS; i++) {
+        const unsigned v = vector + i;
+        ends.scale[i] = second_level(planes, NBF_SUPER_SCALES, v, f);
+        if (f.weights.reach) ends.scale[i] *= unit;
+        if (f.weights.offset_type) ends.offset[i] = second_level(planes, NBF_SUPER_OFFSETS, v, f);
         NBF_UNROLL
-        for (int i = 0; i < closing_pairs(f); i++)
-            ends.codes[v][i] =
-                pair_up(block_code(planes, closing_part(f), vector + v, 2 * i, f),
-                        block_code(planes, closing_part(f), vector + v, 2 * i + 1, f));
+        for (int pair = 0; pair < closing_pairs(f); pair++)
+            ends.codes[i][pair] =
+                load_entry_pairs(entries_of(planes, closing_part(f), v, 2 * (uint64_t)pair, f),
+                                 v % PANEL_VECTORS * LANES, type);
     }
     close_rows(sums + vector, totals + vector, &ends, x, rows, f.one_row ? 1 : 2, f);
 }
@@ -226,31 +266,42 @@ NBF_INLINE void super_loop(const nbf_tile *t, const super_variant f) {
     const unsigned unrolled = f.one_row ? TILE_VECTORS : 0; /* so that its sums stay in registers */
     const nbf_super_pair *x = t->x;
     for (int64_t left = w->k / NBF_SUPER_BLOCK; left > 0; left--, x += pairs) {
-        for (uint64_t quad = 0; quad < NBF_SUPER_BLOCK / 4; quad += (uint64_t)quads_held(f)) {
+        for (uint64_t chunk = 0; chunk < NBF_SUPER_BLOCK / NBF_CHUNK; chunk++) {
             NBF_UNROLL
             for (unsigned v = 0; v < unrolled; v += DOT_VECTORS)
-                add_quads_to_totals(row_totals, &planes, table, v, quad, x, 1, f);
+                add_chunk_to_totals(row_totals, &planes, table, v, chunk, x, 1, f);
             for (unsigned v = unrolled; v < TILE_VECTORS; v += DOT_VECTORS)
-                add_quads_to_totals(all_totals, &planes, table, v, quad, x, rows, f);
+                add_chunk_to_totals(all_totals, &planes, table, v, chunk, x, rows, f);
         }
         NBF_UNROLL
         for (unsigned v = 0; v < unrolled; v += DOT_VECTORS)
-            close_super_block(sums, row_totals, &planes, v, x, 1, f);
+            close_super_block(sums, row_totals, &planes, v, w->int_table.unit, x, 1, f);
         for (unsigned v = unrolled; v < TILE_VECTORS; v += DOT_VECTORS)
-            close_super_block(sums, all_totals, &planes, v, x, rows, f);
+            close_super_block(sums, all_totals, &planes, v, w->int_table.unit, x, rows, f);
         next_super_block(&planes, f.weights);
     }
     if (f.one_row) store_row_sums(t, row_sums);
 }
 
+NBF_INLINE void super_type_loop(const nbf_tile *t, const int type, const bool one_row) {
+    if (needs_loud_variant(t, nbf_super_types[type]))
+        super_loop(t, (super_variant){nbf_super_types[type], one_row, true});
+    else
+        super_loop(t, (super_variant){nbf_super_types[type], one_row, false});
+}
+
 NBF_INLINE void super_variants(const nbf_tile *t, const bool one_row) {
     switch (t->weights->super_type) {
-    case NBF_Q2_K: super_loop(t, (super_variant){nbf_super_types[NBF_Q2_K], one_row}); break;
-    case NBF_Q3_K: super_loop(t, (super_variant){nbf_super_types[NBF_Q3_K], one_row}); break;
-    case NBF_Q4_K: super_loop(t, (super_variant){nbf_super_types[NBF_Q4_K], one_row}); break;
-    case NBF_Q5_K: super_loop(t, (super_variant){nbf_super_types[NBF_Q5_K], one_row}); break;
-    case NBF_Q6_K: super_loop(t, (super_variant){nbf_super_types[NBF_Q6_K], one_row}); break;
-    default: super_loop(t, (super_variant){nbf_super_types[NBF_IQ4_XS], one_row}); break;
+    case NBF_Q2_K: super_type_loop(t, NBF_Q2_K, one_row); break;
+    case NBF_Q3_K: super_type_loop(t, NBF_Q3_K, one_row); break;
+    case NBF_Q4_K: super_type_loop(t, NBF_Q4_K, one_row); break;
+    case NBF_Q5_K: super_type_loop(t, NBF_Q5_K, one_row); break;
+    case NBF_Q6_K: super_type_loop(t, NBF_Q6_K, one_row); break;
+    case NBF_IQ1_S: super_type_loop(t, NBF_IQ1_S, one_row); break;
+    case NBF_IQ2_XXS: super_type_loop(t, NBF_IQ2_XXS, one_row); break;
+    case NBF_IQ2_S: super_type_loop(t, NBF_IQ2_S, one_row); break;
+    case NBF_IQ3: super_type_loop(t, NBF_IQ3, one_row); break;
+    default: super_type_loop(t, NBF_IQ4_XS, one_row); break;
     }
 }
 

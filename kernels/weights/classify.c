@@ -66,8 +66,9 @@ static bool spans_super_blocks(const nbf_grid *super) {
 
 static bool has_type(const nbf_weights *w, const nbf_super_type *type) {
     const nbf_tensor *t = &w->tensor;
-    return w->class == (type->table ? NBF_CLASS_INT_TABLE : NBF_CLASS_FIELDS) &&
-           w->int_table.unit == 1 && w->k % NBF_SUPER_BLOCK == 0 && t->type == type->type &&
+    return w->class == (type->reach ? NBF_CLASS_INT_TABLE : NBF_CLASS_FIELDS) &&
+           nbf_max(-w->int_table.lowest, w->int_table.highest) <= type->reach &&
+           w->k % NBF_SUPER_BLOCK == 0 && t->type == type->type &&
            t->scale.type == type->scale_type && t->scale.block[1] == type->block &&
            spans_super_blocks(&t->super_scale) && t->offset.type == type->offset_type &&
            (!t->offset.type ||

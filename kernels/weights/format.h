@@ -33,7 +33,8 @@ typedef struct second_header {
     uint32_t plane_count;
     int64_t bytes;
     int64_t shape[2];
-    uint8_t reserved[12];
+    int32_t ggml_type; /* of the layout that keeps GGUF's blocks, which has no planes */
+    uint8_t reserved[8];
     uint32_t checksum;
     plane_record planes[NBF_PARTS]; /* only plane_count are stored */
 } second_header;

@@ -53,12 +53,12 @@ nbf_status nbf_weights_borrow(const nbf_tensor *tensor, const nbf_weights_option
 nbf_status nbf_weights_borrow_gguf(int ggml_type, int64_t n, int64_t k, const void *data,
                                    size_t bytes, nbf_weights **out, nbf_error *error) {
     NBF_CLEAR_HANDLE(out, error);
-    nbf_weights w = {.k_axis = 1, .n = n, .k = k, .features = n, .ggml_type = ggml_type};
-    NBF_TRY(nbf_accept_gguf(ggml_type, 2, (int64_t[]){n, k}, data, bytes, &w.tensor, error));
-    if (!nbf_is_quantized(&w.tensor)) return nbf_weights_borrow(&w.tensor, NULL, out, error);
-    w.interleaved = w.in_place = true;
+    nbf_tensor t;
+    nbf_weights w;
+    NBF_TRY(nbf_accept_gguf(ggml_type, 2, (int64_t[]){n, k}, data, bytes, &t, error));
+    if (!nbf_is_quantized(&t)) return nbf_weights_borrow(&t, NULL, out, error);
+    NBF_TRY(nbf_describe_blocks(ggml_type, n, k, &w, error));
     w.blocks = data;
-    w.row_bytes = (int64_t)bytes / n;
     return make_handle(&w, out, error);
 }
 

@@ -2,8 +2,9 @@
 #include "kernels/weights/header.h"
 
 #include "kernels/weights/format.h"
+#include "layout/formats/gguf_blocks.h"
 
-enum { LAYOUT_INTERLEAVED = 1, LAYOUT_NK = 2, LAYOUT_KN = 3 };
+enum { LAYOUT_INTERLEAVED = 1, LAYOUT_NK = 2, LAYOUT_KN = 3, LAYOUT_BLOCKS = 4 };
 
 static const char magic[8] = "nibfold";
 
@@ -28,6 +29,7 @@ void nbf_seal_header(uint8_t *packed, size_t bytes) {
 }
 
 static uint8_t layout_of(const nbf_weights *w) {
+    if (w->in_place) return LAYOUT_BLOCKS;
     return w->interleaved ? LAYOUT_INTERLEAVED : w->k_axis == 1 ? LAYOUT_NK : LAYOUT_KN;
 }
 
@@ -63,8 +65,9 @@ static second_header make_second(const nbf_weights *w) {
         .vector_length = t->vector_length,
         .bytes = w->plane_start[NBF_PARTS],
         .shape = {t->shape[0], t->shape[1]},
+        .ggml_type = w->in_place ? w->ggml_type : 0,
     };
-    for (nbf_part part = NBF_CODES; part < NBF_PARTS; part++) {
+    for (nbf_part part = NBF_CODES; part < NBF_PARTS && !w->in_place; part++) {
         if (!nbf_part_bytes(t, part)) continue;
         plane_record *record = &h.planes[h.plane_count++];
         record->part = (uint8_t)(1 + part);
@@ -97,7 +100,7 @@ void nbf_write_header(const nbf_weights *w, uint8_t *packed) {
  * only tell which parts there are. */
 typedef struct claims {
     nbf_tensor tensor;
-    int layout, ordered_axis;
+    int layout, ordered_axis, ggml_type;
     int64_t header_bytes, bytes;
 } claims;
 
@@ -125,10 +128,13 @@ static nbf_status read_first(const uint8_t *packed, claims *c, nbf_error *error)
 }
 
 /* The checksum is right, so a number that we do not know is a later release's. */
-static nbf_status check_known(int value, int most, const char *what, nbf_error *error) {
-    if (value <= most) return NBF_OK;
+static nbf_status needs_newer(const char *what, int value, nbf_error *error) {
     return NBF_FAIL(error, NBF_UNSUPPORTED,
                     "the packed weights have %s %d, which needs a newer nibfold", what, value);
+}
+
+static nbf_status check_known(int value, int most, const char *what, nbf_error *error) {
+    return value <= most ? NBF_OK : needs_newer(what, value, error);
 }
 
 static nbf_status read_plane(const uint8_t *packed, size_t index, nbf_tensor *t, nbf_error *error) {
@@ -152,6 +158,7 @@ static nbf_status read_second(const uint8_t *packed, size_t bytes, claims *c, nb
                              .vector_axis = h.vector_axis},
                   .layout = h.layout,
                   .ordered_axis = h.ordered_axis,
+                  .ggml_type = h.ggml_type,
                   .header_bytes = second_header_bytes(h.plane_count),
                   .bytes = h.bytes};
     if (h.plane_count > UINT8_MAX || bytes < (size_t)c->header_bytes)
@@ -161,7 +168,10 @@ static nbf_status read_second(const uint8_t *packed, size_t bytes, claims *c, nb
                         bytes, h.plane_count);
     if (h.checksum != checksum_of(packed, (size_t)c->header_bytes))
         return NBF_FAIL(error, NBF_INVALID, "damaged packed header: its checksum is wrong");
-    NBF_TRY(check_known(h.layout, LAYOUT_KN, "layout", error));
+    NBF_TRY(check_known(h.layout, LAYOUT_BLOCKS, "layout", error));
+    const nbf_gguf_type *g = nbf_find_gguf_type(h.ggml_type);
+    if (h.layout == LAYOUT_BLOCKS && !(g && g->lattice))
+        return needs_newer("blocks of GGUF type", h.ggml_type, error);
     NBF_TRY(check_known(h.offset_kind, NBF_OFFSET_ADDED, "offset kind", error));
     for (size_t i = 0; i < h.plane_count; i++) NBF_TRY(read_plane(packed, i, &c->tensor, error));
     return NBF_OK;
@@ -180,7 +190,8 @@ static nbf_status check_interleaved(const nbf_weights *w, nbf_error *error) {
                     nbf_type_name(w->tensor.type), nbf_format_list(w->tensor.scale.block, 2).text);
 }
 
-static nbf_status describe(claims *c, const uint8_t *packed, nbf_weights *w, nbf_error *error) {
+static nbf_status describe_planes(claims *c, const uint8_t *packed, nbf_weights *w,
+                                  nbf_error *error) {
     if (c->layout < LAYOUT_INTERLEAVED || c->layout > LAYOUT_KN || c->ordered_axis > 2)
         return NBF_FAIL(error, NBF_INVALID, "layout %d or ordered axis %d is unknown", c->layout,
                         c->ordered_axis);
@@ -188,15 +199,21 @@ static nbf_status describe(claims *c, const uint8_t *packed, nbf_weights *w, nbf
     c->tensor.rank = 2;
     c->tensor.data = packed;
     *w = (nbf_weights){.interleaved = c->layout == LAYOUT_INTERLEAVED,
-                       .k_axis = c->layout != LAYOUT_KN,
-                       .packed = packed};
+                       .k_axis = c->layout != LAYOUT_KN};
     NBF_TRY(nbf_tensor_accept(&c->tensor, &w->tensor, error));
     if (c->ordered_axis) {
         w->tensor.order = packed;
         w->tensor.order_axis = c->ordered_axis - 1;
     }
     NBF_TRY(nbf_weights_measure(w, error));
-    if (w->interleaved) NBF_TRY(check_interleaved(w, error));
+    return w->interleaved ? check_interleaved(w, error) : NBF_OK;
+}
+
+static nbf_status describe(claims *c, const uint8_t *packed, nbf_weights *w, nbf_error *error) {
+    NBF_TRY(
+        c->layout == LAYOUT_BLOCKS && c->ggml_type
+            ? nbf_describe_blocks(c->ggml_type, c->tensor.shape[0], c->tensor.shape[1], w, error)
+            : describe_planes(c, packed, w, error));
     uint8_t expected[MOST_HEADER_BYTES];
     nbf_write_header(w, expected);
     if (c->header_bytes != w->plane_start[0] ||
@@ -204,7 +221,7 @@ static nbf_status describe(claims *c, const uint8_t *packed, nbf_weights *w, nbf
         return NBF_FAIL(error, NBF_INVALID,
                         "its fields disagree (it claims %" PRId64 " bytes; shape %s takes %" PRId64
                         "), or a reserved byte is set",
-                        c->bytes, NBF_SHAPE_TEXT(&c->tensor), w->plane_start[NBF_PARTS]);
+                        c->bytes, NBF_SHAPE_TEXT(&w->tensor), w->plane_start[NBF_PARTS]);
     return NBF_OK;
 }
 
@@ -227,7 +244,9 @@ nbf_status nbf_read_header(const uint8_t *packed, size_t bytes, nbf_weights *w, 
                         bytes, c.bytes);
 
     nbf_tensor *t = &w->tensor;
-    for (nbf_part part = NBF_CODES; part < NBF_PARTS; part++)
+    w->packed = packed;
+    if (w->in_place) w->blocks = packed + c.header_bytes;
+    for (nbf_part part = NBF_CODES; part < NBF_PARTS && !w->in_place; part++)
         if (nbf_part_data(t, part)) *nbf_edit_data(t, part) = packed + w->plane_start[part];
     return t->order ? nbf_check_order(t->order, t->shape[t->order_axis], error) : NBF_OK;
 }

@@ -25,7 +25,8 @@ static bool table_is_finite(const nbf_tensor *t) {
 static nbf_status choose_layout(const nbf_weights *source, nbf_weights *w, nbf_error *error) {
     nbf_tensor panels;
     *w = *source;
-    if (!nbf_describe_interleaved(source, &panels) || !table_is_finite(&source->tensor))
+    if (source->in_place || !nbf_describe_interleaved(source, &panels) ||
+        !table_is_finite(&source->tensor))
         return NBF_OK;
     if (offset_is_midpoint(&source->tensor)) {
         panels.type = nbf_integer_type(NBF_SIGNED, nbf_bits(panels.type));
@@ -65,7 +66,7 @@ static void write_packed(const nbf_weights *source, const nbf_weights *w, uint8_
         uint8_t *plane = packed + w->plane_start[part];
         if (w->plane_start[part + 1] > w->plane_start[part])
             memset(packed + w->plane_start[part + 1] - NBF_ALIGNMENT, 0, NBF_ALIGNMENT);
-        if (!nbf_part_data(&w->tensor, part)) continue;
+        if (w->in_place || !nbf_part_data(&w->tensor, part)) continue;
         if (part == NBF_ORDER)
             memcpy(plane, t->order, nbf_part_bytes(t, part));
         else if (!w->interleaved)

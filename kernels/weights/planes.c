@@ -1,4 +1,6 @@
 /* How weights are described once interleaved, and the places of their planes. */
+#include <nibfold/convert.h>
+
 #include "kernels/weights/format.h"
 #include "kernels/weights/weights.h"
 
@@ -95,6 +97,26 @@ nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error) {
         w->plane_start[part + 1] = w->plane_start[part] + nbf_round_up(bytes, NBF_ALIGNMENT);
     }
     if (merged) merge_grids(w);
+    return NBF_OK;
+}
+
+nbf_status nbf_describe_blocks(int ggml_type, int64_t n, int64_t k, nbf_weights *w,
+                               nbf_error *error) {
+    size_t bytes = 0;
+    *w = (nbf_weights){.tensor = NBF_INIT(nbf_tensor),
+                       .interleaved = true,
+                       .k_axis = 1,
+                       .n = n,
+                       .k = k,
+                       .features = n,
+                       .plane_start = {second_header_bytes(0)},
+                       .ggml_type = ggml_type,
+                       .in_place = true};
+    NBF_TRY(nbf_describe_gguf(ggml_type, 2, (int64_t[]){n, k}, &w->tensor, error));
+    NBF_TRY(nbf_gguf_size(ggml_type, 2, w->tensor.shape, &bytes, error));
+    w->row_bytes = (int64_t)bytes / n;
+    for (nbf_part part = NBF_SCALES; part <= NBF_PARTS; part++)
+        w->plane_start[part] = w->plane_start[0] + nbf_round_up((int64_t)bytes, NBF_ALIGNMENT);
     return NBF_OK;
 }
 

@@ -58,22 +58,39 @@ typedef struct nbf_int_table {
 } nbf_int_table;
 
 /* The weights that have kernels for whole super-blocks. Their second level is f16, with blocks of
- * NBF_SUPER_BLOCK that divide K, and their offsets are added. */
+ * NBF_SUPER_BLOCK that divide K, and their offsets are added. The first type that fits is theirs.
+ */
 typedef struct nbf_super_type {
     nbf_type type, scale_type, offset_type;
     int block;
-    bool table; /* an nbf_int_table whose unit is 1 */
+    int reach; /* the most magnitude that its nbf_int_table may have; 0 if it has none */
 } nbf_super_type;
 
-enum { NBF_Q2_K, NBF_Q3_K, NBF_Q4_K, NBF_Q5_K, NBF_Q6_K, NBF_IQ4_XS, NBF_NO_SUPER_TYPE };
+enum {
+    NBF_Q2_K,
+    NBF_Q3_K,
+    NBF_Q4_K,
+    NBF_Q5_K,
+    NBF_Q6_K,
+    NBF_IQ1_S,
+    NBF_IQ2_XXS,
+    NBF_IQ2_S, /* and IQ2_XS and IQ1_M */
+    NBF_IQ3,
+    NBF_IQ4_XS,
+    NBF_NO_SUPER_TYPE
+};
 
 static const nbf_super_type nbf_super_types[] = {
-    [NBF_Q2_K] = {NBF_U2, NBF_U4, NBF_U4, 16, false},
-    [NBF_Q3_K] = {NBF_I3, NBF_I8, NBF_TYPE_DEFAULT, 16, false},
-    [NBF_Q4_K] = {NBF_U4, NBF_U8, NBF_U8, 32, false},
-    [NBF_Q5_K] = {NBF_U5, NBF_U8, NBF_U8, 32, false},
-    [NBF_Q6_K] = {NBF_I6, NBF_I8, NBF_TYPE_DEFAULT, 16, false},
-    [NBF_IQ4_XS] = {NBF_U4, NBF_I8, NBF_TYPE_DEFAULT, 32, true},
+    [NBF_Q2_K] = {NBF_U2, NBF_U4, NBF_U4, 16, 0},
+    [NBF_Q3_K] = {NBF_I3, NBF_I8, NBF_TYPE_DEFAULT, 16, 0},
+    [NBF_Q4_K] = {NBF_U4, NBF_U8, NBF_U8, 32, 0},
+    [NBF_Q5_K] = {NBF_U5, NBF_U8, NBF_U8, 32, 0},
+    [NBF_Q6_K] = {NBF_I6, NBF_I8, NBF_TYPE_DEFAULT, 16, 0},
+    [NBF_IQ1_S] = {NBF_U2, NBF_I8, NBF_TYPE_DEFAULT, 32, 9},
+    [NBF_IQ2_XXS] = {NBF_U3, NBF_I8, NBF_TYPE_DEFAULT, 32, 43},
+    [NBF_IQ2_S] = {NBF_U3, NBF_I8, NBF_TYPE_DEFAULT, 16, 43},
+    [NBF_IQ3] = {NBF_U4, NBF_I8, NBF_TYPE_DEFAULT, 32, 31},
+    [NBF_IQ4_XS] = {NBF_U4, NBF_I8, NBF_TYPE_DEFAULT, 32, 128},
 };
 
 struct nbf_weights {
@@ -113,6 +130,11 @@ bool nbf_describe_interleaved(const nbf_weights *source, nbf_tensor *out);
 /* Sets the sizes and places that follow from `tensor`'s description, `interleaved` and `k_axis`.
  * Those of panels must still be zero. */
 nbf_status nbf_weights_measure(nbf_weights *w, nbf_error *error);
+
+/* Describes GGUF's blocks in place, all but where they lie. If they are packed, they follow the
+ * header. */
+nbf_status nbf_describe_blocks(int ggml_type, int64_t n, int64_t k, nbf_weights *w,
+                               nbf_error *error);
 
 /* Sets the class, and what belongs to it. */
 void nbf_weights_classify(nbf_weights *w);

@@ -57,8 +57,10 @@ static nbf_status describe(int ggml_type, int rank, const int64_t *shape, nbf_te
     if (g->offset_type) t->offset_kind = NBF_OFFSET_ADDED;
     if (g->two_levels) t->super_scale = row_grid(t, NBF_F16, g->values);
     if (g->two_levels && g->offset_type) t->super_offset = t->super_scale;
-    if (!g->table) return NBF_OK;
-    t->table = (nbf_grid){NBF_I8, .data = g->table, .bytes = (size_t)nbf_code_count(t->type)};
+    if (!g->table && !g->fractions) return NBF_OK;
+    t->table =
+        g->table ? (nbf_grid){NBF_I8, .data = g->table} : (nbf_grid){NBF_F32, .data = g->fractions};
+    t->table.bytes = nbf_stream_bytes(t->table.type, nbf_code_count(t->type));
     memcpy(t->table.block, t->shape, sizeof t->shape);
     return NBF_OK;
 }
@@ -77,8 +79,9 @@ static nbf_status decode(const nbf_gguf_type *g, const uint8_t *data, nbf_tensor
                          nbf_error *error) {
     enum { BATCH = 1024 }; /* codes: whole blocks of any type */
     void *parts[NBF_PARTS];
+    const void *table = t->table.data;
     NBF_TRY(nbf_tensor_allocate_all(t, parts, error));
-    if (g->table) memcpy(parts[NBF_TABLE], g->table, t->table.bytes);
+    if (table) memcpy(parts[NBF_TABLE], table, t->table.bytes);
     const int64_t total = nbf_tensor_count(t);
     for (int64_t first = 0, block = 0; first < total; first += BATCH) {
         const int64_t count = nbf_min(BATCH, total - first);

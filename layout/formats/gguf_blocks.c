@@ -2,6 +2,7 @@
 #include "layout/formats/gguf_blocks.h"
 
 #include "layout/fields.h"
+#include "layout/formats/gguf_lattices.h"
 #include "layout/shuffles.h"
 
 #define DECODER(name) \
@@ -233,10 +234,17 @@ static const int8_t signs[] = {-1, 1}, ternary[] = {-1, 0, 1, 2};
 static const int8_t nonlinear[] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                    1,    13,   25,  38,  53,  69,  89,  113};
 static const int8_t twice_e2m1[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+static const float iq1[] = {-0.875f, 0.125f, 0.125f, 1.125f, -1.125f, -0.125f, -0.125f, 0.875f};
+static const float iq2[] = {1, 3.125f, 5.375f, 0, -1, -3.125f, -5.375f, 0};
+static const float iq3_xxs[] = {1, 3, 5, 7, 9, 11, 13, 15.5f, -1, -3, -5, -7, -9, -11, -13, -15.5f};
+static const float iq3_s[] = {1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15};
 
 #define SIZED(text, count, size) .name = (text), .values = (count), .bytes = (size)
 #define CODES(decoder, codes, scales, length) \
     .decode = (decoder), .type = (codes), .scale_type = (scales), .block = (length)
+#define LATTICE(decoder, codes, length, levels, fields) \
+    CODES(decoder, codes, NBF_I8, length), .two_levels = true, .fractions = (levels), \
+        .lattice = &(fields)
 
 // clang-format off
 static const nbf_gguf_type types[] = {
@@ -272,14 +280,13 @@ static const nbf_gguf_type types[] = {
     [40] = {SIZED("NVFP4", 64, 36), CODES(decode_nvfp4, NBF_U4, NBF_GGUF_E4M3, 16),
             .table = twice_e2m1},
 
-    /* Lattices, whose codes stand for several weights with signs of their own. */
-    [16] = {SIZED("IQ2_XXS", 256, 66)},
-    [17] = {SIZED("IQ2_XS", 256, 74)},
-    [18] = {SIZED("IQ3_XXS", 256, 98)},
-    [19] = {SIZED("IQ1_S", 256, 50)},
-    [21] = {SIZED("IQ3_S", 256, 110)},
-    [22] = {SIZED("IQ2_S", 256, 82)},
-    [29] = {SIZED("IQ1_M", 256, 56)},
+    [19] = {SIZED("IQ1_S", 256, 50), LATTICE(nbf_decode_iq1_s, NBF_U2, 32, iq1, nbf_iq1_s)},
+    [29] = {SIZED("IQ1_M", 256, 56), LATTICE(nbf_decode_iq1_m, NBF_U3, 16, iq1, nbf_iq1_m)},
+    [16] = {SIZED("IQ2_XXS", 256, 66), LATTICE(nbf_decode_iq2_xxs, NBF_U3, 32, iq2, nbf_iq2_xxs)},
+    [17] = {SIZED("IQ2_XS", 256, 74), LATTICE(nbf_decode_iq2_xs, NBF_U3, 16, iq2, nbf_iq2_xs)},
+    [22] = {SIZED("IQ2_S", 256, 82), LATTICE(nbf_decode_iq2_s, NBF_U3, 16, iq2, nbf_iq2_s)},
+    [18] = {SIZED("IQ3_XXS", 256, 98), LATTICE(nbf_decode_iq3_xxs, NBF_U4, 32, iq3_xxs, nbf_iq3_xxs)},
+    [21] = {SIZED("IQ3_S", 256, 110), LATTICE(nbf_decode_iq3_s, NBF_U4, 32, iq3_s, nbf_iq3_s)},
 
     /* Not weights. The size of Q8_1 is not settled. */
     [9] = {.name = "Q8_1"},

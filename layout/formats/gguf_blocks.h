@@ -19,6 +19,8 @@ typedef struct nbf_gguf_type {
     nbf_type offset_type; /* added */
     bool two_levels;      /* each of ggml's blocks has an f16 for its scales, and one for offsets */
     const int8_t *table;
+    const float *fractions; /* a lattice's table */
+    const struct nbf_lattice *lattice;
 } nbf_gguf_type;
 
 /* Between two's complement and codes that count up from the lowest value, either way. */

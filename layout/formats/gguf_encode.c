@@ -2,6 +2,7 @@
 #include "layout/formats/gguf_blocks.h"
 
 #include "layout/fields.h"
+#include "layout/formats/gguf_lattices.h"
 
 #define ENCODER(name) static void name(uint8_t *block, uint8_t *codes, void *const *parts)
 
@@ -171,5 +172,9 @@ void nbf_encode_gguf_block(int ggml_type, uint8_t *block, uint8_t *codes, void *
         [13] = encode_q5_k,  [14] = encode_q6_k,  [20] = encode_iq4_nl, [23] = encode_iq4_xs,
         [34] = encode_tq1_0, [35] = encode_tq2_0, [39] = encode_mxfp4,  [40] = encode_nvfp4,
         [41] = encode_q1_0,  [42] = encode_q2_0};
-    encoders[ggml_type](block, codes, parts);
+    const nbf_gguf_type *g = nbf_find_gguf_type(ggml_type);
+    if (g->lattice)
+        nbf_encode_lattice(g, block, codes, parts);
+    else
+        encoders[ggml_type](block, codes, parts);
 }

@@ -10,6 +10,7 @@
 #endif
 
 #define LANES 4
+#define SHUFFLES_WRAP 0
 #include "base/floats.h"
 #include "kernels/loops/vectors.h"
 
@@ -114,6 +115,14 @@ NBF_INLINE void load_transposed(words out[4], const uint8_t *const from[LANES], 
     transpose_by_zips(rows);
     NBF_UNROLL
     for (int i = 0; i < 4; i++) out[i] = (words)rows[i];
+}
+
+NBF_INLINE void look_up_pairs(words out[2], const uint32_t *table, const void *indices) {
+    NBF_UNROLL
+    for (int half = 0; half < 2; half++)
+        out[half] = (words){
+            table[nbf_get_bits(indices, half, 16)], table[nbf_get_bits(indices, 2 + half, 16)],
+            table[nbf_get_bits(indices, 4 + half, 16)], table[nbf_get_bits(indices, 6 + half, 16)]};
 }
 
 #endif

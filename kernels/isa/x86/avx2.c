@@ -1,4 +1,5 @@
 /* AVX2 with FMA and F16C, as on Haswell and Zen. */
+#define DOT_VECTORS 2
 #define FLOAT_VECTORS 2
 #define FLOAT_DEPTH 4
 #define INT16_PRODUCTS

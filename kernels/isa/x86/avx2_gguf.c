@@ -1,4 +1,6 @@
 /* GGUF's blocks, on any CPU that has AVX2. They are apart so that the two compile side by side. */
+#define DOT_VECTORS 1
+
 #include "kernels/isa/x86/avx2_dots.h"
 #include "kernels/loops/gguf/few_rows.h"
 #include "kernels/loops/gguf/pack.h"

@@ -5,9 +5,17 @@
 #include <immintrin.h>
 
 #define LANES 8
+#define SHUFFLES_WRAP 1
 #include "kernels/loops/vectors.h"
 
 NBF_INLINE floats fused(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+/* splat_word. On Zen 3, the instruction for integers takes a turn on a vector pipe. */
+NBF_INLINE __m256i broadcast_word(const void *from) {
+    __m256i all;
+    __asm__("vbroadcastss %1, %0" : "=x"(all) : "m"(*(const char(*)[4])from));
+    return all;
+}
 
 NBF_INLINE floats widen_halves(const uint8_t *from, nbf_type type) {
     const __m128i v = _mm_loadu_si128((const void *)from);
@@ -44,7 +52,7 @@ NBF_INLINE ints pair_up(ints first, ints second) {
 }
 
 NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums) {
-    return total + (ints)_mm256_madd_epi16((__m256i)pair, (__m256i)splat_word(sums));
+    return total + (ints)_mm256_madd_epi16((__m256i)pair, broadcast_word(sums));
 }
 
 NBF_INLINE void zip_floats(floats *out, floats a, floats b) {
@@ -89,6 +97,37 @@ NBF_INLINE void load_transposed(words out[4], const uint8_t *const from[LANES], 
         out[i] = (words)_mm256_unpacklo_epi64(pairs[i], pairs[i + 1]);
         out[i + 1] = (words)_mm256_unpackhi_epi64(pairs[i], pairs[i + 1]);
     }
+}
+
+NBF_INLINE __m256i blend_lane(__m256i a, __m256i b, const int lane) {
+    switch (lane) {
+    case 1: return _mm256_blend_epi32(a, b, 2);
+    case 2: return _mm256_blend_epi32(a, b, 4);
+    case 3: return _mm256_blend_epi32(a, b, 8);
+    case 4: return _mm256_blend_epi32(a, b, 16);
+    case 5: return _mm256_blend_epi32(a, b, 32);
+    case 6: return _mm256_blend_epi32(a, b, 64);
+    default: return _mm256_blend_epi32(a, b, 128);
+    }
+}
+
+/* A gather takes twice as long on Zen 3, and is several times slower under Intel's microcode for
+ * Downfall. */
+NBF_INLINE void look_up_pairs(words out[2], const uint32_t *table, const void *indices) {
+    __m256i found[2];
+    NBF_UNROLL
+    for (int i = 0; i < LANES; i++) {
+        uint64_t pair = nbf_get_bits(indices, i, 32);
+        __asm__("" : "+r"(pair)); /* one load, since loads are what this waits for */
+        NBF_UNROLL
+        for (int half = 0; half < 2; half++) {
+            const __m256i entry = broadcast_word(table + (half ? pair >> 16 : pair & 0xffff));
+            found[half] = i ? blend_lane(found[half], entry, i) : entry;
+            NBF_IN_REGISTER(found[half]);
+        }
+    }
+    out[0] = (words)found[0];
+    out[1] = (words)found[1];
 }
 
 #endif

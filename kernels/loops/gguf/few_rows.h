@@ -11,13 +11,23 @@ typedef struct sweep {
     reader readers[DOT_VECTORS];
     bytes table;
     int zero_point;
+    float unit;
     floats sums[2 * TILE_VECTORS]; /* the slots are TILE_VECTORS apart */
 } sweep;
 
-NBF_INLINE void read_codes(chunk_codes *w, sweep *s, const int chunk, const block_form f) {
+NBF_INLINE super_variant variant_of(const block_form f) {
+    return (super_variant){nbf_super_types[f.super_type], true, false};
+}
+
+NBF_INLINE void read_codes(chunk_codes *w, sweep *s, uint64_t chunk, const block_form f) {
     NBF_UNROLL
-    for (int v = 0; v < DOT_VECTORS; v++) read_chunk(w->quad[v], s->readers + v, chunk, f);
-    if (f.table) look_up_chunk(w, s->table, 8);
+    for (int v = 0; v < DOT_VECTORS; v++) {
+        if (f.lattice)
+            read_lattice_chunk(w->quad[v], s->readers + v, chunk, true, f);
+        else
+            read_chunk(w->quad[v], s->readers + v, (int)chunk, f);
+    }
+    if (f.table || (is_super(f) && variant_of(f).weights.reach)) look_up_chunk(w, s->table, 8);
     if (f.type == NBF_I8 && byte_zero_point()) make_unsigned(w, 8);
     arrange(w, 8);
 }
@@ -26,11 +36,13 @@ NBF_INLINE int width_of(const block_form f) {
     return f.table ? f.table : (int)nbf_max(4, nbf_bits(f.type));
 }
 
-NBF_INLINE void read_closing(closing *ends, const reader *r, const super_variant variant,
-                             const block_form f) {
+NBF_INLINE void read_closing(closing *ends, const sweep *s, const block_form f) {
+    const super_variant variant = variant_of(f);
+    const reader *r = s->readers;
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
         ends->scale[v] = factor_of(r + v, NBF_SUPER_SCALES, 0, f);
+        if (variant.weights.reach) ends->scale[v] *= s->unit;
         if (f.offset_type) ends->offset[v] = factor_of(r + v, NBF_SUPER_OFFSETS, 0, f);
         NBF_UNROLL
         for (int i = 0; i < closing_pairs(variant); i++)
@@ -38,39 +50,39 @@ NBF_INLINE void read_closing(closing *ends, const reader *r, const super_variant
     }
 }
 
+NBF_INLINE ints dot_scales_of(const reader *r, uint64_t chunk, const int first,
+                              const block_form f) {
+    const uint64_t block = block_at(chunk, first, f.block);
+    if (f.lattice) return r->lattice.scales[block];
+    return multiplies(PAIRED_PRODUCTS) ? entry_pair(r, NBF_SCALES, (int)block, (int)block, f)
+                                       : entry_of(r, NBF_SCALES, (int)block, f);
+}
+
+NBF_INLINE void add_chunk(ints *totals, sweep *s, const nbf_super_pair *x, uint64_t chunk,
+                          const int slots, const block_form f) {
+    chunk_codes w;
+    read_codes(&w, s, chunk, f);
+    NBF_UNROLL
+    for (int first = 0; first < 8; first += quads_in_dot(variant_of(f))) {
+        ints scales[DOT_VECTORS];
+        NBF_UNROLL
+        for (int v = 0; v < DOT_VECTORS; v++)
+            scales[v] = dot_scales_of(s->readers + v, chunk, first, f);
+        add_block_dots(totals, &w, x, chunk, first, scales, slots, variant_of(f));
+    }
+}
+
 NBF_INLINE void add_super_block(sweep *s, const nbf_super_pair *x, const int slots,
                                 const block_form f) {
-    const super_variant variant = {nbf_super_types[f.super_type], true};
-    const int quads = f.block / 4;
-    ints totals[2][DOT_VECTORS] = {0}, apart[2 * TILE_VECTORS];
+    const super_variant variant = variant_of(f);
+    ints totals[2 * TILE_VECTORS] = {0};
+    const uint64_t unrolled = f.lattice ? 0 : CHUNKS;
     NBF_UNROLL
-    for (int c = 0; c < NBF_SUPER_BLOCK / NBF_CHUNK; c++) {
-        chunk_codes w;
-        read_codes(&w, s, c, f);
-        NBF_UNROLL
-        for (int first = 0; first < 8; first += quads) {
-            const int block = (8 * c + first) / quads;
-            ints scales[DOT_VECTORS];
-            NBF_UNROLL
-            for (int v = 0; v < DOT_VECTORS; v++)
-                scales[v] = multiplies(PAIRED_PRODUCTS)
-                                ? entry_pair(s->readers + v, NBF_SCALES, block, block, f)
-                                : entry_of(s->readers + v, NBF_SCALES, block, f);
-            add_scaled_dots(
-                totals, &w, x->codes + 4 * c + first / 2, compensation_of(x, block, variant),
-                scales,
-                (dot_variant){width_of(f), first, quads, correction_of(variant) >= FROM_128},
-                slots);
-        }
-    }
-    NBF_UNROLL
-    for (int slot = 0; slot < slots; slot++) {
-        NBF_UNROLL
-        for (int v = 0; v < DOT_VECTORS; v++) apart[slot * TILE_VECTORS + v] = totals[slot][v];
-    }
+    for (uint64_t c = 0; c < unrolled; c++) add_chunk(totals, s, x, c, slots, f);
+    for (uint64_t c = unrolled; c < CHUNKS; c++) add_chunk(totals, s, x, c, slots, f);
     closing ends;
-    read_closing(&ends, s->readers, variant, f);
-    close_rows(s->sums, apart, &ends, x, slots, slots, variant);
+    read_closing(&ends, s, f);
+    close_rows(s->sums, totals, &ends, x, slots, slots, variant);
 }
 
 /* Of the group that starts at `k` in the block. */
@@ -108,7 +120,7 @@ NBF_INLINE const void *add_block(sweep *s, const void *x, int pairs, const int s
     NBF_UNROLL
     for (int c = 0; c < f.values / NBF_CHUNK; c++) {
         chunk_codes w;
-        read_codes(&w, s, c, f);
+        read_codes(&w, s, (uint64_t)c, f);
         NBF_UNROLL
         for (int k = 0; k < NBF_CHUNK; k += nbf_chunk_of(f.block), x = (const nbf_pair *)x + pairs)
             add_group(s, &w, x, c * NBF_CHUNK + k, slots, f);
@@ -133,9 +145,11 @@ NBF_INLINE void sweep_loop(const sweep_work *work, const int slots, const block_
         (const char *)t->x +
         (size_t)work->row / 2 * (is_super(f) ? sizeof(nbf_super_pair) : sizeof(nbf_pair));
     sweep s;
-    s.zero_point = width_of(f) == 8 ? byte_zero_point()
-                   : f.table        ? -w->int_table.lowest
-                                    : zero_point_of(&w->tensor);
+    s.unit = w->int_table.unit;
+    s.zero_point = is_super(f)        ? field_zero_point(variant_of(f))
+                   : width_of(f) == 8 ? byte_zero_point()
+                   : f.table          ? -w->int_table.lowest
+                                      : zero_point_of(&w->tensor);
     s.table = table_plus(w, s.zero_point);
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
@@ -171,6 +185,8 @@ NBF_NOINLINE static bool sweep_two_rows(const sweep_work *work) {
 }
 
 static bool gguf_few_rows(const nbf_tile *t) {
+    const int type = t->weights->super_type;
+    if (type != NBF_NO_SUPER_TYPE && needs_loud_variant(t, nbf_super_types[type])) return false;
     const unsigned vectors = t->panel[0] == t->panel[1] ? PANEL_VECTORS : TILE_VECTORS;
     for (sweep_work work = {.tile = t}; work.vector < vectors; work.vector += DOT_VECTORS)
         for (work.row = 0; work.row < t->rows; work.row += 2)

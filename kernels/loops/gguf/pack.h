@@ -41,10 +41,15 @@ NBF_INLINE void pack_block(uint8_t *const *planes, reader *r, int64_t b, unsigne
     if (is_super(f) && f.offset_type)
         store_grid(planes[NBF_SUPER_OFFSETS], r, b, v, NBF_SUPER_OFFSETS, f);
     uint8_t *lines = planes[NBF_CODES] + b * chunks * bits * NBF_LINE + v * sizeof(ints);
+    const int unrolled = f.lattice ? 0 : chunks;
+    ints quad[8];
     NBF_UNROLL
-    for (int c = 0; c < chunks; c++) {
-        ints quad[8];
+    for (int c = 0; c < unrolled; c++) {
         read_chunk(quad, r, c, f);
+        store_lines(lines + c * bits * NBF_LINE, quad, bits);
+    }
+    for (int64_t c = unrolled; c < chunks; c++) {
+        read_lattice_chunk(quad, r, (uint64_t)c, false, f);
         store_lines(lines + c * bits * NBF_LINE, quad, bits);
     }
     end_block(r, f);

@@ -3,9 +3,7 @@
 #ifndef NBF_LOOPS_GGUF_READER_H
 #define NBF_LOOPS_GGUF_READER_H
 
-#include "kernels/loops/gguf/forms.h"
-
-enum { WINDOW = 16 /* the bytes of a row that load_transposed takes; no block has fewer */ };
+#include "kernels/loops/gguf/lattices.h"
 
 typedef int8_t signed_bytes __attribute__((vector_size(sizeof(bytes))));
 
@@ -15,17 +13,8 @@ typedef struct reader {
     const void *ahead;       /* as many bytes as those have, to fetch */
     words low[32], high[16]; /* of the planes, as far as they have been read */
     words scales[4];         /* a super-block's first level, as it is stored */
+    lattice_block lattice;   /* in place of those */
 } reader;
-
-NBF_INLINE words each_byte(const int value) { return (words)splat_int(value) * 0x01010101; }
-
-/* Each lane's first byte, as shuffle_bytes counts. */
-NBF_INLINE words word_starts(void) {
-    words starts = {0};
-    NBF_UNROLL
-    for (unsigned i = 0; i < LANES; i++) starts[i] = i % 4 * 4;
-    return starts;
-}
 
 /* The four bytes from `at` on, or the two that end the block. */
 NBF_INLINE words word_at(const reader *r, const int at, const block_form f) {
@@ -92,6 +81,21 @@ NBF_INLINE void read_chunk(ints quad[8], reader *r, const int chunk, const block
     }
 }
 
+/* The same for a lattice, whose chunk need not be a constant. `indices` allows any bits that
+ * shuffle_bytes will ignore. */
+NBF_INLINE void read_lattice_chunk(ints quad[8], const reader *r, uint64_t chunk,
+                                   const bool indices, const block_form f) {
+    const int share = LANES * f.bytes / CHUNKS;
+    NBF_UNROLL
+    for (int at = 0; at < share; at += NBF_LINE)
+        nbf_prefetch(r->ahead, (int64_t)chunk * share + at);
+    words lines[4];
+    read_points(lines, &r->lattice, chunk, *f.lattice);
+    const words mask = each_byte(indices && SHUFFLES_WRAP && nbf_bits(f.type) < 4 ? 255 : 15);
+    NBF_UNROLL
+    for (int q = 0; q < 8; q++) quad[q] = (ints)(lines[q / 2] >> q % 2 * 4 & mask);
+}
+
 /* A row's blocks are a short stream, and there are too many of those. So as they are read, the
  * next panel is fetched in its order, a few lines with each chunk, since a burst stalls.
  * `first` counts blocks. */
@@ -103,7 +107,8 @@ NBF_INLINE void aim_reader(reader *r, const uint8_t *rows, int64_t stride, int64
 }
 
 NBF_INLINE void start_block(reader *r, const block_form f) {
-    if (!is_super(f)) return;
+    if (f.lattice) read_lattice_block(&r->lattice, r->blocks, f);
+    if (f.lattice || !is_super(f)) return;
     load_transposed(r->scales, r->blocks,
                     f.super_type == NBF_Q6_K   ? 192
                     : f.super_type == NBF_Q3_K ? 92
@@ -138,6 +143,7 @@ NBF_INLINE ints byte_of(words w, const int i, const bool sign) {
 NBF_INLINE ints entry_of(const reader *r, const nbf_part part, const int i, const block_form f) {
     const bool offsets = part == NBF_OFFSETS || part == NBF_SUPER_OFFSETS;
     if (is_super(f) && part <= NBF_OFFSETS) {
+        if (f.lattice) return r->lattice.scales[i] >> (multiplies(PAIRED_PRODUCTS) ? 16 : 0);
         if (f.super_type == NBF_IQ4_XS)
             return (ints)((r->scales[1] >> 4 * i & 15) | (r->scales[0] >> (12 + 2 * i) & 0x30)) -
                    32;
@@ -145,7 +151,7 @@ NBF_INLINE ints entry_of(const reader *r, const nbf_part part, const int i, cons
             byte_of(four_entries(r, offsets, i / 4, f), i % 4, f.super_type == NBF_Q6_K);
         return f.super_type == NBF_Q3_K ? code - 32 : code;
     }
-    const words both = word_at(r, f.scales_at, f);
+    const words both = f.lattice ? r->lattice.factor : word_at(r, f.scales_at, f);
     if (part == NBF_SCALES && f.scale_type != NBF_F16) return byte_of(both, i, true);
     /* ggml subtracts a super-block's offsets. */
     return (ints)(offsets ? (both >> 16) ^ (part == NBF_SUPER_OFFSETS ? 0x8000 : 0)
