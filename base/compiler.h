@@ -47,6 +47,8 @@
 #define NBF_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a)){__VA_ARGS__})
 #endif
 
+#define NBF_UNROLL_TWICE _Pragma("GCC unroll 2")
+
 /* Makes a vector exist in a register here. GCC otherwise loads it again for each use, or puts off a
  * chain of sums until it has made, and spilled, all their terms. */
 #ifdef __x86_64__

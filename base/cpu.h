@@ -8,7 +8,8 @@ enum {
     NBF_CPU_AVX512 = 1 << 2, /* F, BW, DQ, VL and VNNI */
     NBF_CPU_NEON = 1 << 3,
     NBF_CPU_DOTPROD = 1 << 4,
-    NBF_CPU_I8MM = 1 << 5
+    NBF_CPU_I8MM = 1 << 5,
+    NBF_CPU_BF16 = 1 << 6 /* dot products of those, in AVX-512 or NEON */
 };
 
 unsigned nbf_cpu_features(void);

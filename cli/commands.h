@@ -17,7 +17,7 @@ typedef struct name_rule {
 typedef struct request {
     const nbf_model *model;
     const char *output;
-    bool json;
+    bool json, expand;
     int bits; /* 0 unless it is given */
     int64_t block;
     nbf_offset_kind offsets;

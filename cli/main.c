@@ -30,6 +30,8 @@ static const char usage[] =
     "  --block LENGTH        weights that share a scale (0 for whole rows; default: 32, or\n"
     "                        without --bits, 16 in the output layer)\n"
     "  --offsets KIND        none (default), subtracted or added\n"
+    "  --expand              gives each weight of a lattice type (IQ1, IQ2, IQ3) a code of its\n"
+    "                        own, which is faster and 1.3 to 2 times as large\n"
     "  --orientation nk|kn   how linear layers lie (default: from config.json and names)\n"
     "  --accept NAME         reads weights as they are stored, though a setting or a tensor of\n"
     "                        this name rotates them, or is unknown and may change them\n"
@@ -42,23 +44,30 @@ static const struct command {
     const char *name, *flags;
     int (*run)(const request *r);
 } commands[] = {{"inspect", "jra", inspect},
-                {"pack", "obBzrsla", pack},
+                {"pack", "obBzrslae", pack},
                 {"verify", "", verify},
                 {"dequantize", "ora", dequantize}};
 
-static const struct option flags[] = {
-    {"output", required_argument, NULL, 'o'},  {"json", no_argument, NULL, 'j'},
-    {"bits", required_argument, NULL, 'b'},    {"set", required_argument, NULL, 's'},
-    {"linear", required_argument, NULL, 'l'},  {"block", required_argument, NULL, 'B'},
-    {"offsets", required_argument, NULL, 'z'}, {"orientation", required_argument, NULL, 'r'},
-    {"accept", required_argument, NULL, 'a'},  {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},       {0}};
+static const struct option flags[] = {{"output", required_argument, NULL, 'o'},
+                                      {"json", no_argument, NULL, 'j'},
+                                      {"bits", required_argument, NULL, 'b'},
+                                      {"set", required_argument, NULL, 's'},
+                                      {"linear", required_argument, NULL, 'l'},
+                                      {"block", required_argument, NULL, 'B'},
+                                      {"offsets", required_argument, NULL, 'z'},
+                                      {"orientation", required_argument, NULL, 'r'},
+                                      {"accept", required_argument, NULL, 'a'},
+                                      {"help", no_argument, NULL, 'h'},
+                                      {"expand", no_argument, NULL, 'e'},
+                                      {"version", no_argument, NULL, 'V'},
+                                      {0}};
 
 static void apply(int key, char *text, request *r, nbf_model_options *options) {
     static const char *const widths[] = {"", "", "2", "3", "4", "5", "6", "7", "8", NULL};
     switch (key) {
     case 'o': r->output = text; break;
     case 'j': r->json = true; break;
+    case 'e': r->expand = true; break;
     case 'b': r->bits = parse_choice("bits", text, widths); break;
     case 's': r->rules[r->rule_count++] = parse_set(text); break;
     case 'l':

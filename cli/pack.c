@@ -85,6 +85,15 @@ static bool all_finite(const nbf_weights *weights, const nbf_weights_info *info)
     return finite;
 }
 
+/* Only a lattice type's tensor packs otherwise than its blocks did. */
+static void expand(nbf_weights **weights) {
+    nbf_tensor t = NBF_INIT(nbf_tensor);
+    check(nbf_weights_unpack(*weights, NBF_NK, &t, &failure));
+    nbf_weights_destroy(*weights);
+    check(nbf_weights_pack(&t, NULL, weights, &failure));
+    nbf_tensor_release(&t);
+}
+
 static void pack_entry(const request *r, nbf_writer *writer, size_t index, const nbf_model_entry *e,
                        summary *s) {
     const int bits = bits_for(r, e);
@@ -98,6 +107,10 @@ static void pack_entry(const request *r, nbf_writer *writer, size_t index, const
         return;
     }
     check(nbf_weights_describe(weights, &info, &failure));
+    if (r->expand && info.has_table && info.super_block_k) {
+        expand(&weights);
+        check(nbf_weights_describe(weights, &info, &failure));
+    }
     if (!bits && !all_finite(weights, &info)) report_non_finite(e);
     check(nbf_writer_add_weights(writer, e, weights, &failure));
     nbf_weights_destroy(weights);

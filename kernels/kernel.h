@@ -66,12 +66,14 @@ typedef struct nbf_converters {
     void (*store)(const nbf_results *results); /* any but the scalar one needs whole panels */
 } nbf_converters;
 
-/* The arithmetic of a product, as bits of a set. It fixes the result, so no CPU may affect it. */
+/* The arithmetic of a product, as bits of a set. It fixes the result, so no CPU may affect it,
+ * but that one without bf16 has f32 instead. */
 enum {
     NBF_IN_F32 = 1 << NBF_PRECISION_F32,
     NBF_IN_INT16 = 1 << NBF_PRECISION_INT16,
     NBF_IN_INT8 = 1 << NBF_PRECISION_INT8,
     NBF_IN_SUPER_BLOCKS = 1 << 3, /* int8, for weights that have an nbf_super_type */
+    NBF_IN_BF16 = 1 << 4,
     NBF_IN_INTEGERS = NBF_IN_INT8 | NBF_IN_INT16
 };
 
@@ -85,13 +87,14 @@ typedef struct nbf_kernel {
     void (*direct)(const nbf_direct_tile *tile); /* for the others */
     int least_slots; /* with fewer slots of activations, a later kernel is faster */
     bool one_row;    /* it takes no more */
+    unsigned needs;  /* of the CPU, beyond what its instruction set does */
 } nbf_kernel;
 
 /* For GGUF's blocks. */
 typedef struct nbf_gguf_kernels {
     nbf_gguf_packer *pack;
-    /* Sets the sums of a tile in int8, on whole panels of blocks in place, or is false if it has
-     * no loop for them. x has a scale for each super-block if the weights do, and otherwise for
+    /* Sets the sums of a tile in int8, on whole panels of blocks in place, or is false if it lacks
+     * their type. x has a scale for each super-block if the weights do, and otherwise for
      * each chunk. */
     bool (*few_rows)(const nbf_tile *tile);
 } nbf_gguf_kernels;

@@ -6,12 +6,20 @@ static bool is_int8(float value) {
            nbf_float_bits(value) == nbf_float_bits((float)(int)value);
 }
 
-/* Whether the codes can be replaced by what they stand for. */
-static bool has_int8_table(const nbf_tensor *t) {
-    if (!t->table.type || t->vector_length || nbf_grid_count(&t->table, t) > 1) return false;
+static bool is_int8_table(const nbf_tensor *t, float unit) {
     for (int code = 0; code < nbf_code_count(t->type); code++)
-        if (!is_int8(nbf_get(t->table.type, t->table.data, code))) return false;
+        if (!is_int8(nbf_get(t->table.type, t->table.data, code) / unit)) return false;
     return true;
+}
+
+/* What a table counts in, if the codes can be replaced by those counts; and else 0. The scales take
+ * in a fraction, as a lattice's, only where that cannot round. */
+static float unit_of_table(const nbf_tensor *t) {
+    if (!t->table.type || t->vector_length || nbf_grid_count(&t->table, t) > 1) return 0;
+    if (is_int8_table(t, 1)) return 1;
+    if (t->super_scale.type != NBF_F16 || !nbf_is_integer(t->scale.type) || t->offset_kind)
+        return 0;
+    return is_int8_table(t, 0.5f) ? 0.5f : is_int8_table(t, 0.125f) ? 0.125f : 0;
 }
 
 /* Whether each block of a grid lies within one block of its second level. */
@@ -24,7 +32,7 @@ static bool nests(const nbf_tensor *t, nbf_part part) {
 }
 
 bool nbf_widens_to_codes(const nbf_tensor *t) {
-    return t->scale.type && (t->table.type ? has_int8_table(t) : nbf_is_integer(t->type)) &&
+    return t->scale.type && (t->table.type ? unit_of_table(t) != 0 : nbf_is_integer(t->type)) &&
            nests(t, NBF_SCALES) && nests(t, NBF_OFFSETS);
 }
 
@@ -55,9 +63,11 @@ static nbf_tensor describe_wide(const nbf_tensor *t) {
 static void widen_codes(const nbf_tensor *t, nbf_type type, void *out) {
     uint8_t meanings[256];
     const int codes = nbf_code_count(t->type);
+    const float unit = unit_of_table(t);
     for (int code = 0; code < codes; code++)
-        meanings[code] = (uint8_t)(t->table.type ? (int)nbf_get(t->table.type, t->table.data, code)
-                                                 : nbf_integer_of(t->type, (uint32_t)code));
+        meanings[code] =
+            (uint8_t)(t->table.type ? (int)(nbf_get(t->table.type, t->table.data, code) / unit)
+                                    : nbf_integer_of(t->type, (uint32_t)code));
     const int64_t total = nbf_tensor_count(t);
     for (int64_t first = 0; first < total; first += NBF_PIECE) {
         const int64_t count = nbf_min(NBF_PIECE, total - first);
@@ -78,6 +88,8 @@ static void widen_grid(const nbf_tensor *t, nbf_part part, nbf_type type, void *
         entries.scale.block[axis] = nbf_ceil_div(entries.scale.block[axis], grid->block[axis]);
     }
     nbf_dequantize_checked(&entries, type, out);
+    const float unit = t->table.type ? unit_of_table(t) : 1;
+    for (int64_t i = 0; unit != 1 && i < nbf_tensor_count(&entries); i++) ((float *)out)[i] *= unit;
 }
 
 static bool is_kept(const nbf_tensor *t, const nbf_tensor *wide, nbf_part part) {

@@ -10,11 +10,11 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-MULTIPLIES = {"neon_dotprod": "sdot", "neon_i8mm": "smmla", "neon": "fmla"}
+PRODUCTS = {"sdot": 16, "smmla": 32, "bfdot": 8, "fmla": 4}  # in each instruction
 
 
 def integer(bits: int, limbs: int, one_row: bool) -> str:
-    variant = f"(integer_variant){{{bits}, 8, {limbs}}}"
+    variant = f"(integer_variant){{{bits}, 8, {limbs}, .lowered = {int(bits == 4 and not one_row)}}}"
     return f"integer_loop(t, panels_of(t), {int(one_row)}, {variant}, false, false)"
 
 
@@ -27,31 +27,35 @@ def super_blocks(name: str, one_row: bool) -> str:
     return f"super_loop(t, (super_variant){{nbf_super_types[NBF_{name}], {int(one_row)}}})"
 
 
-def compact(bits: int, width: int, table: bool, group: int) -> str:
-    """This loop tests for int16 and for offsets as it runs, which would cut it into blocks."""
-    other = "t->limbs != 1 || t->weights->tensor.offset_kind || t->weights->tensor.type != NBF_I5"
-    variant = f"(row_variant){{{bits}, {width}, {int(table)}, {group}}}"
-    return f"if ({'t->limbs != 1' if table else other}) return; one_row_loop(t, {variant})"
+def compact(bits: int, width: int, table: bool, scales: str) -> str:
+    variant = f"(row_variant){{{bits}, {width}, {int(table)}, 32, .scale_type = NBF_{scales}}}"
+    return f"one_row_loop(t, 1, {variant})"
+
+
+def in_place(name: str) -> str:
+    return f"run_form(one_slot, &(sweep_work){{t}}, {name})"
 
 
 def lookup(loader: str, codes: str) -> str:
     return f"tables where; find_tables(&where, t); lookup_loop(t, &where, {loader}, {codes}, true)"
 
 
-SUPER_TYPES = ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS")
+SUPER_TYPES = ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "IQ1_S", "IQ2_XXS", "IQ2_S", "IQ3")
 LOOPS = [
     ("int4 by int8, one row", "neon_dotprod", integer(4, 1, True)),
     ("int8 by int8, one row", "neon_dotprod", integer(8, 1, True)),
     ("int4 by int16, one row", "neon_dotprod", integer(4, 2, True)),
     *((f"{name}, one row", "neon_dotprod", super_blocks(name, True)) for name in SUPER_TYPES),
-    ("MXFP4, one row", "neon_dotprod", compact(4, 5, True, 32)),
-    ("Q5_0, one row", "neon_dotprod", compact(5, 5, False, 32)),
+    ("MXFP4, one row", "neon_dotprod", compact(4, 5, True, "GGUF_E8M0")),
+    ("Q5_0, one row", "neon_dotprod", compact(5, 5, False, "F16")),
+    *((f"{name.upper()} in place", "neon_dotprod", in_place(name)) for name in ("iq2_xs", "iq3_s")),
     ("int4 by int8, rows", "neon_dotprod", integer(4, 1, False)),
     ("Q4_K, rows", "neon_dotprod", super_blocks("Q4_K", False)),
     ("Q6_K, rows", "neon_dotprod", super_blocks("Q6_K", False)),
     ("int4 by int8, rows", "neon_i8mm", integer(4, 1, False)),
     ("Q4_K, rows", "neon_i8mm", super_blocks("Q4_K", False)),
     ("Q6_K, rows", "neon_i8mm", super_blocks("Q6_K", False)),
+    ("bf16 by bf16, rows", "neon_i8mm", "bf16_rows(t)"),
     ("int4 by f32, one row", "neon", floating(True)),
     ("NF4 by f32, one row", "neon", lookup("load_shuffled", "NBF_U4")),
     ("int4 by f32, rows", "neon", floating(False)),
@@ -62,17 +66,23 @@ def run(command: list[str], text: str) -> str:
     return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
+def products_in(code: str) -> int:
+    """An integer loop's fmla only apply its scales."""
+    counts = (count * code.count(f"\t{name}\t") for name, count in PRODUCTS.items())
+    return next(filter(None, counts), 0)
+
+
 def inner_loop(compiler: list[str], isa: str, call: str) -> list[str]:
     """The basic block with the most multiplies in one version of a loop."""
     # Cutting off the table leaves every other function unused, and so uncompiled.
     path = ROOT / f"kernels/isa/arm/{isa}.c"
     source = path.read_text().split("static const nbf_kernel list")[0]
     source += f"void probe(const nbf_tile *t) {{ {call}; }}\n"
-    flags = ["-O2", "-march=armv8.2-a+dotprod+i8mm", "-ffp-contract=off", "-S", "-o-", "-xc", "-"]
+    flags = ["-O2", "-march=armv8.2-a+dotprod+i8mm+bf16", "-ffp-contract=off", "-S", "-o-", "-xc", "-"]
     assembly = run([*compiler, f"-I{ROOT}", f"-I{ROOT}/include", *flags], source)
     body = assembly.split("\nprobe:")[1].split("\t.size")[0]
     blocks = re.split(r"\n(?:\.L\w+:|\t(?:b|b\.?\w\w|cbn?z|tbn?z)\t).*", body)
-    block = max(blocks, key=lambda text: text.count(f"\t{MULTIPLIES[isa]}\t"))
+    block = max(blocks, key=products_in)
     return [line for line in block.splitlines() if re.match(r"\t[a-z]", line)]
 
 
@@ -88,17 +98,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cpu", default="neoverse-v2")
     parser.add_argument("--compiler", default="clang-19 --target=aarch64-linux-gnu")
+    parser.add_argument("--loops", default="", help="only those whose names have this")
     parser.add_argument("--show", action="store_true", help="print the loops too")
     args = parser.parse_args()
-    print("| Loop | Multiplies | Spills | Cycles |\n| --- | --- | --- | --- |")
+    print("| Loop | Products | Spills | Cycles | Products a cycle |\n" + "| --- " * 5 + "|")
     for name, isa, call in LOOPS:
+        if args.loops not in name:
+            continue
         lines = inner_loop(args.compiler.split(), isa, call)
-        multiplies = sum(line.startswith(f"\t{MULTIPLIES[isa]}\t") for line in lines)
-        if "one row" in name and multiplies < 64:  # a tile's 32 features, by 8 quads, in 4 lanes
+        products = products_in("\n".join(lines))
+        if "one row" in name and products < 256:  # a tile's 32 features, by a step of 8
             raise SystemExit(f"{name}: no one block holds a whole trip of the loop")
         spills = sum(bool(re.match(r"\tst\w+\t[qd]\d.*\[(sp|x29)", line)) for line in lines)
         time = cycles(lines, args.cpu)
-        print(f"| {name} | {multiplies} `{MULTIPLIES[isa]}` | {spills} | {time:.0f} |")
+        print(f"| {name} | {products} | {spills} | {time:.1f} | {products / time:.1f} |")
         if args.show:
             print("\n".join(lines))
 

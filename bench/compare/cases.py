@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from weights import FORMATS
+
 ROWS = {"decode": 1, "batch4": 4, "prefill": 128, "load": 1}
 EXPERT_ROWS = {"decode": 1, "prefill": 512}
 
@@ -34,7 +36,7 @@ class Case:
     @property
     def is_plain_integers(self) -> bool:
         """Whether ONNX Runtime can run it."""
-        return self.kind != "load" and self.weights in ("q4_0", "q8_0")
+        return self.kind != "load" and "-int" in self.name
 
     def for_avx2(self) -> "Case":
         if self.is_plain_integers or self.routed:
@@ -48,7 +50,7 @@ def decode(weights: str, lead: float, limit: float) -> Case:
 
 
 def prefill(weights: str) -> Case:
-    return Case(f"prefill-{weights}", weights, lead=1.7)
+    return Case(f"prefill-{weights}", weights, lead=1.8 if weights == "q4_k" else 1.7)
 
 
 SECTIONS = {
@@ -79,3 +81,14 @@ SECTIONS = {
     ],
 }
 CASES = [case for section in SECTIONS.values() for case in section]
+
+
+def least_of_read_limit(weights: str) -> float:
+    kind = FORMATS[weights]
+    return 0 if kind.is_lattice else 0.85 if 8 * kind.size >= 4 * kind.values else 0.7
+
+
+TYPE_CASES = [
+    *(Case(f"decode-type-{w}", w, lead=1, limit=least_of_read_limit(w)) for w in FORMATS),
+    *(Case(f"prefill-type-{weights}", weights, lead=1) for weights in FORMATS),
+]

@@ -1,18 +1,17 @@
 """Times nibfold, ggml and ONNX Runtime in turn, on the same weights and inputs."""
 
 import argparse
-import fnmatch
 import itertools
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from cases import CASES, Case
+from cases import CASES, TYPE_CASES, Case
 from contenders import Contender, Ggml, Native, Nibfold, OnnxRuntime, Unavailable
 from measure import measure_loading, measure_product
 from report import Result, describe, heading, tab_separated
-from timing import positive
+from timing import add_cases, positive
 from weights import Layer, random_experts, random_layers
 
 
@@ -79,12 +78,6 @@ def run_cases(cases: list[Case], args: argparse.Namespace) -> Iterator[Result]:
             yield from run_products(list(group), layers, args)
 
 
-def matching(pattern: str) -> list[str]:
-    if names := fnmatch.filter([case.name for case in CASES], pattern):
-        return names
-    raise argparse.ArgumentTypeError(f"no case matches {pattern}: see --help")
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/compare", description=__doc__, allow_abbrev=False
@@ -99,14 +92,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="LIB",
         help="another shared libnibfold, to time in turn",
     )
-    parser.add_argument(
-        "--cases",
-        nargs="+",
-        type=matching,
-        default=[matching("*")],
-        metavar="CASE",
-        help="names, or patterns such as 'decode-*', of: " + ", ".join(matching("*")),
-    )
+    add_cases(parser, CASES, TYPE_CASES)
     parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2])
     parser.add_argument("--rounds", type=positive, default=21)
     parser.add_argument("--tsv", type=Path, metavar="FILE", help="write the results here too")
@@ -120,8 +106,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    names = set(itertools.chain(*args.cases))
-    cases = [case.for_avx2() if args.avx2 else case for case in CASES if case.name in names]
+    named = set(itertools.chain(*args.cases))
+    cases = [case.for_avx2() if args.avx2 else case for case in CASES + TYPE_CASES if case in named]
     print(heading(args.baseline is not None))
     results = []
     for result in run_cases(cases, args):

@@ -61,6 +61,7 @@ class Native:
 
     name: str
     precisions: tuple[str, ...]
+    lattice_flag = 0  # added to the number of such a type
 
     def __init__(self, module: Path, layers: list[Layer], library: bytes, variant: str) -> None:
         try:
@@ -85,8 +86,10 @@ class Native:
 
     def load(self) -> None:
         for index, layer in enumerate(self.layers):
-            weight = ctypes.byref(gguf_weight(layer, layer.blocks, layer.experts))
-            self.layouts.add(self.module.contender_load(self.handle, index, weight).decode())
+            weight = gguf_weight(layer, layer.blocks, layer.experts)
+            weight.type += self.lattice_flag * layer.format.is_lattice
+            layout = self.module.contender_load(self.handle, index, ctypes.byref(weight))
+            self.layouts.add(layout.decode())
 
     def unload(self) -> None:
         self.module.contender_unload(self.handle)
@@ -122,6 +125,7 @@ class Native:
 
 class Nibfold(Native):
     precisions: tuple[str, ...] = ("f32", "int16", "int8")
+    lattice_flag = 0x10000  # NBF_GGUF_EXPANDED
 
     def __init__(
         self, name: str, folder: Path, layers: list[Layer], library: Path, isa: str

@@ -15,21 +15,44 @@ class Format:
     number: int  # ggml's
     values: int  # in a block
     size: int  # of a block, in bytes
-    scale_at: int | None  # where its f16 scale lies; without one, byte 0 is an exponent
+    scale_at: int | None  # where its f16 scale lies, if it has one
     mean_code: float = 0  # if an f16 for the minimums follows the scale
+    bytes_like: tuple[int, int, int] = (1, 118, 122)  # without one: how many lead, and their range
+
+    @property
+    def is_lattice(self) -> bool:
+        return self.number in (16, 17, 18, 19, 21, 22, 29)
 
 
 FORMATS = {
+    "f16": Format(1, 1, 2, 0),
     "q4_0": Format(2, 32, 18, 0),
+    "q4_1": Format(3, 32, 20, 0, -7.5),
+    "q5_0": Format(6, 32, 22, 0),
+    "q5_1": Format(7, 32, 24, 0, -15.5),
     "q8_0": Format(8, 32, 34, 0),
     "q2_k": Format(10, 256, 84, 80, 1.5),
     "q3_k": Format(11, 256, 110, 108),
     "q4_k": Format(12, 256, 144, 0, 7.5),
     "q5_k": Format(13, 256, 176, 0, 15.5),
     "q6_k": Format(14, 256, 210, 208),
+    "iq2_xxs": Format(16, 256, 66, 0),
+    "iq2_xs": Format(17, 256, 74, 0),
+    "iq3_xxs": Format(18, 256, 98, 0),
+    "iq1_s": Format(19, 256, 50, 0),
     "iq4_nl": Format(20, 32, 18, 0),
+    "iq3_s": Format(21, 256, 110, 0),
+    "iq2_s": Format(22, 256, 82, 0),
     "iq4_xs": Format(23, 256, 136, 0),
+    "iq1_m": Format(29, 256, 56, 54),  # the top nibble of that is its own f16's
+    "bf16": Format(30, 1, 2, 0),
+    "tq1_0": Format(34, 256, 54, 52),
+    "tq2_0": Format(35, 256, 66, 64),
     "mxfp4": Format(39, 32, 17, None),
+    "nvfp4": Format(40, 64, 36, None, bytes_like=(4, 0x28, 0x38)),
+    "q1_0": Format(41, 128, 18, 0),
+    "q2_0": Format(42, 64, 18, 0),
+    "f8_e4m3": Format(43, 1, 1, None, bytes_like=(1, 0x08, 0x40)),
 }
 
 # (N, K) of the linear layers of Llama-3.2-1B.
@@ -96,7 +119,8 @@ def random_blocks(kind: Format) -> Bytes:
     rng = np.random.default_rng(kind.number)
     blocks = rng.integers(0, 256, (count, kind.size), np.uint8)
     if kind.scale_at is None:
-        blocks[:, 0] = rng.integers(118, 122, count)
+        leading, *limits = kind.bytes_like
+        blocks[:, :leading] = rng.integers(limits[0], limits[1], (count, leading))
         return blocks
     scales = (0.5 + rng.random((count, 1))) / 1024
     if kind.mean_code:

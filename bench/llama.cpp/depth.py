@@ -64,7 +64,6 @@ OTHER_CASES = [
     *(of_type(name, LATTICE_DECODE[name[:3]], 2) for name in LATTICES),
     *(of_type(name, 1.1, 1.4) for name in ("f16", "bf16")),
     *(of_type(name, 1.3, 1.8, in_place=True) for name in LATTICES),
-    *(of_type(name, 1, 1, in_place=True) for name in ("f16", "bf16")),
     *(replace(case, name=f"{case.name}-empty", depth=0) for case in CASES[4:]),
     *(
         Case(f"curve-{cache}-{depth}", cache=cache, depth=depth)

@@ -215,22 +215,31 @@ def with_factor(blocks: np.ndarray, kind: Type, factor: float) -> np.ndarray:
     return blocks
 
 
-def write_lattice(s: Shape, kind: Type, source: Path, path: Path) -> None:
-    """Of random blocks, since llama-quantize takes many minutes to search for points."""
-    writer, random = gguf.GGUFWriter(path, s.architecture), np.random.default_rng(1)
+def random_lattice(
+    name: str, shape: tuple[int, ...], kind: Type, random: np.random.Generator
+) -> np.ndarray:
+    """Random blocks, since llama-quantize takes many minutes to search for a model's points."""
     length, size = gguf.GGML_QUANT_SIZES[kind]
-    for name, shape in tensors(s, describe(writer, s, source)):
-        if type_of(name) == np.float32:
-            writer.add_tensor(name, made_up(name, shape, random))
-            continue
-        blocks = random.integers(0, 256, (prod(shape) // length, size), np.uint8)
-        unscaled = gguf.quants.dequantize(with_factor(blocks[:64], kind, 1), kind).std()
-        with_factor(blocks, kind, deviation_of(name, shape) / unscaled)
-        writer.add_tensor(name, blocks.reshape(*shape[:-1], -1), raw_dtype=kind)
+    blocks = random.integers(0, 256, (prod(shape) // length, size), np.uint8)
+    unscaled = gguf.quants.dequantize(with_factor(blocks[:64], kind, 1), kind).std()
+    return with_factor(blocks, kind, deviation_of(name, shape) / unscaled).reshape(*shape[:-1], -1)
+
+
+def finish(writer: gguf.GGUFWriter) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def write_lattice(s: Shape, kind: Type, source: Path, path: Path) -> None:
+    writer, random = gguf.GGUFWriter(path, s.architecture), np.random.default_rng(1)
+    for name, shape in tensors(s, describe(writer, s, source)):
+        if type_of(name) == np.float32:
+            writer.add_tensor(name, made_up(name, shape, random))
+        else:
+            writer.add_tensor(name, random_lattice(name, shape, kind, random), raw_dtype=kind)
+    finish(writer)
 
 
 def quantized(s: Shape, kind: str, source: Path, tools: Path, folder: Path) -> Path:

@@ -71,6 +71,8 @@ def compare(stock: Llama, ours: Llama, model: Path, logits: Path, args: argparse
         figures = f"{decode:>9.0f}{prefill:>11.0f}{peak:>9.0f}{load:>8.2f}"
         print(f"{name:<9}{figures}   {mean:.5f} ± {bar:.5f}")
     print(f"{'gain':<9}{gain(decodes):>8.2f}x{gain(prefills):>10.2f}x")
+    log = ours.run("llama-bench", "-m", model, "-p", PREFILL, "-n", 0, "-r", 1, "-v").log
+    print(next(line for _, line in log if "nibfold: on" in line), end="")
     return is_no_worse(*divergences)
 
 
@@ -97,10 +99,15 @@ def compare_types(stock: Llama, ours: Llama, folder: Path, args: argparse.Namesp
     print(f"KL divergence is from the unquantized model, over {TEXT.name}.", flush=True)
     logits, quantized = folder / "logits", folder / "quantized.gguf"
     perplexity(stock, args.model, logits, args.threads, "-f", TEXT)
-    worse = []
+    worse, importance = [], folder / "importance.gguf"
     for kind in args.types:
         print(f"\n== {kind}")
-        stock.run("llama-quantize", args.model, quantized, kind)
+        weighted = kind.upper().startswith("IQ")
+        if weighted and not importance.exists():
+            text = ["-f", args.long_text, "--chunks", 8, "-t", args.threads]
+            stock.run("llama-imatrix", "-m", args.model, "-o", importance, *text)
+        options = ["--imatrix", importance] if weighted else []
+        stock.run("llama-quantize", *options, args.model, quantized, kind)
         if not compare(stock, ours, quantized, logits, args):
             worse.append(kind)
     return worse
@@ -115,7 +122,7 @@ def main() -> None:
         "--types",
         nargs="+",
         default=["Q4_K_M", "Q4_0", "Q8_0"],
-        help="as llama-quantize names them",
+        help="as llama-quantize names them; the IQ types get an importance matrix",
     )
     parser.add_argument(
         "--long", action="store_true", help=f"instead, compare caches at a context of {LONG}"

@@ -11,9 +11,9 @@
 extern "C" {
 #endif
 
-/* The lowest precision allowed for x. Dense and FP8 weights and the direct kernels always use f32.
- * So do tables, but for a single one of at most 16 entries, with no offsets, that is int8 times a
- * power of two.
+/* The lowest precision allowed for x. Dense and FP8 weights and the direct kernels use f32, but see
+ * NBF_MATMUL_BF16. So do tables, but for a single one of at most 16 entries, with no offsets, that
+ * is int8 times a power of two.
  *
  * The errors are those of Gaussian activations. An outlier sets the scale of its whole block and
  * so raises them: with outliers of 1000 times the rest, up to 0.4 in int8 and 3e-3 in int16. */
@@ -55,11 +55,15 @@ typedef void nbf_task_fn(void *job, size_t index);
 typedef void nbf_parallel_for_fn(void *pool, nbf_task_fn *task, void *job, size_t count);
 
 typedef enum nbf_matmul_flag {
-    /* In int8, on weights like GGUF's K-quants or IQ4_XS, lets the 256 activations of a
-     * super-block share one scale, as ggml does, whatever `activation_block` says. That is faster,
-     * and about a third less accurate. All such weights can share their activations. Other products
-     * ignore it. */
-    NBF_MATMUL_SUPER_BLOCKS = 1
+    /* In int8, on weights like GGUF's K-quants and IQ types but IQ4_NL, lets the 256 activations of
+     * a super-block share one scale, as ggml does, whatever `activation_block` says. That is
+     * faster, and about a third less accurate. All such weights can share their activations. Other
+     * products ignore it. */
+    NBF_MATMUL_SUPER_BLOCKS = 1,
+    /* In int8, on packed bf16 weights, lets x be rounded to bf16 if it has several rows and the CPU
+     * multiplies those. The error is about 2e-3, subnormal values count as zero, and the bits
+     * depend on the CPU. The plan then says int8, and its kernel's name bf16. */
+    NBF_MATMUL_BF16 = 2
 } nbf_matmul_flag;
 
 typedef struct nbf_matmul_args {

@@ -122,8 +122,9 @@ NBF_API nbf_status nbf_tensor_copy(const nbf_tensor *tensor, nbf_tensor *out, nb
  * table; otherwise it is compact. Every function takes both, and only this one widens.
  *
  * This gives a wide tensor with the same values, bit for bit. Codes become 4 or 8 bits, two levels
- * one of f32, minifloat scales bf16, and a single table of int8 values the codes themselves. What
- * has no such form becomes dense. The result borrows each buffer that did not change. */
+ * one of f32, minifloat scales bf16, and a single table of int8 values, or a lattice's, the codes
+ * themselves. What has no such form becomes dense. The result borrows each buffer that did not
+ * change. */
 NBF_API nbf_status nbf_tensor_widen(const nbf_tensor *tensor, nbf_tensor *out, nbf_error *error);
 
 /* Frees whatever the tensor owns and resets it to NBF_INIT. NULL is allowed. */

@@ -43,11 +43,12 @@ bool runs_on_packed(const ggml_tensor *node) {
 }
 
 /* The rows of a last, short group are slow, so they must be a small share. With NUMA, ggml gives
- * each thread the same rows every time, whose pages are then on its node. */
+ * each thread the same rows every time, whose pages are then on its node. Dense rows in
+ * place are faster in ggml. */
 bool lies_in_place(const ggml_tensor *node) {
     if (!is_product(node)) return false;
     const ggml_tensor *w = node->src[0], *root = root_of(w);
-    return is_packable(root) && !is_ours(w) && !root->extra &&
+    return is_packable(root) && !is_half(root->type) && !is_ours(w) && !root->extra &&
            (!root->buffer || ggml_backend_buffer_is_host(root->buffer)) &&
            (w->ne[1] % NBF_ROW_GROUP == 0 || w->ne[1] > 32 * NBF_ROW_GROUP) &&
            nibfold_can_multiply(node) && (chosen.pack != PACK_AUTO || !cpu_is_numa());

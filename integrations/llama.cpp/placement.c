@@ -59,7 +59,7 @@ static bool fits(enum ggml_type type) {
 
 /* With NUMA, each page of a mapped file goes to the node of the thread that multiplies by it. A
  * model that does not fit is not packed in part, which would crowd the rest out of the cache. */
-static verdict place(const ggml_tensor *op) {
+static verdict best_place(const ggml_tensor *op) {
     if (!is_packable(op->src[0])) return (verdict){LEFT, "its type"};
     if (!nibfold_can_multiply(op)) return (verdict){LEFT, "its use"};
     if (chosen.pack != PACK_AUTO)
@@ -69,6 +69,12 @@ static verdict place(const ggml_tensor *op) {
     if (!is_product(op) && loading_model().has_own_output)
         return (verdict){IN_PLACE, "want of gain"};
     return (verdict){is_for_a_gpu(op) ? IN_PLACE : PACKED, "a GPU"};
+}
+
+/* Floats of 16 bits do not run in place. */
+static verdict place(const ggml_tensor *op) {
+    const verdict v = best_place(op);
+    return v.place == IN_PLACE && is_half(op->src[0]->type) ? (verdict){LEFT, v.reason} : v;
 }
 
 /* Taking the embedding keeps a model that ties it to the output layer from having two copies. */

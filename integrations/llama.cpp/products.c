@@ -168,7 +168,7 @@ nbf_status compute_on_weights(ggml_tensor *const *nodes, workshop *shop, nbf_err
                            .threads = shop->threads,
                            .parallel_for = nbf_crew_run,
                            .pool = &shop->crew,
-                           .flags = NBF_MATMUL_SUPER_BLOCKS},
+                           .flags = NBF_MATMUL_SUPER_BLOCKS | NBF_MATMUL_BF16},
                   .batches = 1};
     while (nodes[p.count]) p.count++;
     return (nodes[0]->op == ggml.mul_mat ? multiply_matrices : multiply_experts)(p, shop, error);

@@ -16,13 +16,11 @@ static bool means_the_same(enum ggml_type type) {
            bytes == ggml_type_size(type);
 }
 
-/* Floats of 16 bits are ours unless ggml has wider vectors for them, or narrower arithmetic. */
+/* Floats of 16 bits are ours unless ggml has wider vectors, or does arithmetic in f16. */
 static bool is_faster(enum ggml_type type) {
     if (!is_half(type)) return type != GGML_TYPE_F32;
-    const nbf_isa isa = chosen.isa ? chosen.isa : nbf_isa_best();
     if (type == GGML_TYPE_F16 && cpu_may_use("FP16_VA")) return false;
-    return isa == NBF_ISA_AVX512 ? type == GGML_TYPE_F16 || !cpu_may_use("AVX512_BF16")
-                                 : !cpu_may_use("AVX512");
+    return (chosen.isa ? chosen.isa : nbf_isa_best()) == NBF_ISA_AVX512 || !cpu_may_use("AVX512");
 }
 
 /* Only a tensor shows that a number is one of this ggml's types. */

@@ -6,7 +6,7 @@
 
 enum { NBF_DIRECT_UNIT = 128, NBF_FLOAT_STEP = 8 };
 
-extern const nbf_x_layout nbf_x_rows, nbf_x_fields, nbf_x_steps;
+extern const nbf_x_layout nbf_x_rows, nbf_x_fields, nbf_x_steps, nbf_x_bf16_steps;
 
 /* How many elements of a type the direct kernels decode from one lane. */
 NBF_INLINE int nbf_fields_of(nbf_type type) { return nbf_bits(type) == 4 ? 8 : 4; }

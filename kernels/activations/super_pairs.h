@@ -7,7 +7,7 @@
 
 /* A block of 16 has two halves: its codes at k % 4 < 2, and the others. A half is loud if their
  * magnitudes add up to more than this. Otherwise its products with IQ2's weights, which reach 43,
- * add up in int16. The codes of a normal distribution come to about 270. */
+ * add up in int16, which AVX2 needs. The codes of a normal distribution come to about 270. */
 enum { NBF_QUIET_SUM = INT16_MAX / 43 };
 
 typedef struct nbf_super_pair {

@@ -11,6 +11,8 @@
  *   FLOAT_VECTORS    the same as DOT_VECTORS for a float kernel, if it has sections 3 to 5
  *   FLOAT_DEPTH      the values of K that such a kernel holds them for: 4 or 8
  *   INT16_PRODUCTS   defined if those are faster than f32's, and so it has section 6
+ *   NEAR_PREFETCH    defined if its CPUs like that: see panels.h
+ *   BF16_PRODUCTS    defined if some CPUs that run it multiply bf16, and so it has section 8
  *
  * Pointers may have any alignment unless a contract says otherwise, and nothing is read past what
  * it names. A type, a variant, a shift, a count of slots and a place in a vector are constants. */
@@ -25,8 +27,8 @@ typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
 typedef uint8_t bytes __attribute__((vector_size(4 * LANES)));
 
-/* At least 128 bits, so with few lanes it serves two vectors. */
-enum { HALF_LANES = (LANES + 7) / 8 * 8 };
+/* A whole vector, which serves two of floats; but no more than a panel. */
+enum { HALF_LANES = LANES == 4 ? 8 : NBF_PANEL };
 typedef uint16_t halves __attribute__((vector_size(2 * HALF_LANES)));
 
 enum { PANEL_VECTORS = NBF_PANEL / LANES, TILE_VECTORS = NBF_TILE_COLUMNS / LANES };
@@ -35,6 +37,8 @@ enum { PANEL_VECTORS = NBF_PANEL / LANES, TILE_VECTORS = NBF_TILE_COLUMNS / LANE
 
 /* a * b + c, rounded once. */
 NBF_INLINE floats fused(floats a, floats b, floats c);
+
+NBF_INLINE ints max_ints(ints a, ints b);
 
 /* Interleaves the lanes of a and b into two vectors. */
 NBF_INLINE void zip_floats(floats *out, floats a, floats b);
@@ -134,8 +138,7 @@ NBF_INLINE floats gather(const uint8_t *table, ints indices);
 
 /* 4. For converters.h. */
 
-/* Signed: of each two lanes, and of all the lanes. */
-NBF_INLINE ints max_ints(ints a, ints b);
+/* Signed. */
 NBF_INLINE int32_t largest_lane(ints v);
 
 /* To nearest, ties to even, then clamped to NBF_CODE_LIMIT. Any code will do for a NaN. */
@@ -187,6 +190,14 @@ NBF_INLINE void load_transposed(words out[4], const uint8_t *const from[LANES], 
 /* Lane i of out[0] is the table's entry for the low half of lane i of `indices`, and likewise that
  * of out[1] for the high half. */
 NBF_INLINE void look_up_pairs(words out[2], const uint32_t *table, const void *indices);
+#endif
+
+#ifdef BF16_PRODUCTS
+/* 8. For bf16.h. */
+
+/* `total` plus the two products of each lane's bf16 with those that lie in x[k], rounded as the CPU
+ * likes. k is a constant below NBF_FLOAT_STEP. */
+NBF_INLINE floats add_bf16_products(floats total, words w, const float *x, int k);
 #endif
 
 #endif

@@ -9,6 +9,9 @@ NBF_INLINE bool multiplies(const product_kind kind) { return kind == PRODUCTS; }
 /* What is added to a code of 8 bits. */
 NBF_INLINE int byte_zero_point(void) { return multiplies(UNSIGNED_PRODUCTS) ? 128 : 0; }
 
+/* The quads that are decoded at once. AVX2's registers hold half a chunk of two vectors. */
+NBF_INLINE int quads_held(void) { return multiplies(PAIRED_PRODUCTS) ? 4 : 8; }
+
 #ifndef OWN_ARRANGE
 NBF_INLINE void arrange(chunk_codes *w, int quads) {
     (void)w;
@@ -56,11 +59,11 @@ NBF_INLINE bytes table_plus(const nbf_weights *w, int addend) {
     return (bytes)load_ints(w->int_table.values) + (uint8_t)addend;
 }
 
-NBF_INLINE void look_up_chunk(chunk_codes *w, bytes table, const int quads) {
+NBF_INLINE void look_up_chunk(chunk_codes *w, bytes table, const int first, const int quads) {
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
         NBF_UNROLL
-        for (int q = 0; q < quads; q++)
+        for (int q = first; q < first + quads; q++)
             w->quad[v][q] = (ints)shuffle_bytes(table, (bytes)w->quad[v][q]);
     }
 }
@@ -73,11 +76,12 @@ NBF_INLINE void make_unsigned(chunk_codes *w, const int quads) {
     }
 }
 
-NBF_INLINE void add_to_chunk(chunk_codes *w, const int addend) {
+NBF_INLINE void add_to_chunk(chunk_codes *w, const int addend, const int quads) {
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
         NBF_UNROLL
-        for (int q = 0; q < 8; q++) w->quad[v][q] = (ints)((bytes)w->quad[v][q] + (uint8_t)addend);
+        for (int q = 0; q < quads; q++)
+            w->quad[v][q] = (ints)((bytes)w->quad[v][q] + (uint8_t)addend);
     }
 }
 

@@ -73,6 +73,7 @@ NBF_INLINE void step_one_row(weight_loader *const load, const panels *p, const b
 
 NBF_INLINE void pass_float_rows(floats w[FLOAT_DEPTH][FLOAT_VECTORS], const float *x,
                                 const int first, floats *sums, int rows) {
+    NBF_UNROLL_TWICE
     for (int row = 0; row < rows; row++, x += NBF_FLOAT_STEP, sums += TILE_VECTORS) {
         floats sum[FLOAT_VECTORS];
         NBF_UNROLL
@@ -145,8 +146,27 @@ NBF_INLINE void float_loop(const float_work *work, const float_variant variant,
     if (one_row) store_row_sums(t, row_sums);
 }
 
+/* Dense weights have no streams but their panels'. Taking the two halves of K in turn makes four,
+ * which on Zen 3 come an eighth faster. K is padded to whole chunks. */
+NBF_INLINE void dense_one_row(const float_work *work, const float_variant variant) {
+    const panels p = *work->panels;
+    const int64_t half = nbf_ceil_div(p.k, 2 * NBF_FLOAT_STEP);
+    const block_parameters none = {0};
+    floats sums[TILE_VECTORS];
+    load_row_sums(sums, work->tile);
+    for (int64_t i = 0; i < 2 * half; i++) {
+        const int64_t step = (i >> 1) + (i & 1) * half;
+        step_one_row(load_weight, &p, &none, step, (const float *)p.x + step * NBF_FLOAT_STEP, sums,
+                     variant);
+    }
+    store_row_sums(work->tile, sums);
+}
+
 NBF_INLINE void loop_one_row(const void *work, float_variant variant) {
-    float_loop(work, variant, true);
+    if (nbf_is_float(variant.type))
+        dense_one_row(work, variant);
+    else
+        float_loop(work, variant, true);
 }
 NBF_INLINE void loop_rows(const void *work, float_variant variant) {
     float_loop(work, variant, false);

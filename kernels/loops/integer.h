@@ -10,14 +10,16 @@ typedef struct integer_variant {
     int bits;
     int quads; /* runs of four values of K in a chunk: 4 or 8 */
     int limbs;
-    bool sparse; /* as for load_line */
+    bool sparse;  /* as for load_line */
+    bool lowered; /* nibbles are made signed, which spares each row a compensation */
 } integer_variant;
 
 /* The products of the signed codes, which as nibbles are 8 too high. */
 NBF_INLINE void dot_pair(ints dot[2][DOT_VECTORS], const chunk_codes *w, const nbf_pair *x,
                          const integer_variant variant, const int slots) {
     dot_slots(dot, w, x->codes, variant.bits == 4 ? x->compensation4 : x->compensation8,
-              (dot_variant){variant.bits, 0, variant.quads, variant.bits == 4 || byte_zero_point()},
+              (dot_variant){variant.bits, 0, variant.quads,
+                            variant.bits == 4 ? !variant.lowered : byte_zero_point()},
               slots);
 }
 
@@ -101,6 +103,7 @@ NBF_INLINE void run_chunk(const tile_state *s, const panels *p, unsigned vector,
     load_chunk(&w, p->codes, vector, chunk * (variant.quads * variant.bits / 8), variant.bits,
                variant.quads, variant.sparse);
     if (variant.bits == 8 && byte_zero_point()) make_unsigned(&w, variant.quads);
+    if (variant.lowered) add_to_chunk(&w, -8, variant.quads);
     arrange(&w, variant.quads);
     NBF_UNROLL
     for (unsigned i = 0; i < DOT_VECTORS; i++) {
@@ -155,8 +158,11 @@ NBF_INLINE void integer_loop(const nbf_tile *t, const panels p, const bool one_r
  */
 NBF_INLINE void integer_variants(const nbf_tile *t, const panels *p, const int bits,
                                  const int limbs) {
-    const integer_variant full = {bits, 8, limbs, false}, half = {bits, 4, limbs, false},
-                          one = {bits, 8, limbs, bits == 8 && PANEL_VECTORS == 1};
+    const bool lowered = bits == 4 && multiplies(SIGNED_PRODUCTS);
+    const integer_variant full = {bits, 8, limbs, false, false},
+                          half = {bits, 4, limbs, false, false},
+                          one = {bits, 8, limbs, bits == 8 && PANEL_VECTORS == 1, false},
+                          rows = {bits, 8, limbs, false, lowered};
     const bool shifted = p->offset_kind != NBF_OFFSET_NONE || nbf_is_unsigned(p->type);
     if (t->group < NBF_CHUNK && shifted)
         integer_loop(t, *p, false, half, false, true);
@@ -165,9 +171,9 @@ NBF_INLINE void integer_variants(const nbf_tile *t, const panels *p, const int b
     else if (t->group > NBF_CHUNK)
         integer_loop(t, *p, false, full, true, shifted);
     else if (t->rows > 1 && shifted)
-        integer_loop(t, *p, false, full, false, true);
+        integer_loop(t, *p, false, rows, false, true);
     else if (t->rows > 1)
-        integer_loop(t, *p, false, full, false, false);
+        integer_loop(t, *p, false, rows, false, false);
     else
         integer_loop(t, *p, true, one, false, shifted);
 }

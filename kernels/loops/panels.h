@@ -4,9 +4,14 @@
 
 #include "kernels/loops/vectors.h"
 
-/* Bytes ahead in each stream. On Zen 5, half of this costs four rows of int4 a fifth of their
- * speed. */
-enum { CODES_AHEAD = 3584, CODES_NEAR = 512, PARAMETERS_AHEAD = 768 };
+/* Bytes ahead in each stream. On Zen 5, half as many cost four rows of int4 a fifth of their speed,
+ * and on Zen 4, two super-blocks are up to a tenth slower. But Zen 3 streams faster from near by.
+ */
+#ifdef NEAR_PREFETCH
+enum { CODES_AHEAD = 768, CODES_NEAR = 0, PARAMETERS_AHEAD = 256, SUPER_BLOCKS_AHEAD = 2 };
+#else
+enum { CODES_AHEAD = 3584, CODES_NEAR = 512, PARAMETERS_AHEAD = 768, SUPER_BLOCKS_AHEAD = 5 };
+#endif
 
 /* A range of K of a tile's wide weights, and the activations that go with it. */
 typedef struct panels {
@@ -99,7 +104,7 @@ NBF_INLINE ints load_line(const uint8_t *const *codes, unsigned v, int64_t line,
     const uint8_t *start = codes[v / PANEL_VECTORS] + line * NBF_LINE;
     if (v % PANEL_VECTORS == 0) {
         if (!sparse || line % 2 == 0) nbf_prefetch(start, CODES_AHEAD);
-        if (!sparse) nbf_prefetch_again(start, CODES_NEAR);
+        if (!sparse && CODES_NEAR != 0) nbf_prefetch_again(start, CODES_NEAR);
     }
     return load_ints(start + v % PANEL_VECTORS * sizeof(ints));
 }

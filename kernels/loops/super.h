@@ -9,6 +9,8 @@
 /* The super-block in hand. Its grids are merged. */
 typedef struct super_planes {
     const uint8_t *codes[NBF_TILE_PANELS], *grids[NBF_TILE_PANELS];
+    bytes table; /* with the zero point */
+    float unit;
 } super_planes;
 
 /* Where a part's entries start among those grids. The part after the last gives their length. */
@@ -26,7 +28,7 @@ NBF_INLINE int64_t place_of(const nbf_part part, const nbf_super_type f) {
 typedef struct super_variant {
     nbf_super_type weights;
     bool one_row;
-    bool loud; /* see needs_loud_variant */
+    bool loud; /* pairs of products are widened one by one: see NBF_QUIET_SUM */
 } super_variant;
 
 /* Whether paired products take a table counting up from zero, and not as signed bytes. */
@@ -48,14 +50,9 @@ NBF_INLINE int field_width(const super_variant f) {
     return largest > 127 ? 8 : 32 - __builtin_clz((unsigned)largest | 15);
 }
 
-/* Whether the products of a half might not fit int16, so that they must be widened one by one. */
-NBF_INLINE bool needs_loud_variant(const nbf_tile *t, const nbf_super_type f) {
-    if (!is_raised(f) || f.reach < 32) return false;
-    const nbf_super_pair *x = t->x;
-    int32_t loud = 0;
-    for (int64_t k = 0; k < t->weights->k; k += NBF_SUPER_BLOCK, x += nbf_pairs_of(t->x_rows, 1))
-        for (int row = 0; row < t->rows; row++) loud |= x[row / 2].loud[row % 2];
-    return loud;
+/* Whether a pair of rows, or a last one, needs the loud variant for its super-block. */
+NBF_INLINE bool is_loud(const nbf_super_pair *x, const super_variant f) {
+    return field_zero_point(f) == 64 && (x->loud[0] | x->loud[1]);
 }
 
 /* Where the zero point is taken out of the products again. */
@@ -74,11 +71,17 @@ NBF_INLINE correction correction_of(const super_variant f) {
     return DOT_VECTORS > 1 ? FROM_128 : AT_THE_END;
 }
 
-/* The quads that one dot product takes. */
+/* The quads that are decoded together. Half a chunk of two vectors is a tenth faster on Zen 3 than
+ * a whole chunk of one, since each activation is loaded half as often. One row takes its fields
+ * from their lines as it goes, so it needs no more registers for a whole chunk. */
+NBF_INLINE int quads_together(const super_variant f) {
+    if (multiplies(PAIRED_PRODUCTS) && field_width(f) == 8 && !f.one_row)
+        return 2; /* and their magnitudes */
+    return f.one_row && !f.weights.reach && correction_of(f) != FROM_HALVES ? 8 : quads_held();
+}
+
 NBF_INLINE int quads_in_dot(const super_variant f) {
-    return multiplies(PAIRED_PRODUCTS) && (correction_of(f) == FROM_HALVES || !f.one_row)
-               ? 4
-               : f.weights.block / 4;
+    return (int)nbf_min(quads_together(f), f.weights.block / 4);
 }
 
 /* The block of that length in which a chunk has quad `first`. */
@@ -117,22 +120,12 @@ NBF_INLINE floats second_level(const super_planes *planes, const nbf_part part, 
     return widen(entries_of(planes, part, v, 0, f), v % PANEL_VECTORS * LANES, NBF_F16);
 }
 
-NBF_INLINE void decode_chunk(chunk_codes *w, const super_planes *planes, bytes table,
-                             unsigned vector, uint64_t chunk, const super_variant f) {
-    const int bits = nbf_bits(f.weights.type);
-    load_chunk(w, planes->codes, vector, (int64_t)chunk * bits, bits, 8, false);
-    if (f.weights.reach) look_up_chunk(w, table, 8);
-    if (correction_of(f) == LOWERED) add_to_chunk(w, -field_zero_point(f));
-    if (correction_of(f) == FROM_128) add_to_chunk(w, 128 - field_zero_point(f));
-    arrange(w, 8);
-}
-
-/* Takes the rows past `held` quads of a chunk, from `first` on. `totals` has TILE_VECTORS for each
- * row, and a spare row if their number is odd. */
+/* Takes the rows past the quads of a chunk that are decoded, from `first` on. `totals` has
+ * TILE_VECTORS for each row, and a spare row if their number is odd. */
 NBF_INLINE void pass_quads(ints *totals, const chunk_codes *w, const super_planes *planes,
-                           unsigned vector, uint64_t chunk, const int first, const int held,
+                           unsigned vector, uint64_t chunk, const int first,
                            const nbf_super_pair *x, int rows, const super_variant f) {
-    const int quads = quads_in_dot(f), slots = f.one_row ? 1 : 2;
+    const int held = quads_together(f), quads = quads_in_dot(f), slots = f.one_row ? 1 : 2;
     ints scales[2][DOT_VECTORS];
     NBF_UNROLL
     for (int i = 0; i < held / quads * DOT_VECTORS; i++) {
@@ -151,17 +144,20 @@ NBF_INLINE void pass_quads(ints *totals, const chunk_codes *w, const super_plane
     }
 }
 
-/* AVX2's registers hold half a chunk of two vectors. On Zen 3 that is a fifth faster than a whole
- * chunk of one, since each activation is loaded half as often. */
-NBF_INLINE void add_chunk_to_totals(ints *totals, const super_planes *planes, bytes table,
-                                    unsigned vector, uint64_t chunk, const nbf_super_pair *x,
-                                    int rows, const super_variant f) {
-    const int held = multiplies(PAIRED_PRODUCTS) && !f.one_row ? 4 : 8;
+NBF_INLINE void add_chunk_to_totals(ints *totals, const super_planes *planes, unsigned vector,
+                                    uint64_t chunk, const nbf_super_pair *x, int rows,
+                                    const super_variant f) {
+    const int bits = nbf_bits(f.weights.type), held = quads_together(f);
     chunk_codes w;
-    decode_chunk(&w, planes, table, vector, chunk, f);
+    load_chunk(&w, planes->codes, vector, (int64_t)chunk * bits, bits, 8, false);
     NBF_UNROLL
-    for (int first = 0; first < 8; first += held)
-        pass_quads(totals, &w, planes, vector, chunk, first, held, x, rows, f);
+    for (int first = 0; first < 8; first += held) {
+        if (f.weights.reach) look_up_chunk(&w, planes->table, first, held);
+        if (correction_of(f) == LOWERED) add_to_chunk(&w, -field_zero_point(f), 8);
+        if (correction_of(f) == FROM_128) add_to_chunk(&w, 128 - field_zero_point(f), 8);
+        arrange(&w, 8);
+        pass_quads(totals, &w, planes, vector, chunk, first, x, rows, f);
+    }
 }
 
 /* What ends a super-block, for DOT_VECTORS vectors. No type has both minimums and a zero point,
@@ -216,7 +212,7 @@ NBF_INLINE void close_rows(floats *sums, ints *totals, const closing *ends, cons
 }
 
 NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes *planes,
-                                  unsigned vector, float unit, const nbf_super_pair *x, int rows,
+                                  unsigned vector, const nbf_super_pair *x, int rows,
                                   const super_variant f) {
     const nbf_type type = f.weights.offset_type ? f.weights.offset_type : f.weights.scale_type;
     closing ends;
@@ -224,7 +220,7 @@ NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes
     for (unsigned i = 0; i < DOT_VECTORS; i++) {
         const unsigned v = vector + i;
         ends.scale[i] = second_level(planes, NBF_SUPER_SCALES, v, f);
-        if (f.weights.reach) ends.scale[i] *= unit;
+        if (f.weights.reach) ends.scale[i] *= planes->unit;
         if (f.weights.offset_type) ends.offset[i] = second_level(planes, NBF_SUPER_OFFSETS, v, f);
         NBF_UNROLL
         for (int pair = 0; pair < closing_pairs(f); pair++)
@@ -235,24 +231,55 @@ NBF_INLINE void close_super_block(floats *sums, ints *totals, const super_planes
     close_rows(sums + vector, totals + vector, &ends, x, rows, f.one_row ? 1 : 2, f);
 }
 
-/* The grids are fetched five super-blocks ahead: on Zen 4, two are up to a tenth slower. */
 NBF_INLINE void next_super_block(super_planes *planes, const nbf_super_type f) {
     const int64_t merged_bytes = place_of(NBF_TABLE, f);
     NBF_UNROLL
     for (int i = 0; i < NBF_TILE_PANELS; i++) {
         NBF_UNROLL
         for (int64_t at = 0; at < merged_bytes; at += NBF_LINE)
-            nbf_prefetch(planes->grids[i], 5 * merged_bytes + at);
+            nbf_prefetch(planes->grids[i], SUPER_BLOCKS_AHEAD * merged_bytes + at);
         planes->grids[i] += merged_bytes;
         planes->codes[i] += nbf_stream_bytes(f.type, NBF_SUPER_BLOCK * NBF_PANEL);
+    }
+}
+
+NBF_INLINE void run_super_block(floats *sums, ints *totals, const super_planes *planes,
+                                const nbf_super_pair *x, int rows, const super_variant f) {
+    const unsigned unrolled = f.one_row ? TILE_VECTORS : 0; /* so that its sums stay in registers */
+    for (uint64_t chunk = 0; chunk < NBF_SUPER_BLOCK / NBF_CHUNK; chunk++) {
+        NBF_UNROLL
+        for (unsigned v = 0; v < unrolled; v += DOT_VECTORS)
+            add_chunk_to_totals(totals, planes, v, chunk, x, 1, f);
+        for (unsigned v = unrolled; v < TILE_VECTORS; v += DOT_VECTORS)
+            add_chunk_to_totals(totals, planes, v, chunk, x, rows, f);
+    }
+    NBF_UNROLL
+    for (unsigned v = 0; v < unrolled; v += DOT_VECTORS)
+        close_super_block(sums, totals, planes, v, x, 1, f);
+    for (unsigned v = unrolled; v < TILE_VECTORS; v += DOT_VECTORS)
+        close_super_block(sums, totals, planes, v, x, rows, f);
+}
+
+/* Takes each run of rows that are alike in being loud or not. Nearly always, that is all of them.
+ */
+NBF_INLINE void run_rows_alike(floats *sums, ints *totals, const super_planes *planes,
+                               const nbf_super_pair *x, int rows, const super_variant f) {
+    for (int top = 0, end = 2; top < rows; top = end, end += 2) {
+        const bool loud = is_loud(x + top / 2, f);
+        while (end < rows && is_loud(x + end / 2, f) == loud) end += 2;
+        if (loud)
+            run_super_block(sums + top * TILE_VECTORS, totals, planes, x + top / 2, end - top,
+                            (super_variant){f.weights, f.one_row, true});
+        else
+            run_super_block(sums + top * TILE_VECTORS, totals, planes, x + top / 2, end - top, f);
+        if (f.one_row) return;
     }
 }
 
 NBF_INLINE void super_loop(const nbf_tile *t, const super_variant f) {
     const nbf_weights *w = t->weights;
     const int rows = f.one_row ? 1 : t->rows, pairs = f.one_row ? 1 : nbf_pairs_of(t->x_rows, 1);
-    const bytes table = table_plus(w, field_zero_point(f));
-    super_planes planes;
+    super_planes planes = {.table = table_plus(w, field_zero_point(f)), .unit = w->int_table.unit};
     NBF_UNROLL
     for (int i = 0; i < NBF_TILE_PANELS; i++) {
         planes.codes[i] = nbf_panel_start(w, NBF_CODES, t->panel[i]);
@@ -261,33 +288,22 @@ NBF_INLINE void super_loop(const nbf_tile *t, const super_variant f) {
     floats row_sums[TILE_VECTORS], *sums = f.one_row ? row_sums : (floats *)t->sums;
     if (f.one_row) load_row_sums(row_sums, t);
     ints row_totals[TILE_VECTORS] = {0}, all_totals[NBF_TILE_ROWS * TILE_VECTORS];
+    ints *totals = f.one_row ? row_totals : all_totals;
     if (!f.one_row) memset(all_totals, 0, (size_t)nbf_round_up(rows, 2) * sizeof row_totals);
 
-    const unsigned unrolled = f.one_row ? TILE_VECTORS : 0; /* so that its sums stay in registers */
     const nbf_super_pair *x = t->x;
     for (int64_t left = w->k / NBF_SUPER_BLOCK; left > 0; left--, x += pairs) {
-        for (uint64_t chunk = 0; chunk < NBF_SUPER_BLOCK / NBF_CHUNK; chunk++) {
-            NBF_UNROLL
-            for (unsigned v = 0; v < unrolled; v += DOT_VECTORS)
-                add_chunk_to_totals(row_totals, &planes, table, v, chunk, x, 1, f);
-            for (unsigned v = unrolled; v < TILE_VECTORS; v += DOT_VECTORS)
-                add_chunk_to_totals(all_totals, &planes, table, v, chunk, x, rows, f);
-        }
-        NBF_UNROLL
-        for (unsigned v = 0; v < unrolled; v += DOT_VECTORS)
-            close_super_block(sums, row_totals, &planes, v, w->int_table.unit, x, 1, f);
-        for (unsigned v = unrolled; v < TILE_VECTORS; v += DOT_VECTORS)
-            close_super_block(sums, all_totals, &planes, v, w->int_table.unit, x, rows, f);
+        if (field_zero_point(f) == 64)
+            run_rows_alike(sums, totals, &planes, x, rows, f);
+        else
+            run_super_block(sums, totals, &planes, x, rows, f);
         next_super_block(&planes, f.weights);
     }
     if (f.one_row) store_row_sums(t, row_sums);
 }
 
 NBF_INLINE void super_type_loop(const nbf_tile *t, const int type, const bool one_row) {
-    if (needs_loud_variant(t, nbf_super_types[type]))
-        super_loop(t, (super_variant){nbf_super_types[type], one_row, true});
-    else
-        super_loop(t, (super_variant){nbf_super_types[type], one_row, false});
+    super_loop(t, (super_variant){nbf_super_types[type], one_row, false});
 }
 
 NBF_INLINE void super_variants(const nbf_tile *t, const bool one_row) {

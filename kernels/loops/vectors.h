@@ -76,9 +76,7 @@ NBF_INLINE floats widen_exponents(const uint8_t *from, const nbf_type type) {
     const ints code = widen_bytes(from, NBF_U8);
     if (type == NBF_F8_E8M0)
         return (floats)(code << 23 | (((code == 0) | (code == 255)) & 1 << 22));
-    const ints subnormal = code < 2;
-    return (floats)((subnormal & (code + 1) << 21) |
-                    (~subnormal & (ints)((words)(code - 1) << 23)));
+    return (floats)max_ints((code + 1) << 21, (code - 1) * (1 << 23));
 }
 
 /* The bits are moved into an f16, since subnormal f32 operands are slow on many CPUs. */

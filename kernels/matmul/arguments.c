@@ -35,7 +35,7 @@ static nbf_status read_args(const nbf_matmul_args *args, nbf_job *job, nbf_error
     if (block < NBF_MIN_BLOCK || block > NBF_MAX_GROUP || block & (block - 1))
         return NBF_FAIL(error, NBF_INVALID, "activation_block %d is not 16, 32, 64, 128 or 256",
                         block);
-    if (a->flags & ~(uint64_t)NBF_MATMUL_SUPER_BLOCKS)
+    if (a->flags & ~(uint64_t)(NBF_MATMUL_SUPER_BLOCKS | NBF_MATMUL_BF16))
         return NBF_FAIL(error, NBF_UNSUPPORTED, "flags %#" PRIx64 " need a newer nibfold",
                         a->flags);
     job->routing = (nbf_routing){0};

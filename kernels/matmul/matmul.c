@@ -14,7 +14,9 @@ static void name_kernel(const nbf_job_layer *layer, char *name, size_t room) {
     snprintf(codes, sizeof codes, "%s%d", t->table.type ? "table" : "q", nbf_bits(t->type));
     snprintf(name, room, "%s%s%s-%s-%s", layer->weights->in_place ? "in-place-" : "",
              kind_of_kernel(layer), nbf_is_integer(t->type) ? codes : nbf_type_name(t->type),
-             nbf_precision_name(layer->method.precision), nbf_isa_name(layer->method.isa));
+             layer->method.arithmetic == NBF_IN_BF16 ? "bf16"
+                                                     : nbf_precision_name(layer->method.precision),
+             nbf_isa_name(layer->method.isa));
 }
 
 nbf_patch_fn *const nbf_stage_patches[NBF_STAGES] = {[NBF_STAGE_PREPARE] = nbf_prepare_patch,

@@ -1,4 +1,4 @@
-/* tensor.h, and the export to MatMulNBits. */
+/* tensor.h, the import of GGUF, and the export to MatMulNBits. */
 #include "python/native/native.h"
 
 METHOD(fold) {
@@ -81,6 +81,18 @@ METHOD(from_coreml) {
     return from_tensor(status, &out);
 }
 
+METHOD(import_gguf) {
+    int type = 0;
+    lengths shape = {0};
+    nbf_buffer blocks;
+    nbf_tensor out = NBF_INIT(nbf_tensor);
+    if (!PyArg_ParseTuple(args, "iO&O&", &type, to_lengths, &shape, to_memory, &blocks))
+        return NULL;
+    return from_tensor(WITHOUT_GIL(nbf_import_gguf(type, shape.count, shape.values, blocks.data,
+                                                   blocks.bytes, &out, &failure)),
+                       &out);
+}
+
 METHOD(coreml_check) {
     nbf_tensor t;
     int op = 0;
@@ -107,6 +119,7 @@ PyMethodDef tensor_methods[] = {
     {"quantize", quantize, METH_VARARGS, NULL},
     {"dequantize", dequantize, METH_VARARGS, NULL},
     {"from_coreml", from_coreml, METH_VARARGS, NULL},
+    {"import_gguf", import_gguf, METH_VARARGS, NULL},
     {"coreml_check", coreml_check, METH_VARARGS, NULL},
     {"export_matmulnbits", export_matmulnbits, METH_VARARGS, NULL},
     {0},

@@ -92,8 +92,9 @@ int to_tensor(PyObject *tuple, void *out) {
     int type = 0, offset_kind = 0, coreml_op = 0;
     lengths shape = {0};
     nbf_buffer memory = {0};
-    if (!PyArg_ParseTuple(tuple, "iO&O&O&O&O&iiii", &type, to_lengths, &shape, to_memory, &memory,
-                          to_grid, &t->scale, to_grid, &t->offset, to_grid, &t->table, &offset_kind,
+    if (!PyArg_ParseTuple(tuple, "iO&O&O&O&O&O&O&iiii", &type, to_lengths, &shape, to_memory,
+                          &memory, to_grid, &t->scale, to_grid, &t->offset, to_grid, &t->table,
+                          to_grid, &t->super_scale, to_grid, &t->super_offset, &offset_kind,
                           &t->vector_length, &t->vector_axis, &coreml_op))
         return 0;
     t->type = (nbf_type)type;
@@ -145,9 +146,10 @@ PyObject *from_tensor(nbf_status status, nbf_tensor *tensor) {
         return PyErr_NoMemory();
     }
     *t = *tensor;
-    return Py_BuildValue("N(iNNNNNiiii)", owner, (int)t->type,
+    return Py_BuildValue("N(iNNNNNNNiiii)", owner, (int)t->type,
                          from_lengths(t->shape, (size_t)t->rank), from_memory(t->data, t->bytes),
                          from_grid(&t->scale, t->rank), from_grid(&t->offset, t->rank),
-                         from_grid(&t->table, t->rank), (int)t->offset_kind, t->vector_length,
-                         t->vector_axis, (int)t->coreml_op);
+                         from_grid(&t->table, t->rank), from_grid(&t->super_scale, t->rank),
+                         from_grid(&t->super_offset, t->rank), (int)t->offset_kind,
+                         t->vector_length, t->vector_axis, (int)t->coreml_op);
 }

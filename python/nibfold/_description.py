@@ -24,13 +24,16 @@ class Description(NamedTuple):
     scale: Grid | None = None
     offset: Grid | None = None
     table: Grid | None = None
+    super_scale: Grid | None = None
+    super_offset: Grid | None = None
     offset_kind: int = 0
     vector_length: int = 0
     vector_axis: int = 0
     coreml_op: int = 0
 
     def buffers(self) -> list[Bytes]:
-        return [self.data, *(grid.data for grid in (self.scale, self.offset, self.table) if grid)]
+        grids = (self.scale, self.offset, self.table, self.super_scale, self.super_offset)
+        return [self.data, *(grid.data for grid in grids if grid)]
 
 
 class _Memory:
@@ -59,5 +62,5 @@ def adopt(made: tuple[object, tuple[Any, ...]], sources: Iterable[Description] =
                 return buffer[address - start :][:size]
         return np.asarray(_Memory(owner, address, size))
 
-    scale, offset, table = (grid and Grid(grid[0], grid[1], view(*grid[2])) for grid in rest[:3])
-    return Description(type, shape, view(*data), scale, offset, table, *rest[3:])
+    grids = (grid and Grid(grid[0], grid[1], view(*grid[2])) for grid in rest[:5])
+    return Description._make((type, shape, view(*data), *grids, *rest[5:]))

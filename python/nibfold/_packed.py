@@ -28,7 +28,9 @@ class Packed:
 
     @classmethod
     def from_gguf(cls, blocks: object, type: int, shape: tuple[int, int]) -> Self:
-        """Copies N rows of K values in GGUF's blocks, exactly. `type` is ggml's number for them."""
+        """Copies N rows of K values in GGUF's blocks, exactly. `type` is ggml's number for them.
+
+        A lattice type keeps its size. `Tensor.from_gguf(...).pack()` is faster, and larger."""
         if len(shape) != 2:
             raise Invalid(f"shape is {list(shape)}, not [N, K]")
         return cls(_native.pack_gguf(type, *shape, bytes_of(as_array(blocks, "blocks").values)))

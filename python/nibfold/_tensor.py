@@ -1,13 +1,13 @@
 """A dense or quantized tensor, and the exact rewrites of one."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _native
-from ._arrays import FLOATS, TYPE_OF_DTYPE, as_floats, bytes_of
+from ._arrays import FLOATS, TYPE_OF_DTYPE, as_array, as_floats, bytes_of
 from ._buffer import Buffer, as_buffer, describe
 from ._description import TYPE_NAMES, Description, Grid, adopt
 from ._errors import Invalid, choose
@@ -17,7 +17,7 @@ Ints: TypeAlias = int | Sequence[int]
 CoremlOp: TypeAlias = Literal["affine", "blockwise", "lut"]
 Dialect: TypeAlias = Literal["numpy", "coreml", "coreml-ios16", "onnx"]
 OffsetKind: TypeAlias = Literal["subtracted", "added"]
-Part: TypeAlias = Literal["codes", "scale", "offset", "table"]
+Part: TypeAlias = Literal["codes", "scale", "offset", "table", "super_scale", "super_offset"]
 
 
 def as_tuple(*values: Ints) -> tuple[int, ...]:
@@ -159,6 +159,15 @@ class Tensor:
         made = _native.from_coreml(number, parts[0], parts[1], shift, axis)
         return cls._of(adopt(made, [*parts, shift] if shift else parts))
 
+    @classmethod
+    def from_gguf(cls, blocks: object, type: int, shape: Ints) -> Self:
+        """From GGUF's blocks, exactly. `type` is ggml's number for them. A lattice type is expanded.
+
+        Where the type has two levels, a block's scale is `scale` times `buffer("super_scale")`."""
+        data, lengths = bytes_of(as_array(blocks, "blocks").values), as_tuple(shape)
+        made = _native.import_gguf(type, lengths, data)
+        return cls._of(adopt(made, [Description(0, lengths, data)]))
+
     def check_coreml(self, op: CoremlOp) -> None:
         """Raises Declined, with the reason, unless one such op can hold the buffers as they are."""
         _native.coreml_check(self._t, choose(_native.COREML_OPS, op, "op"))
@@ -195,7 +204,7 @@ class Tensor:
         if part == "codes":
             shape = [n // length if axis == t.vector_axis else n for axis, n in enumerate(t.shape)]
             return Buffer(self.type, shape, t.data)
-        grid = choose({"scale": t.scale, "offset": t.offset, "table": t.table}, part, "part")
+        grid = choose({name: getattr(t, name) for name in get_args(Part)[1:]}, part, "part")
         if grid is None:
             raise Invalid(f"the tensor has no {part}")
         counts = _count_blocks(t.shape, grid.block)

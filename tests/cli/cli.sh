@@ -29,11 +29,19 @@ expect 2 'is the model itself' nibfold pack packed -o packed
 
 # So it is for every type, and `inspect` names the kernels that the packed weights have.
 kernels() { nibfold inspect --json "$@" 2>/dev/null | grep '"kernel": "'; }
-expect 3 '38 tensors were quantized already' nibfold pack "$golden/types.gguf" -o packed
-expect 3 '38 tensors in f32' nibfold dequantize "$golden/types.gguf" -o direct
-expect 3 '38 tensors in f32' nibfold dequantize packed -o through
+expect 0 '45 tensors were quantized already' nibfold pack "$golden/types.gguf" -o packed
+expect 0 '45 tensors in f32' nibfold dequantize "$golden/types.gguf" -o direct
+expect 0 '45 tensors in f32' nibfold dequantize packed -o through
 cmp direct through
 [[ $(kernels "$golden/types.gguf") == "$(kernels packed)" ]]
+expect 0 '14 tensors in f32' nibfold dequantize "$golden/lattices.gguf" -o direct
+expect 0 '14 tensors were quantized already' nibfold pack "$golden/lattices.gguf" -o packed
+expect 0 '14 tensors were quantized already' nibfold pack packed -o expanded --expand
+[[ $(kernels packed | grep -c in-place) == 14 && $(kernels expanded | grep -c '"table') == 14 ]]
+for file in packed expanded; do
+    expect 0 '14 tensors in f32' nibfold dequantize $file -o through
+    cmp direct through
+done
 for model in "$golden"/models/{gpt_oss,fp8_experts,bnb_nf4,bnb_nf4_odd,ct_3,ct_nvfp4}; do
     expect 0 'kept exactly' nibfold pack "$model" -o packed --orientation nk
     expect 0 '1 tensors in f32' nibfold dequantize "$model" -o direct
@@ -43,15 +51,13 @@ for model in "$golden"/models/{gpt_oss,fp8_experts,bnb_nf4,bnb_nf4_odd,ct_3,ct_n
 done
 expect 0 'down_proj +\[2, 64, 5\] +gpt-oss-mxfp4 +32 +4.25 +\[K,N\] +e2m1-' nibfold inspect "$golden/models/gpt_oss"
 
-# What release 1.1 stored still has its source's values.
-for source in types.gguf models/{bnb_nf4_nested,ct_nvfp4,fp8_experts,gpt_oss} writers/gptqmodel_3; do
+# What a release stored still has its source's values.
+for source in {types,lattices}.gguf models/{bnb_nf4_nested,ct_nvfp4,fp8_experts,gpt_oss} writers/gptqmodel_3; do
     name=${source##*/}
     stored=$golden/../data/version-2-${name%.gguf}.safetensors
-    status=0
-    [[ $source == *.gguf ]] && status=3 # it has lattices too
     expect 0 'tensors? match' nibfold verify "$stored"
-    expect $status 'in f32' nibfold dequantize "$golden/$source" -o direct
-    expect $status 'in f32' nibfold dequantize "$stored" -o through
+    expect 0 'in f32' nibfold dequantize "$golden/$source" -o direct
+    expect 0 'in f32' nibfold dequantize "$stored" -o through
     cmp direct through
 done
 
@@ -104,8 +110,8 @@ cmp packed before
 cp "$golden/q5_k.gguf" mixed.gguf
 chmod u+w mixed.gguf
 at=$(LC_ALL=C grep -abo 'q5_k.matrix' mixed.gguf | LC_ALL=C cut -d: -f1)
-printf '\x10' | dd of=mixed.gguf bs=1 seek=$((at + 31)) conv=notrunc 2>/dev/null
-expect 3 'tensor q5_k.matrix: nibfold does not read GGUF type IQ2_XXS' nibfold pack mixed.gguf -o rest
+printf '\x18' | dd of=mixed.gguf bs=1 seek=$((at + 31)) conv=notrunc 2>/dev/null
+expect 3 'tensor q5_k.matrix: nibfold does not read GGUF type I8' nibfold pack mixed.gguf -o rest
 expect 0 'q5_k.experts +\[2, 3, 256\]' nibfold inspect rest
 
 # One layer never costs the rest, whether its fault shows in the headers or only as it is read.

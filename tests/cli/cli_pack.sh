@@ -13,10 +13,11 @@ expect 0 '272 tokens and 15 merges; "he" is token 2[0-9][0-9]' run read_model pa
 expect 0 'logit for itself is 0\.01' run read_model packed he
 expect 0 '"rms_norm_eps": (1e-0?6|9\.9999999999999995e-0?7)' nibfold inspect --json packed
 expect 0 '"__float__": "Infinity"' nibfold inspect --json packed
-expect 3 'IQ2_XS; it is copied as it is' nibfold pack "$tests/golden/whole/split" -o gguf
-cmp gguf "$tests/data/whole-gguf.safetensors"
-expect 3 '256 bytes in 1: layers that the quantized model left in floats' nibfold pack gguf -o again
-cmp gguf again
+expect 0 '256 bytes in 1: layers that the quantized model left in floats' nibfold pack "$tests/golden/whole/split" -o gguf
+for earlier in gguf "$tests/data/whole-gguf.safetensors"; do # the second has a lattice's raw blocks
+    expect 0 'kept exactly' nibfold pack "$earlier" -o again
+    cmp gguf again
+done
 expect 0 '^ +"fold",$' nibfold inspect --json gguf
 
 # Damage is named, and is not packed again under new checksums.

@@ -45,14 +45,13 @@ for path in TESTS.glob("golden/*.gguf"):
     save("gguf", path.name, path.read_bytes())
 
 # One tensor to a file, since the fuzzer is slow to change a large one.
-raw = (TESTS / "golden/types.gguf").read_bytes()
 for case in cases("gguf_types"):
     shape = [int(length) for length in reversed(case["shape"].split(","))]
     layout = f"<4sIQQQ1sI{len(shape)}QIQ"
     header = struct.pack(
         layout, b"GGUF", 3, 1, 0, 1, b"w", len(shape), *shape, int(case["type_id"]), 0
     )
-    blocks = raw[int(case["offset"]) :][: int(case["nbytes"])]
+    blocks = (TESTS / "golden" / case["file"]).read_bytes()[int(case["offset"]) :][: int(case["nbytes"])]
     save("gguf", case["name"], header + bytes(-len(header) % 32) + blocks)
 
 

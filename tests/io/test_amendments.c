@@ -3,7 +3,7 @@
 #include "tests/support/gguf_files.h"
 
 enum { F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q8_0 = 8, Q4_K = 12, Q6_K = 14, IQ4_XS = 23 };
-enum { TQ2_0 = 35, MXFP4 = 39, NVFP4 = 40 };
+enum { IQ2_XS = 17, IQ3_XXS = 18, TQ2_0 = 35, MXFP4 = 39, NVFP4 = 40 };
 
 #define WEIGHT "blk.0.ffn_up.weight"
 #define FACTOR "blk.0.ffn_up.scale"
@@ -104,8 +104,19 @@ static void pack_unamended(const blocks *b, const float *factors, int64_t count)
 
 /* Powers of two, so that the order of the products changes no bit. */
 static void a_factor_multiplies_every_type(UNUSED_STATE) {
-    const int types[] = {F32,  F16,    Q4_0,  Q4_1,  Q8_0,  Q4_K,
-                         Q6_K, IQ4_XS, TQ2_0, MXFP4, NVFP4, type_named("F8_E4M3")};
+    const int types[] = {F32,
+                         F16,
+                         Q4_0,
+                         Q4_1,
+                         Q8_0,
+                         Q4_K,
+                         Q6_K,
+                         IQ4_XS,
+                         IQ2_XS,
+                         TQ2_0,
+                         MXFP4,
+                         NVFP4,
+                         type_named("F8_E4M3")};
     const float factors[] = {0x1p-5f, 4, 0.5f};
     for (size_t i = 0; i < 2 * NBF_COUNT(types); i++) {
         const char *shape = i % 2 ? "3,5,512" : "17,512";
@@ -175,7 +186,8 @@ static void a_true_shape_keeps_the_codes_where_it_can(UNUSED_STATE) {
     } cases[] = {
         {F16, "24,96", NBF_F16},      {Q4_0, "24,96", NBF_I4},     {Q4_K, "24,96", NBF_U4},
         {Q6_K, "48,48", NBF_I8},      {Q6_K, "3,768", NBF_I6},     {Q4_0, "48,48", NBF_F32},
-        {Q4_K, "16,16,3,3", NBF_F32}, {IQ4_XS, "2,12,96", NBF_I8}, {Q4_0, "2304", NBF_I4}};
+        {Q4_K, "16,16,3,3", NBF_F32}, {IQ4_XS, "2,12,96", NBF_I8}, {Q4_0, "2304", NBF_I4},
+        {IQ2_XS, "48,48", NBF_I8},    {IQ3_XXS, "24,96", NBF_I8},  {IQ2_XS, "3,768", NBF_U3}};
     for (size_t i = 0; i < NBF_COUNT(cases); i++) {
         const blocks b = random_blocks(cases[i].type, "9,256");
         write_with_true_shape(&b, cases[i].shape);

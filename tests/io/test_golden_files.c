@@ -44,15 +44,9 @@ static void check_gguf_set(golden g) {
         nbf_model *model = open_model(golden_path(&g, golden_text(&g, "file")));
         const char *name = golden_text(&g, "name"), *type = golden_text(&g, "type");
         const nbf_tensor expected = golden_field(&g, "");
-        nbf_weights *weights = NULL;
         assert_string_equal(entry_named(model, name).format, type);
-        if (expected.data) {
-            assert_entry_equals(model, name, &expected);
-            assert_true(check_packing(model, name, &expected).interleaved);
-        } else {
-            REFUSED(nbf_model_weights(model, index_named(model, name), &weights, &error),
-                    NBF_UNSUPPORTED, text_of("does not read GGUF type %s", type));
-        }
+        assert_entry_equals(model, name, &expected);
+        assert_true(check_packing(model, name, &expected).interleaved);
         nbf_model_destroy(model);
     }
 }

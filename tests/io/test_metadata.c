@@ -160,7 +160,7 @@ static void every_entry_has_raw_bytes(UNUSED_STATE) {
     nbf_model_destroy(model);
 }
 
-static void a_packed_file_keeps_the_blocks_that_we_lack(UNUSED_STATE) {
+static void a_packed_file_may_hold_raw_blocks(UNUSED_STATE) {
     nbf_model *source = open_model(TESTS_DIR "/golden/whole/split"),
               *packed = open_model(TESTS_DIR "/data/whole-gguf.safetensors");
     const nbf_raw before = raw_named(source, "blk.0.ffn_down.weight", 0),
@@ -181,6 +181,6 @@ int main(void) {
                                        FILE_TEST(all_that_python_writes_is_read),
                                        FILE_TEST(finding_checks_the_kind),
                                        FILE_TEST(every_entry_has_raw_bytes),
-                                       TEST(a_packed_file_keeps_the_blocks_that_we_lack)};
+                                       TEST(a_packed_file_may_hold_raw_blocks)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,13 +4,13 @@
 
 static void other_types_do_not_block_their_file(UNUSED_STATE) {
     start_gguf(3, 3, 0);
-    put_tensor("two_bits", 256, 17, 0);
+    put_tensor("shorts", 32, 25, 0);
     put_tensor("future", 32, 1000, 96);
     put_tensor("good", 32, 8, 128);
     nbf_model *model = open_model(saved("m.gguf", 162));
     nbf_tensor t = NBF_INIT(nbf_tensor);
     REFUSED(nbf_model_tensor(model, 0, &t, &error), NBF_UNSUPPORTED,
-            "m.gguf: tensor two_bits: nibfold does not read GGUF type IQ2_XS");
+            "m.gguf: tensor shorts: nibfold does not read GGUF type I16");
     REFUSED(nbf_model_tensor(model, 1, &t, &error), NBF_UNSUPPORTED,
             "tensor future: nibfold does not know GGUF type 1000");
     assert_int_equal(tensor_named(model, "good").type, NBF_I8);

@@ -149,6 +149,27 @@ static void check_extremes(const weight_family *f, int member) {
 
 static void extreme_codes_do_not_saturate(UNUSED_STATE) { for_each_member(check_extremes, 1); }
 
+/* With IQ2's largest level, the sum of half a block is the last that fits int16, or the first that
+ * does not. Rows of both kinds are mixed, and change from one super-block to the next. */
+static void loud_rows_do_not_wrap(UNUSED_STATE) {
+    enum { N = 17, K = 768, M = 11 };
+    float *x = scratch(M * K * sizeof *x);
+    for (int at = 0; at < M * K; at += NBF_SUPER_BLOCK) {
+        float *half = x + at + 16 * random_below(16) + 2 * random_below(2);
+        const float sign = random_below(2) ? 1 : -1;
+        for (int i = 0; i < 6; i++) half[i / 2 * 4 + i % 2] = sign * 127;
+        half[12] = at % 7 < 2 ? sign : 0;
+    }
+    for (int member = NBF_IQ2_XXS; member <= NBF_IQ2_S; member++) {
+        const nbf_tensor t = super_weight(member, N, K);
+        for (int n = 0; n < N; n++) set_extremes(t.type, t.data, n, K, n % 2);
+        nbf_weights *w = pack(&t, NBF_NK);
+        check(&t, w, args_in(IN_SUPER_BLOCKS, x, M));
+        for (int row = 0; row < 3; row++) check(&t, w, args_in(IN_SUPER_BLOCKS, x + row * K, 1));
+        nbf_weights_destroy(w);
+    }
+}
+
 /* The bound on a sum hides small weights beside large ones. A single activation does not. */
 static void check_each_weight(const nbf_tensor *t) {
     const int64_t n = t->shape[0], k = t->shape[1];
@@ -274,6 +295,7 @@ int main(void) {
                                        TEST(super_blocks_around_every_edge),
                                        TEST(long_rows),
                                        TEST(extreme_codes_do_not_saturate),
+                                       TEST(loud_rows_do_not_wrap),
                                        TEST(f32_times_identity_is_the_dequantized_weight),
                                        TEST(every_finite_minifloat_is_exact),
                                        TEST(a_nan_code_reaches_only_its_feature),

@@ -129,7 +129,7 @@ static void unknown_flags_are_refused(UNUSED_STATE) {
     nbf_weights *w = pack(&t, NBF_NK);
     nbf_matmul_args args = super_args(NULL, 1);
     nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
-    for (int bit = 1; bit < 64; bit++) {
+    for (int bit = 2; bit < 64; bit++) {
         args.flags = NBF_MATMUL_SUPER_BLOCKS | (uint64_t)1 << bit;
         REFUSED(nbf_matmul_query(w, &args, &plan, &error), NBF_UNSUPPORTED, "flags");
     }

@@ -88,10 +88,10 @@ static void compact_weights_keep_their_size(UNUSED_STATE) {
         const nbf_weights_info info = info_of(w);
         assert_int_equal(info.bytes, (size_t)w->plane_start[0] + t.bytes + t.scale.bytes +
                                          t.offset.bytes + t.super_scale.bytes +
-                                         t.super_offset.bytes + t.table.bytes * sizeof(float));
+                                         t.super_offset.bytes + (t.table.type ? 64 : 0));
         assert_int_equal(w->packed[VERSION], t.type == NBF_I4 || t.type == NBF_I8 ? 1 : 2);
         assert_int_equal(info.type, t.type);
-        assert_int_equal(info.has_table, member == NBF_IQ4_XS);
+        assert_int_equal(info.has_table, super && member >= NBF_IQ1_S);
         assert_int_equal(info.super_block_k, super ? 256 : 0);
         nbf_weights_destroy(w);
     }
@@ -155,7 +155,7 @@ static void a_later_release_is_told_from_damage(UNUSED_STATE) {
     const sample s = sample_of(0);
     const size_t scales = DIRECTORY + RECORD;
     OK(open_with(s, CHECKSUM, 0));
-    REFUSED(open_with(s, LAYOUT, 4), NBF_UNSUPPORTED, "layout 4");
+    REFUSED(open_with(s, LAYOUT, 5), NBF_UNSUPPORTED, "layout 5");
     REFUSED(open_with(s, OFFSET_KIND, 3), NBF_UNSUPPORTED, "offset kind 3");
     REFUSED(open_with(s, DIRECTORY + RECORD_TYPE, 26), NBF_UNSUPPORTED, "element type 26");
     REFUSED(open_with(s, scales + RECORD_TYPE, 200), NBF_UNSUPPORTED, "element type 200");

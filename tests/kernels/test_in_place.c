@@ -1,7 +1,7 @@
 /* GGUF's blocks where they lie, against the same blocks packed. */
 #include "tests/support/products.h"
 
-enum { Q4_K = 12, F16 = 1, IQ2_XS = 17, EXPERTS = 3 };
+enum { Q4_K = 12, F16 = 1, Q8_K = 15, IQ2_XS = 17, EXPERTS = 3 };
 
 typedef struct twins {
     nbf_weights *in_place, *packed;
@@ -73,6 +73,10 @@ static void check_products(int type) {
         args.activation_block = 0;
         args.flags = NBF_MATMUL_SUPER_BLOCKS;
         for (args.m = 1; args.m <= 5; args.m++) compare(t.in_place, t.packed, args);
+        float *loud = shifted(x, (size_t)(3 * t.packed->k) * sizeof *x, 0);
+        for (int k = 0; k < NBF_SUPER_BLOCK; k++) loud[k] = loud[2 * t.packed->k + k] = 1;
+        args.x = loud;
+        for (args.m = 1; args.m <= 3; args.m += 2) compare(t.in_place, t.packed, args);
         destroy(&t);
     }
 }
@@ -113,7 +117,7 @@ static void for_every_type(void (*check)(int type)) {
         check(type);
         types++;
     }
-    assert_int_equal(types, 19);
+    assert_int_equal(types, 26);
 }
 
 static void products_have_the_bits_of_packed_weights(UNUSED_STATE) {
@@ -133,7 +137,7 @@ static float *routed(const nbf_weights *stack, const float *x, int64_t m, const 
     args.flags = NBF_MATMUL_SUPER_BLOCKS;
     args.threads = 3;
     OK(nbf_matmul_layers_query(&layer, 1, &routing, &args, &plan, &error));
-    assert_int_equal(strncmp(plan.kernel, "in-place-super-q4", 17) == 0, stack->blocks != NULL);
+    assert_int_equal(strncmp(plan.kernel, "in-place-super-", 15) == 0, stack->blocks != NULL);
     args.workspace = guarded_nans(args.workspace_bytes = plan.workspace_bytes);
     OK(nbf_matmul_layers(&layer, 1, &routing, &args, &error));
     return layer.y;
@@ -141,11 +145,13 @@ static float *routed(const nbf_weights *stack, const float *x, int64_t m, const 
 
 static void experts_may_start_within_a_panel(UNUSED_STATE) {
     const int32_t ids[] = {2, 1, 0, 2, 2, 0};
-    const twins t = make_twins(Q4_K, EXPERTS * 41, 768);
-    const float *x = random_stream(NBF_F32, 3 * 768, 1);
-    for (int64_t m = 1; m <= 3; m += 2)
+    for (int i = 0; i < 4; i++) {
+        const twins t = make_twins(i % 2 ? Q4_K : IQ2_XS, EXPERTS * 41, 768);
+        const float *x = random_stream(NBF_F32, 3 * 768, 1);
+        const int64_t m = i < 2 ? 1 : 3;
         assert_same_floats(routed(t.in_place, x, m, ids), routed(t.packed, x, m, ids), 2 * m * 41);
-    destroy(&t);
+        destroy(&t);
+    }
 }
 
 static void the_blocks_may_change_between_calls(UNUSED_STATE) {
@@ -167,8 +173,8 @@ static void dense_types_run_on_the_direct_kernels(UNUSED_STATE) {
 static void bad_arguments_are_named(UNUSED_STATE) {
     uint8_t *blocks = scratch(288);
     nbf_weights *w = NULL;
-    REFUSED(nbf_weights_borrow_gguf(IQ2_XS, 1, 256, blocks, 74, &w, &error), NBF_UNSUPPORTED,
-            "IQ2_XS");
+    REFUSED(nbf_weights_borrow_gguf(Q8_K, 1, 256, blocks, 292, &w, &error), NBF_UNSUPPORTED,
+            "Q8_K");
     REFUSED(nbf_weights_borrow_gguf(Q4_K, 0, 256, blocks, 0, &w, &error), NBF_INVALID, "length 0");
     REFUSED(nbf_weights_borrow_gguf(Q4_K, 2, 256, blocks, 287, &w, &error), NBF_INVALID,
             "288 bytes");

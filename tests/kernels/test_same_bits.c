@@ -109,6 +109,10 @@ static void super_block_results_match_the_stored_ones(UNUSED_STATE) {
         [NBF_Q4_K] = {0x66e57d824b31253c, 0x18ce34083822743f, 0x3e7077dc4a01e17b},
         [NBF_Q5_K] = {0x6537624ea3c6eae3, 0x503862deed018846, 0x5b80001a62383ca3},
         [NBF_Q6_K] = {0x8f73f9275bb24a6c, 0xca67070e5368c1db, 0x44147287d7da1331},
+        [NBF_IQ1_S] = {0xb17b4859e93c956d, 0xc20deb4574f4f4b2, 0x36249d2e0bab5381},
+        [NBF_IQ2_XXS] = {0x49b897ad3ffd644, 0x16a89d3587f15146, 0x6d0fdba4fccac8a7},
+        [NBF_IQ2_S] = {0xd9931fdeb8607247, 0x29f909cc0865b308, 0xcddcc5bba8b7fc40},
+        [NBF_IQ3] = {0x3266e156226c3d71, 0xa381ace347382fb4, 0x8b9fe5251edf99b8},
         [NBF_IQ4_XS] = {0xe2d433157b76e198, 0x89f8694fa0978455, 0x68463b7662076a17},
     };
     nbf_matmul_args args = args_for(NULL, 3, NBF_PRECISION_INT8);

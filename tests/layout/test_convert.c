@@ -74,8 +74,8 @@ static void uneven_groups_and_two_bits(UNUSED_STATE) {
     REFUSED(nbf_import(&f, &t, &error), NBF_INVALID, "not a power of two");
     f.bits = 3;
     REFUSED(nbf_import(&f, &t, &error), NBF_UNSUPPORTED, "3 bits");
-    REFUSED(nbf_import_gguf(17, 1, (int64_t[]){256}, scratch(74), 74, &t, &error), NBF_UNSUPPORTED,
-            "IQ2_XS");
+    REFUSED(nbf_import_gguf(15, 1, (int64_t[]){256}, scratch(292), 292, &t, &error),
+            NBF_UNSUPPORTED, "Q8_K");
     REFUSED(nbf_import_gguf(2, 1, (int64_t[]){48}, scratch(27), 27, &t, &error), NBF_INVALID,
             "rows of 48");
     REFUSED(nbf_import_gguf(2, 1, (int64_t[]){64}, scratch(18), 18, &t, &error), NBF_INVALID,

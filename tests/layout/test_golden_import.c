@@ -45,12 +45,9 @@ static void q5_k(UNUSED_STATE) { check_gguf_set(open_optional_golden("q5_k")); }
 
 static void assert_packs_near_file_size(int type) {
     const int64_t shape[] = {16, 1024};
-    nbf_tensor t = NBF_INIT(nbf_tensor);
     size_t in_file = 0, packed = 0;
     OK(nbf_gguf_size(type, 2, shape, &in_file, &error));
-    OK(nbf_import_gguf(type, 2, shape, scratch(in_file), in_file, &t, &error));
-    OK(nbf_weights_packed_size(&t, NULL, &packed, &error));
-    nbf_tensor_release(&t);
+    OK(nbf_weights_packed_size_gguf(type, shape[0], shape[1], &packed, &error));
     /* Trits take two bits each, as in TQ2_0. */
     if (strcmp(nbf_gguf_type_name(type), "TQ1_0") == 0) in_file = in_file * 66 / 54;
     CHECK(packed <= in_file * 104 / 100 + 512, "%zu bytes pack to %zu", in_file, packed);
@@ -66,15 +63,15 @@ static void every_gguf_type(UNUSED_STATE) {
         const int type = (int)golden_number(&g, "type_id"), rank = golden_list(&g, "shape", shape);
         for (int wide = 0; wide < 2; wide++) {
             nbf_tensor t = NBF_INIT(nbf_tensor);
-            const nbf_status status = nbf_import_gguf(type, rank, shape, blocks, bytes, &t, &error);
-            REFUSED(status, expected ? NBF_OK : NBF_UNSUPPORTED,
-                    expected ? "" : golden_text(&g, "type"));
-            if (expected && wide) OK(nbf_tensor_widen(&t, &t, &error));
-            if (expected) assert_same_floats(dequantized(&t), expected, element_count(&t));
-            if (expected && rank == 2) assert_runs_packed(&t);
+            OK(nbf_import_gguf(type, rank, shape, blocks, bytes, &t, &error));
+            const bool has_codes = t.scale.type;
+            if (wide) OK(nbf_tensor_widen(&t, &t, &error));
+            assert_int_equal(t.scale.type != 0, has_codes);
+            assert_same_floats(dequantized(&t), expected, element_count(&t));
+            if (rank == 2) assert_runs_packed(&t);
             nbf_tensor_release(&t);
         }
-        if (expected) assert_packs_near_file_size(type);
+        assert_packs_near_file_size(type);
     }
 }
 

@@ -56,11 +56,21 @@ def test_orientations_strides_types_and_empty_batches():
     assert PACKED(floats(2, 0, 1024)).shape == (2, 0, 1000)
 
 
-def from_gguf(case):
+def from_gguf(case, kind=nibfold.Packed):
     blocks = np.fromfile(
         FOLDER / case["file"], np.uint8, int(case["nbytes"]), offset=int(case["offset"])
     )
-    return nibfold.Packed.from_gguf(blocks, int(case["type_id"]), numbers(case["shape"]))
+    return kind.from_gguf(blocks, int(case["type_id"]), numbers(case["shape"]))
+
+
+def test_a_tensor_from_gguf_is_sliced_folded_and_packed():
+    for case in (c for c in cases("gguf_types") if c["name"].endswith(".random_bits")):
+        tensor, values = from_gguf(case, nibfold.Tensor), case["values"]
+        part = tensor.slice(2, 256, 256).squeeze(1)
+        assert np.array_equal(part.transpose().dequantize().T, values[:, 0, 256:], equal_nan=True)
+        if case["file"] == "lattices.gguf":
+            assert part.buffer("super_scale").shape == (2, 1)
+            assert np.array_equal(part.pack()(np.eye(256, dtype="f")).T, values[:, 0, 256:])
 
 
 def test_gguf_blocks_and_their_fastest_kernel():
@@ -73,7 +83,8 @@ def test_gguf_blocks_and_their_fastest_kernel():
         outlier, others = 1000 * x[0], np.linspace(0.5, 1, len(x) - 32, dtype="f") @ x[32:]
         if same_bits(*layer([outlier, outlier + others], precision="int8")):
             coarse.add(case["type"])
-    assert coarse == {"Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"}
+    lattices = {case["type"] for case in cases("gguf_types") if case["file"] == "lattices.gguf"}
+    assert coarse == {"Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"} | lattices and len(lattices) == 7
 
 
 @pytest.mark.parametrize(
@@ -81,7 +92,7 @@ def test_gguf_blocks_and_their_fastest_kernel():
     [
         (12, (2, 256), nibfold.Invalid, "takes 288 bytes, not 144"),
         (12, (256,), nibfold.Invalid, r"not \[N, K\]"),
-        (17, (1, 256), nibfold.Unsupported, "IQ2_XS"),
+        (15, (1, 256), nibfold.Unsupported, "Q8_K"),
     ],
 )
 def test_bad_gguf_blocks(type, shape, problem, words):

@@ -119,11 +119,16 @@ nbf_tensor super_weight(int member, int64_t n, int64_t k) {
         t.offset = along_k(f->offset_type, f->block);
         t.super_offset = t.super_scale;
     }
-    if (!f->table) return filled(t);
-    t.table.type = NBF_I8;
+    if (!f->reach) return filled(t);
+    const int count = nbf_code_count(f->type), highest = (int)nbf_min(f->reach, 127);
+    t.table.type = member == NBF_IQ4_XS ? NBF_I8 : NBF_F32;
     fill_tensor(&t);
-    set_element(NBF_I8, (void *)t.table.data, 0, -128);
-    set_element(NBF_I8, (void *)t.table.data, 15, 127);
+    const float unit = t.table.type == NBF_I8 ? 1 : 0.125f;
+    for (int i = 1; unit < 1 && i < count - 1; i++)
+        set_element(NBF_F32, (void *)t.table.data, i,
+                    unit * (float)(random_below(2 * highest) - highest));
+    set_element(t.table.type, (void *)t.table.data, 0, unit * (float)-f->reach);
+    set_element(t.table.type, (void *)t.table.data, count - 1, unit * (float)highest);
     return t;
 }
 

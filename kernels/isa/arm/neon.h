@@ -130,7 +130,6 @@ NBF_INLINE floats permute(floats v, ints index) {
     return (floats)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)byte_index);
 }
 
-NBF_INLINE ints max_ints(ints a, ints b) { return (ints)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
 NBF_INLINE int32_t largest_lane(ints v) { return vmaxvq_s32((int32x4_t)v); }
 
 /* Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits. SIMDe's vcvtn does not round

@@ -2,8 +2,10 @@
 #define DOT_VECTORS 2
 #define PRODUCTS SIGNED_PRODUCTS
 #define OWN_ARRANGE
+#define BF16_PRODUCTS
 
 #include "kernels/isa/arm/neon_vectors.h"
+#include "kernels/loops/bf16.h"
 #include "kernels/loops/integer_kernels.h"
 
 /* From four features by four values of K, twice, to two features by eight values, twice. */
@@ -39,8 +41,14 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
     }
 }
 
+NBF_INLINE floats add_bf16_products(floats total, words w, const float *x, int k) {
+    const bfloat16x4_t two = (bfloat16x4_t)vld1_u8((const uint8_t *)(x + k / 2 * 2));
+    return (floats)(k % 2 ? vbfdotq_lane_f32((float32x4_t)total, (bfloat16x8_t)w, two, 1)
+                          : vbfdotq_lane_f32((float32x4_t)total, (bfloat16x8_t)w, two, 0));
+}
+
 /* Half of each product would go to waste on one slot. */
-static const nbf_kernel list[] = {INTEGER_KERNELS(2), {0}};
+static const nbf_kernel list[] = {INTEGER_KERNELS(2), BF16_KERNEL, {0}};
 
 const nbf_kernels nbf_kernels_neon_i8mm = {.isa = NBF_ISA_NEON_I8MM,
                                            .needs = NBF_CPU_NEON | NBF_CPU_DOTPROD | NBF_CPU_I8MM,

@@ -57,6 +57,8 @@ NBF_INLINE bytes join_field(bytes low, bytes high, int shift, uint8_t mask) {
 }
 #endif
 
+NBF_INLINE ints max_ints(ints a, ints b) { return (ints)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
+
 NBF_INLINE void zip_floats(floats *out, floats a, floats b) {
     out[0] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 0, 4, 1, 5);
     out[1] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 2, 6, 3, 7);

@@ -2,6 +2,7 @@
 #define DOT_VECTORS 2
 #define FLOAT_VECTORS 2
 #define FLOAT_DEPTH 4
+#define NEAR_PREFETCH
 #define INT16_PRODUCTS
 
 #include "kernels/isa/x86/avx2_dots.h"
@@ -32,8 +33,6 @@ NBF_INLINE floats splat_activation(const float *x, int k) { return splat(x[k]); 
 NBF_INLINE floats permute(floats v, ints index) {
     return _mm256_permutevar8x32_ps(v, (__m256i)index);
 }
-
-NBF_INLINE ints max_ints(ints a, ints b) { return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
 
 NBF_INLINE int32_t largest_lane(ints v) {
     v = max_ints(v, NBF_SHUFFLE(v, v, 4, 5, 6, 7, 0, 1, 2, 3));

@@ -35,12 +35,12 @@ NBF_INLINE ints widen_bytes(const uint8_t *from, nbf_type type) {
 }
 
 NBF_INLINE halves extend_bytes(const uint8_t *from) {
-    return (halves)_mm_cvtepi8_epi16(load_eight(from));
+    return (halves)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
 }
 
 NBF_INLINE floats convert_halves(halves v, int64_t first) {
-    (void)first;
-    return _mm256_cvtph_ps((__m128i)v);
+    return _mm256_cvtph_ps(first ? _mm256_extracti128_si256((__m256i)v, 1)
+                                 : _mm256_castsi256_si128((__m256i)v));
 }
 
 NBF_INLINE bytes shuffle_bytes(bytes table, bytes index) {
@@ -54,6 +54,8 @@ NBF_INLINE ints pair_up(ints first, ints second) {
 NBF_INLINE ints add_pair_products(ints total, ints pair, const int16_t *sums) {
     return total + (ints)_mm256_madd_epi16((__m256i)pair, broadcast_word(sums));
 }
+
+NBF_INLINE ints max_ints(ints a, ints b) { return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
 
 NBF_INLINE void zip_floats(floats *out, floats a, floats b) {
     out[0] = (floats)NBF_SHUFFLE((ints)a, (ints)b, 0, 8, 1, 9, 2, 10, 3, 11);

@@ -6,9 +6,11 @@
 #define FLOAT_VECTORS 2
 #define FLOAT_DEPTH 8
 #define INT16_PRODUCTS
+#define BF16_PRODUCTS
 
 #include "kernels/isa/x86/vnni.h"
 #include "kernels/loops/attention/kernel.h"
+#include "kernels/loops/bf16.h"
 #include "kernels/loops/converters.h"
 #include "kernels/loops/float_kernels.h"
 
@@ -147,7 +149,12 @@ NBF_INLINE void order_zipped(ints v[2]) {
     v[1] = NBF_SHUFFLE(low, high, 8, 9, 10, 11, 24, 25, 26, 27, 12, 13, 14, 15, 28, 29, 30, 31);
 }
 
-static const nbf_kernel list[] = {ONE_ROW_KERNELS, INTEGER_KERNELS(0), FLOAT_KERNELS, {0}};
+NBF_INLINE floats add_bf16_products(floats total, words w, const float *x, int k) {
+    return _mm512_dpbf16_ps(total, (__m512bh)w, (__m512bh)splat_word(x + k));
+}
+
+static const nbf_kernel list[] = {
+    ONE_ROW_KERNELS, INTEGER_KERNELS(0), BF16_KERNEL, FLOAT_KERNELS, {0}};
 
 const nbf_kernels nbf_kernels_avx512 = {.isa = NBF_ISA_AVX512,
                                         .needs = NBF_CPU_AVX2 | NBF_CPU_AVX512,

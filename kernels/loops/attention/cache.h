@@ -99,10 +99,10 @@ NBF_INLINE ints block_vector(open_block b, int v, cache_variant variant) {
 
 /* The scales of one block of LANES keys. */
 NBF_INLINE floats gather_scales(const uint8_t *const *heads, int offset) {
-    halves scales = {0};
+    uint16_t scales __attribute__((vector_size(2 * LANES))) = {0};
     NBF_UNROLL
     for (int i = 0; i < LANES; i++) scales[i] = (uint16_t)nbf_get_bits(heads[i] + offset, 0, 16);
-    return convert_halves(scales, 0);
+    return widen_halves((const uint8_t *)&scales, NBF_F16);
 }
 
 /* Prefetches what is ahead of a tile's keys, evenly over the steps of a loop. */

@@ -15,8 +15,8 @@ typedef struct sweep {
     floats sums[2 * TILE_VECTORS]; /* the slots are TILE_VECTORS apart */
 } sweep;
 
-NBF_INLINE super_variant variant_of(const block_form f) {
-    return (super_variant){nbf_super_types[f.super_type], true, false};
+NBF_INLINE super_variant as_super(const block_form f) {
+    return (super_variant){nbf_super_types[f.super_type], true, f.loud};
 }
 
 NBF_INLINE void read_codes(chunk_codes *w, sweep *s, uint64_t chunk, const block_form f) {
@@ -27,7 +27,7 @@ NBF_INLINE void read_codes(chunk_codes *w, sweep *s, uint64_t chunk, const block
         else
             read_chunk(w->quad[v], s->readers + v, (int)chunk, f);
     }
-    if (f.table || (is_super(f) && variant_of(f).weights.reach)) look_up_chunk(w, s->table, 8);
+    if (f.table || (is_super(f) && as_super(f).weights.reach)) look_up_chunk(w, s->table, 0, 8);
     if (f.type == NBF_I8 && byte_zero_point()) make_unsigned(w, 8);
     arrange(w, 8);
 }
@@ -37,7 +37,7 @@ NBF_INLINE int width_of(const block_form f) {
 }
 
 NBF_INLINE void read_closing(closing *ends, const sweep *s, const block_form f) {
-    const super_variant variant = variant_of(f);
+    const super_variant variant = as_super(f);
     const reader *r = s->readers;
     NBF_UNROLL
     for (int v = 0; v < DOT_VECTORS; v++) {
@@ -63,18 +63,18 @@ NBF_INLINE void add_chunk(ints *totals, sweep *s, const nbf_super_pair *x, uint6
     chunk_codes w;
     read_codes(&w, s, chunk, f);
     NBF_UNROLL
-    for (int first = 0; first < 8; first += quads_in_dot(variant_of(f))) {
+    for (int first = 0; first < 8; first += quads_in_dot(as_super(f))) {
         ints scales[DOT_VECTORS];
         NBF_UNROLL
         for (int v = 0; v < DOT_VECTORS; v++)
             scales[v] = dot_scales_of(s->readers + v, chunk, first, f);
-        add_block_dots(totals, &w, x, chunk, first, scales, slots, variant_of(f));
+        add_block_dots(totals, &w, x, chunk, first, scales, slots, as_super(f));
     }
 }
 
 NBF_INLINE void add_super_block(sweep *s, const nbf_super_pair *x, const int slots,
                                 const block_form f) {
-    const super_variant variant = variant_of(f);
+    const super_variant variant = as_super(f);
     ints totals[2 * TILE_VECTORS] = {0};
     const uint64_t unrolled = f.lattice ? 0 : CHUNKS;
     NBF_UNROLL
@@ -114,7 +114,12 @@ NBF_INLINE void add_group(sweep *s, const chunk_codes *w, const nbf_pair *x, con
 NBF_INLINE const void *add_block(sweep *s, const void *x, int pairs, const int slots,
                                  const block_form f) {
     if (is_super(f)) {
-        add_super_block(s, x, slots, f);
+        block_form loud = f;
+        loud.loud = true;
+        if (is_loud(x, as_super(f)))
+            add_super_block(s, x, slots, loud);
+        else
+            add_super_block(s, x, slots, f);
         return (const nbf_super_pair *)x + pairs;
     }
     NBF_UNROLL
@@ -146,7 +151,7 @@ NBF_INLINE void sweep_loop(const sweep_work *work, const int slots, const block_
         (size_t)work->row / 2 * (is_super(f) ? sizeof(nbf_super_pair) : sizeof(nbf_pair));
     sweep s;
     s.unit = w->int_table.unit;
-    s.zero_point = is_super(f)        ? field_zero_point(variant_of(f))
+    s.zero_point = is_super(f)        ? field_zero_point(as_super(f))
                    : width_of(f) == 8 ? byte_zero_point()
                    : f.table          ? -w->int_table.lowest
                                       : zero_point_of(&w->tensor);
@@ -185,8 +190,6 @@ NBF_NOINLINE static bool sweep_two_rows(const sweep_work *work) {
 }
 
 static bool gguf_few_rows(const nbf_tile *t) {
-    const int type = t->weights->super_type;
-    if (type != NBF_NO_SUPER_TYPE && needs_loud_variant(t, nbf_super_types[type])) return false;
     const unsigned vectors = t->panel[0] == t->panel[1] ? PANEL_VECTORS : TILE_VECTORS;
     for (sweep_work work = {.tile = t}; work.vector < vectors; work.vector += DOT_VECTORS)
         for (work.row = 0; work.row < t->rows; work.row += 2)

@@ -21,6 +21,7 @@ typedef struct block_form {
                       product */
     int scales_at; /* with the offsets after them; in a super-block, the second level */
     int super_type;
+    bool loud;                  /* as in super_variant */
     const nbf_lattice *lattice; /* which then says where everything is */
 } block_form;
 

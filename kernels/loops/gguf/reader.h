@@ -162,7 +162,7 @@ NBF_INLINE ints entry_of(const reader *r, const nbf_part part, const int i, cons
  * has its own two, which one shuffle finds. */
 NBF_INLINE ints entry_pair(const reader *r, const nbf_part part, const int i, const int j,
                            const block_form f) {
-    if (!multiplies(PAIRED_PRODUCTS) || f.super_type == NBF_IQ4_XS)
+    if (!multiplies(PAIRED_PRODUCTS) || f.lattice || f.super_type == NBF_IQ4_XS)
         return pair_up(entry_of(r, part, i, f), entry_of(r, part, j, f));
     const bool sign = f.super_type == NBF_Q6_K;
     const words places = word_starts() * 0x00010001 + (uint32_t)(i % 4 | j % 4 << 16);
@@ -183,11 +183,17 @@ NBF_INLINE void store_entries(uint8_t *to, ints entries, const int bits) {
     memcpy(to, &(uint64_t){nibbles | nibbles >> 16}, LANES / 2);
 }
 
-/* The value of an entry that is a float. */
+/* The value of an entry that is a float. widen_fp8 would load more than has just been stored, which
+ * stalls. */
 NBF_INLINE floats factor_of(const reader *r, const nbf_part part, const int i, const block_form f) {
     const nbf_type type = part == NBF_SCALES ? f.scale_type : NBF_F16;
-    uint8_t entries[2 * HALF_LANES] = {0};
-    store_entries(entries, entry_of(r, part, i, f), nbf_bits(type));
+    const ints code = entry_of(r, part, i, f);
+    uint8_t entries[2 * LANES];
+    if (type == NBF_GGUF_E4M3) {
+        store_low_halves(entries, (words)code << 7 & 0x3f80 & (words)(code != 0x7f));
+        return widen_halves(entries, NBF_F16) * 128;
+    }
+    store_entries(entries, code, nbf_bits(type));
     return widen_in_panel(entries, 0, type);
 }
 

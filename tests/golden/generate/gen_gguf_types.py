@@ -1,4 +1,4 @@
-"""gguf_types vectors: every quantized type that nibfold reads, and the lattices that it refuses.
+"""gguf_types vectors: every quantized type that nibfold reads.
 
 Needs numpy, safetensors, and the gguf package and libggml-base of one llama.cpp that has F8_E4M3.
 Both must give the same values.
@@ -15,7 +15,7 @@ from common import finish_gguf, setup, write_set
 FACTORS = dict(Q1_0=[0], Q2_0=[0], Q4_0=[0], Q4_1=[0, 2], Q5_0=[0], Q5_1=[0, 2], Q8_0=[0])
 FACTORS |= dict(Q2_K=[80, 82], Q3_K=[108], Q4_K=[0, 2], Q5_K=[0, 2], Q6_K=[208])
 FACTORS |= dict(IQ4_NL=[0], IQ4_XS=[0], TQ1_0=[52], TQ2_0=[64], MXFP4=[], NVFP4=[], F8_E4M3=[])
-LATTICES = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
+LATTICES = dict(IQ1_S=[0], IQ1_M=[], IQ2_XXS=[0], IQ2_XS=[0], IQ2_S=[0], IQ3_XXS=[0], IQ3_S=[0])
 Q = gguf.GGMLQuantizationType
 
 args, rng = setup(
@@ -37,17 +37,21 @@ def quantized(kind, shape):
     raw, w = empty(kind, shape), rng.normal(0, 0.05, shape).astype(np.float32)
     w[0, 32:64], w[1, 7] = 0, 0.9
     sizes = map(C.c_int64, (0, *shape))
-    lib.ggml_quantize_chunk(int(Q[kind]), address(w), address(raw), *sizes, None)
+    importance = np.ones(shape[1], np.float32)
+    weighted = address(importance) if kind in LATTICES else None
+    lib.ggml_quantize_chunk(int(Q[kind]), address(w), address(raw), *sizes, weighted)
     return raw
 
 
 def random_bits(kind, shape):
     raw = empty(kind, shape)
     raw[:] = rng.integers(0, 256, raw.shape)
-    for at in FACTORS[kind]:
+    for at in (FACTORS | LATTICES)[kind]:
         factors = rng.normal(0, 0.02, (len(raw), 1)).astype(np.float16)
         factors[0] = -3e-6  # subnormal
         raw[:, at : at + 2] = factors.view(np.uint8)
+    if kind == "IQ1_M":
+        raw[:, -1] &= 0xBF  # so that its f16 is finite
     if kind == "MXFP4":
         raw[:6, 0] = 0, 1, 2, 253, 254, 255
     if kind == "NVFP4":
@@ -67,20 +71,24 @@ def values_of(kind, raw, shape):
     return values
 
 
-writer, rows, tensors = gguf.GGUFWriter(args.out / "types.gguf", "golden"), [], {}
+def cases_of(kinds):
+    for kind in kinds:
+        for make, shape in ((quantized, (2, 256)), (random_bits, (2, 1, 512))):
+            yield f"{kind.lower()}.{make.__name__}", kind, make(kind, shape), shape
 
 
-def add(name, kind, raw, shape):
-    writer.add_tensor(name, raw.reshape(*shape[:-1], -1), raw_dtype=Q[kind])
-    rows.append(dict(name=name, file="types.gguf", type=kind, type_id=int(Q[kind]), shape=shape))
-
-
-for kind in FACTORS:
-    for make, shape in ((quantized, (2, 256)), (random_bits, (2, 1, 512))):
-        name, raw = f"{kind.lower()}.{make.__name__}", make(kind, shape)
-        add(name, kind, raw, shape)
+def write(file, cases):
+    writer, rows = gguf.GGUFWriter(args.out / file, "golden"), []
+    for name, kind, raw, shape in cases:
+        writer.add_tensor(name, raw.reshape(*shape[:-1], -1), raw_dtype=Q[kind])
+        rows.append(dict(name=name, file=file, type=kind, type_id=int(Q[kind]), shape=shape))
         tensors[name] = values_of(kind, raw, shape)
-for kind in LATTICES:
-    add(f"{kind.lower()}.refused", kind, empty(kind, (1, 256)), (1, 256))
-finish_gguf(writer, args.out / "types.gguf", rows)
+    finish_gguf(writer, args.out / file, rows)
+    return rows
+
+
+# tests/data has types.gguf as release 1.1 packed it, with these blocks copied under these names.
+zeros = [(f"{kind.lower()}.refused", kind, empty(kind, (1, 256)), (1, 256)) for kind in LATTICES]
+tensors = {}
+rows = write("types.gguf", [*cases_of(FACTORS), *zeros]) + write("lattices.gguf", cases_of(LATTICES))
 write_set(args, "gguf_types", rows, tensors)

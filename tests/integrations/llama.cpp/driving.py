@@ -25,6 +25,12 @@ class Outcome:
     def error(self, exact):
         return np.linalg.norm(self.logits - exact.logits) / np.linalg.norm(exact.logits)
 
+    def divergence(self, exact):
+        """Kullback and Leibler's, for a token."""
+        p, q = (one.logits.astype(float) for one in (exact, self))
+        p, q = (x - np.logaddexp.reduce(x, axis=-1, keepdims=True) for x in (p, q))
+        return (np.exp(p) * (p - q)).sum(axis=-1).mean()
+
 
 def drive(*arguments, env=None):
     done = subprocess.run(

@@ -49,9 +49,8 @@ static void weights_arrive_in_pieces_and_are_read_back(UNUSED_STATE) {
         check_pieces(type);
         types++;
     }
-    assert_true(types >= 15);
+    assert_true(types >= 22);
     check_pieces(GGML_TYPE_F32);
-    check_pieces(GGML_TYPE_IQ3_S);
 }
 
 /* Large enough for several threads and pieces. The private mapping has one page that is changed. */

@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 from driving import THREADS, VOCABULARY, run
-from models import tensors
+from models import LATTICES, finish, tensors
 
 
 @pytest.fixture(params=["tied-q4_k_m", "experts-q4_0"])
@@ -80,12 +80,12 @@ def test_the_stacks_of_latent_attention_are_packed(models):
 def report(outcome):
     """The share that is ours, and the MiB that are packed and in place."""
     (line,) = re.findall(
-        r"nibfold: on .* (\d+)% .* (\d+) MiB packed, (\d+) MiB in place", outcome.log
+        r"nibfold: on .* (\d+)% .* (\d+) MiB packed into \d+, (\d+) MiB in place", outcome.log
     )
     return tuple(map(int, line))
 
 
-@pytest.mark.parametrize("name", ["tied-q4_k_m", "experts-q4_0", "latent"])
+@pytest.mark.parametrize("name", ["tied-q4_k_m", "experts-q4_0", "latent", "mixed"])
 def test_weights_in_place_give_the_bits_of_packed_ones(models, name):
     path = models[name].path
     packed = run(path)
@@ -116,13 +116,25 @@ def test_mlock_holds_the_model_once(model, mapping):
     assert size < run(model.path, "mlock", *mapping).locked < 1.25 * size
 
 
-def test_other_types_are_left_to_ggml(models):
-    model = models["tied-iq3_s"]
-    ours = run(model.path, log="1")
-    assert "blk.0.ffn_up.weight (iq3_s) is left to ggml, for its type" in ours.log
-    assert "token_embd.weight (q6_K) runs on" in ours.log
-    assert 50 < report(ours)[0] < 98
-    assert ours.error(run(model.path, backend=False)) < 2e-2
+def test_lattices_beside_k_quants_all_run_and_err_no_more_than_stock(models):
+    model = models["mixed"]
+    ours, exact = run(model.path, "no-flash", log="1"), run(model.dequantized, "no-flash", backend=False)
+    types = set(re.findall(r"\((\w+)\) runs on \S*int8", ours.log))
+    assert types >= {*LATTICES, "q4_K", "q6_K"} and "left to ggml" not in ours.log
+    assert ours.divergence(exact) < 1.2 * run(model.path, "no-flash", backend=False).divergence(exact)
+    assert run(model.path, "no-flash", precision="f32").error(exact) < 3e-6
+
+
+@pytest.mark.parametrize("kind", ["f16", "bf16"])
+def test_halves_are_packed_or_else_left_to_ggml(models, kind):
+    """Some CPUs leave them to ggml anyway."""
+    model = models[f"tied-{kind}"]
+    exact, stock = (run(p, "no-flash", backend=False) for p in (model.dequantized, model.path))
+    ours = run(model.path, "no-flash", log="1")
+    taken = f"blk.0.ffn_up.weight ({kind}) runs on {kind}-" in ours.log
+    assert taken or re.search("(AVX512|FP16_VA) = 1", ours.log)
+    assert ours.error(exact) < 1.1 * stock.error(exact)
+    assert (run(model.path, "no-flash", pack="never").logits == stock.logits).all()
 
 
 def write_adapter(model, dtype):
@@ -136,10 +148,7 @@ def write_adapter(model, dtype):
             for end, shape in (("a", (*stack, rank, k)), ("b", (*stack, n, rank))):
                 values = 0.1 * random.standard_normal(shape)
                 writer.add_tensor(f"{name}.lora_{end}", values.astype(np.float16).astype(dtype))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return path
 
 

@@ -1,5 +1,7 @@
 /* Which weights the back end asks for, and how a program sees it. The tests change the process, and
  * so depend on their order. */
+#include "base/cgroup.h"
+#include "base/sizes.h"
 #include "tests/integrations/llama.cpp/support.h"
 
 #include <stdio.h>
@@ -8,8 +10,8 @@
 #include <ggml-backend-impl.h>
 
 static void only_weights_that_it_can_run_are_asked_for(UNUSED_STATE) {
-    assert_true(wants_type(GGML_TYPE_Q4_0) && wants_type(GGML_TYPE_Q6_K));
-    assert_false(wants_type(GGML_TYPE_IQ2_XS) || wants_type(GGML_TYPE_F32));
+    assert_true(wants_type(GGML_TYPE_Q4_0) && wants_type(GGML_TYPE_IQ2_XS));
+    assert_false(wants_type(GGML_TYPE_F32));
 
     context *ctx = new_context();
     tensor *stack = ggml_new_tensor_3d(ctx, GGML_TYPE_Q4_K, 256, 32, 4);
@@ -110,6 +112,21 @@ static void a_model_that_would_not_fit_stays_in_place(UNUSED_STATE) {
     assert_true(wants_type(GGML_TYPE_Q4_0));
 }
 
+/* The file would grow to about 63% of the memory in IQ1_M, and to 39% in IQ3_S. */
+static void a_lattice_is_expanded_only_with_plain_room(UNUSED_STATE) {
+    const int64_t available = nbf_min(1024 * nbf_read_figure("/proc/meminfo", "MemAvailable:"),
+                                      nbf_cgroup_memory("/proc/self/cgroup", "/sys/fs/cgroup"));
+    FILE *file = tmpfile();
+    if (!file) abort();
+    assert_int_equal(ftruncate(fileno(file), available / 100 * 31), 0);
+    assert_int_equal(pwrite(fileno(file), "GGUF", 4, 0), 4);
+    ggml_backend_free(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, NULL));
+    assert_true(wants_type(GGML_TYPE_Q4_K) && wants_type(GGML_TYPE_IQ3_S));
+    assert_int_equal(wants_type(GGML_TYPE_IQ1_M), is_told_to_pack());
+    fclose(file);
+    ggml_backend_buffer_free(ggml_backend_buft_alloc_buffer(packed_type, 64));
+}
+
 static void what_ggml_would_send_to_a_gpu_is_left(UNUSED_STATE) {
     static struct ggml_backend_device gpu = {.iface = {.get_name = gpu_name,
                                                        .get_description = gpu_name,
@@ -134,6 +151,7 @@ int main(void) {
         cmocka_unit_test(a_run_that_only_measures_counts_it_as_the_hosts),
         cmocka_unit_test(with_numa_ggml_places_the_weights),
         cmocka_unit_test(a_model_that_would_not_fit_stays_in_place),
+        cmocka_unit_test(a_lattice_is_expanded_only_with_plain_room),
         cmocka_unit_test(what_ggml_would_send_to_a_gpu_is_left)};
     return cmocka_run_group_tests(tests, load_with_numa, NULL);
 }
