@@ -43,8 +43,8 @@ bool runs_on_packed(const ggml_tensor *node) {
 }
 
 /* The rows of a last, short group are slow, so they must be a small share. With NUMA, ggml gives
- * each thread the same rows every time, whose pages are then on its node. Dense rows in
- * place are faster in ggml. */
+ * each thread the same rows every time, whose pages are then on its node. For a prompt, ggml
+ * is twice as fast as we are on dense rows in place. */
 bool lies_in_place(const ggml_tensor *node) {
     if (!is_product(node)) return false;
     const ggml_tensor *w = node->src[0], *root = root_of(w);

@@ -116,9 +116,7 @@ static int without_flag(int ggml_type) {
     return ggml_type < 0 ? ggml_type : ggml_type & ~NBF_GGUF_EXPANDED;
 }
 
-/* The blocks, if they are to be kept, or else as their tensor would lie, with no buffer but a
- * table.
- */
+/* The blocks if they are kept, or else their tensor, with no buffer but a table. */
 static nbf_status describe(int ggml_type, int64_t n, int64_t k, nbf_weights *source,
                            nbf_error *error) {
     NBF_TRY(nbf_describe_blocks(without_flag(ggml_type), n, k, source, error));

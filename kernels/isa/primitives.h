@@ -102,7 +102,8 @@ NBF_INLINE void dot_slots(ints dot[2][DOT_VECTORS], const chunk_codes *w, const 
 NBF_INLINE void arrange(chunk_codes *w, int quads);
 
 /* Of a panel's entries of 4 or 8 bits for one block, those from `lane` on, as add_scaled_dots takes
- * them; and those with the next block's, as pair_up gives them. dots.h has these with that. */
+ * them; and those with the next block's, as pair_up gives them. They are defined with
+ * add_scaled_dots. */
 NBF_INLINE ints load_dot_scales(const uint8_t *entries, unsigned lane, nbf_type type);
 NBF_INLINE ints load_entry_pairs(const uint8_t *entries, unsigned lane, nbf_type type);
 

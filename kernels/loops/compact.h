@@ -216,6 +216,8 @@ NBF_MAYBE_UNUSED static void compact_one_row(const nbf_tile *t) {
         FITS(4, 8, true, .group = 32) ||                                 /* IQ4_XS, IQ3 */
         FITS(2, 4, true, 32, .step = 1) ||                               /* Q2_0, ternary */
         FITS(1, 4, true, 32, .step = 2) ||                               /* Q1_0 */
+        FITS(2, NARROW_TABLE, true, .group = 32) ||                      /* uneven tables */
+        FITS(1, NARROW_TABLE, true, .group = 32) ||
         FITS(2, 4, false, .group = 16) ||                                /* Q2_K */
         FITS(3, 4, false, .group = 16) ||                                /* Q3_K */
         FITS(6, 6, false, .group = 16) ||                                /* Q6_K */

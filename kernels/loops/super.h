@@ -75,8 +75,8 @@ NBF_INLINE correction correction_of(const super_variant f) {
  * a whole chunk of one, since each activation is loaded half as often. One row takes its fields
  * from their lines as it goes, so it needs no more registers for a whole chunk. */
 NBF_INLINE int quads_together(const super_variant f) {
-    if (multiplies(PAIRED_PRODUCTS) && field_width(f) == 8 && !f.one_row)
-        return 2; /* and their magnitudes */
+    /* Paired products of whole bytes keep both a code and its magnitude. */
+    if (multiplies(PAIRED_PRODUCTS) && field_width(f) == 8 && !f.one_row) return 2;
     return f.one_row && !f.weights.reach && correction_of(f) != FROM_HALVES ? 8 : quads_held();
 }
 
@@ -260,8 +260,7 @@ NBF_INLINE void run_super_block(floats *sums, ints *totals, const super_planes *
         close_super_block(sums, totals, planes, v, x, rows, f);
 }
 
-/* Takes each run of rows that are alike in being loud or not. Nearly always, that is all of them.
- */
+/* Takes each run of rows that are all loud or all quiet. Nearly always, there is one. */
 NBF_INLINE void run_rows_alike(floats *sums, ints *totals, const super_planes *planes,
                                const nbf_super_pair *x, int rows, const super_variant f) {
     for (int top = 0, end = 2; top < rows; top = end, end += 2) {

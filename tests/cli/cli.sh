@@ -110,8 +110,8 @@ cmp packed before
 cp "$golden/q5_k.gguf" mixed.gguf
 chmod u+w mixed.gguf
 at=$(LC_ALL=C grep -abo 'q5_k.matrix' mixed.gguf | LC_ALL=C cut -d: -f1)
-printf '\x18' | dd of=mixed.gguf bs=1 seek=$((at + 31)) conv=notrunc 2>/dev/null
-expect 3 'tensor q5_k.matrix: nibfold does not read GGUF type I8' nibfold pack mixed.gguf -o rest
+printf '\x7f' | dd of=mixed.gguf bs=1 seek=$((at + 31)) conv=notrunc 2>/dev/null
+expect 3 'tensor q5_k.matrix: nibfold does not know GGUF type 127' nibfold pack mixed.gguf -o rest
 expect 0 'q5_k.experts +\[2, 3, 256\]' nibfold inspect rest
 
 # One layer never costs the rest, whether its fault shows in the headers or only as it is read.

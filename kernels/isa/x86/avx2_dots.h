@@ -16,9 +16,7 @@ NBF_INLINE __m256i multiply_quad(ints w, __m256i x, const int width) {
     return _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes));
 }
 
-/* These keep their places. GCC would put the sums off until it had made, and spilled, all their
- * terms.
- */
+/* In assembly, or GCC would put the sums off until it had made, and spilled, all their terms. */
 NBF_INLINE __m256i add_pairs(__m256i a, __m256i b) {
     __m256i sum;
     __asm__("vpaddw %2, %1, %0" : "=x"(sum) : "x"(a), "x"(b));

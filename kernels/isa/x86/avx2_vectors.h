@@ -113,8 +113,7 @@ NBF_INLINE __m256i blend_lane(__m256i a, __m256i b, const int lane) {
     }
 }
 
-/* A gather takes twice as long on Zen 3, and is several times slower under Intel's microcode for
- * Downfall. */
+/* The instruction that gathers takes twice as long on Zen 3. */
 NBF_INLINE void look_up_pairs(words out[2], const uint32_t *table, const void *indices) {
     __m256i found[2];
     NBF_UNROLL

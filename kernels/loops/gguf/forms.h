@@ -17,9 +17,8 @@ typedef struct block_form {
     nbf_type type, scale_type, offset_type; /* as they are packed */
     int block;
     bit_plane low, high; /* of the codes; TQ1_0, which has trits, has neither */
-    int table;     /* if it has one and is no super-block, the width that its entries take in a dot
-                      product */
-    int scales_at; /* with the offsets after them; in a super-block, the second level */
+    int table;           /* the width that its entries take in a dot product; 0 in a super-block */
+    int scales_at;       /* with the offsets after them; in a super-block, the second level */
     int super_type;
     bool loud;                  /* as in super_variant */
     const nbf_lattice *lattice; /* which then says where everything is */

@@ -6,8 +6,6 @@
 
 #include "kernels/loops/gguf/forms.h"
 
-enum { WINDOW = 16 /* the bytes of a row that load_transposed takes; no block has fewer */ };
-
 NBF_INLINE words each_byte(const int value) { return (words)splat_int(value) * 0x01010101; }
 
 /* Each lane's first byte, as shuffle_bytes counts. */

@@ -5,6 +5,8 @@
 
 #include "kernels/loops/gguf/lattices.h"
 
+enum { WINDOW = 16 /* the bytes of a row that load_transposed takes; no block has fewer */ };
+
 typedef int8_t signed_bytes __attribute__((vector_size(sizeof(bytes))));
 
 /* Every index is a constant, so these are registers, or as the compiler sees fit. */
