@@ -14,7 +14,9 @@ PRODUCTS = {"sdot": 16, "smmla": 32, "bfdot": 8, "fmla": 4}  # in each instructi
 
 
 def integer(bits: int, limbs: int, one_row: bool) -> str:
-    variant = f"(integer_variant){{{bits}, 8, {limbs}, .lowered = {int(bits == 4 and not one_row)}}}"
+    variant = (
+        f"(integer_variant){{{bits}, 8, {limbs}, .lowered = {int(bits == 4 and not one_row)}}}"
+    )
     return f"integer_loop(t, panels_of(t), {int(one_row)}, {variant}, false, false)"
 
 
@@ -78,7 +80,15 @@ def inner_loop(compiler: list[str], isa: str, call: str) -> list[str]:
     path = ROOT / f"kernels/isa/arm/{isa}.c"
     source = path.read_text().split("static const nbf_kernel list")[0]
     source += f"void probe(const nbf_tile *t) {{ {call}; }}\n"
-    flags = ["-O2", "-march=armv8.2-a+dotprod+i8mm+bf16", "-ffp-contract=off", "-S", "-o-", "-xc", "-"]
+    flags = [
+        "-O2",
+        "-march=armv8.2-a+dotprod+i8mm+bf16",
+        "-ffp-contract=off",
+        "-S",
+        "-o-",
+        "-xc",
+        "-",
+    ]
     assembly = run([*compiler, f"-I{ROOT}", f"-I{ROOT}/include", *flags], source)
     body = assembly.split("\nprobe:")[1].split("\t.size")[0]
     blocks = re.split(r"\n(?:\.L\w+:|\t(?:b|b\.?\w\w|cbn?z|tbn?z)\t).*", body)

@@ -157,7 +157,11 @@ def report(
     case: Case, threads: int, contenders: list[Contender], times: list[list[Times]]
 ) -> Iterator[list[object]]:
     for who, theirs in zip(contenders, times, strict=True):
-        goal = case if who.name == "stock" else Case("", prefill=1 / 1.15 if who.cache else case.over_peer)
+        goal = (
+            case
+            if who.name == "stock"
+            else Case("", prefill=1 / 1.15 if who.cache else case.over_peer)
+        )
         pairs = list(zip(theirs, times[0], strict=True))
         decode = statistics.median(t.decode for t in theirs)
         prefill = statistics.median(t.prefill for t in theirs)

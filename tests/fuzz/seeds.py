@@ -51,7 +51,9 @@ for case in cases("gguf_types"):
     header = struct.pack(
         layout, b"GGUF", 3, 1, 0, 1, b"w", len(shape), *shape, int(case["type_id"]), 0
     )
-    blocks = (TESTS / "golden" / case["file"]).read_bytes()[int(case["offset"]) :][: int(case["nbytes"])]
+    blocks = (TESTS / "golden" / case["file"]).read_bytes()[int(case["offset"]) :][
+        : int(case["nbytes"])
+    ]
     save("gguf", case["name"], header + bytes(-len(header) % 32) + blocks)
 
 

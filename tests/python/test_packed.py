@@ -84,7 +84,10 @@ def test_gguf_blocks_and_their_fastest_kernel():
         if same_bits(*layer([outlier, outlier + others], precision="int8")):
             coarse.add(case["type"])
     lattices = {case["type"] for case in cases("gguf_types") if case["file"] == "lattices.gguf"}
-    assert coarse == {"Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"} | lattices and len(lattices) == 7
+    assert (
+        coarse == {"Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"} | lattices
+        and len(lattices) == 7
+    )
 
 
 @pytest.mark.parametrize(

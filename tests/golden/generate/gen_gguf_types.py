@@ -90,5 +90,7 @@ def write(file, cases):
 # tests/data has types.gguf as release 1.1 packed it, with these blocks copied under these names.
 zeros = [(f"{kind.lower()}.refused", kind, empty(kind, (1, 256)), (1, 256)) for kind in LATTICES]
 tensors = {}
-rows = write("types.gguf", [*cases_of(FACTORS), *zeros]) + write("lattices.gguf", cases_of(LATTICES))
+rows = write("types.gguf", [*cases_of(FACTORS), *zeros]) + write(
+    "lattices.gguf", cases_of(LATTICES)
+)
 write_set(args, "gguf_types", rows, tensors)

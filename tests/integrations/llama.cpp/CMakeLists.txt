@@ -37,6 +37,8 @@ foreach(test test_buffers test_graphs test_placement)
     add_program(${test} support.c)
     target_link_libraries(${test} cmocka)
 endforeach()
+target_sources(test_placement PRIVATE ../../../base/cgroup.c)
+target_include_directories(test_placement PRIVATE ../../../include)
 add_program(drive)
 target_link_libraries(drive llama)
 

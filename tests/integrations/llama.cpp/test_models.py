@@ -118,10 +118,15 @@ def test_mlock_holds_the_model_once(model, mapping):
 
 def test_lattices_beside_k_quants_all_run_and_err_no_more_than_stock(models):
     model = models["mixed"]
-    ours, exact = run(model.path, "no-flash", log="1"), run(model.dequantized, "no-flash", backend=False)
+    ours, exact = (
+        run(model.path, "no-flash", log="1"),
+        run(model.dequantized, "no-flash", backend=False),
+    )
     types = set(re.findall(r"\((\w+)\) runs on \S*int8", ours.log))
     assert types >= {*LATTICES, "q4_K", "q6_K"} and "left to ggml" not in ours.log
-    assert ours.divergence(exact) < 1.2 * run(model.path, "no-flash", backend=False).divergence(exact)
+    assert ours.divergence(exact) < 1.2 * run(model.path, "no-flash", backend=False).divergence(
+        exact
+    )
     assert run(model.path, "no-flash", precision="f32").error(exact) < 3e-6
 
 

@@ -34,7 +34,10 @@ def test_random_lattices_have_the_same_bits(name):
     blocks = np.random.default_rng(kind).integers(0, 256, (4096, size), np.uint8)
     with np.errstate(invalid="ignore"):
         expected = gguf.quants.dequantize(blocks, kind)
-    values, numbers = nibfold.Tensor.from_gguf(blocks, kind, (4096, 256)).dequantize(), ~np.isnan(expected)
+    values, numbers = (
+        nibfold.Tensor.from_gguf(blocks, kind, (4096, 256)).dequantize(),
+        ~np.isnan(expected),
+    )
     assert (np.isnan(values) != numbers).all()
     assert values[numbers].tobytes() == expected[numbers].tobytes()
 
