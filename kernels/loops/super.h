@@ -313,6 +313,7 @@ NBF_INLINE void super_variants(const nbf_tile *t, const bool one_row) {
     case NBF_Q5_K: super_type_loop(t, NBF_Q5_K, one_row); break;
     case NBF_Q6_K: super_type_loop(t, NBF_Q6_K, one_row); break;
     case NBF_IQ1_S: super_type_loop(t, NBF_IQ1_S, one_row); break;
+    case NBF_IQ1_M: super_type_loop(t, NBF_IQ1_M, one_row); break;
     case NBF_IQ2_XXS: super_type_loop(t, NBF_IQ2_XXS, one_row); break;
     case NBF_IQ2_S: super_type_loop(t, NBF_IQ2_S, one_row); break;
     case NBF_IQ3: super_type_loop(t, NBF_IQ3, one_row); break;

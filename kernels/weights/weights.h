@@ -73,8 +73,9 @@ enum {
     NBF_Q5_K,
     NBF_Q6_K,
     NBF_IQ1_S,
+    NBF_IQ1_M,
     NBF_IQ2_XXS,
-    NBF_IQ2_S, /* and IQ2_XS and IQ1_M */
+    NBF_IQ2_S, /* and IQ2_XS */
     NBF_IQ3,
     NBF_IQ4_XS,
     NBF_NO_SUPER_TYPE
@@ -87,6 +88,7 @@ static const nbf_super_type nbf_super_types[] = {
     [NBF_Q5_K] = {NBF_U5, NBF_U8, NBF_U8, 32, 0},
     [NBF_Q6_K] = {NBF_I6, NBF_I8, NBF_TYPE_DEFAULT, 16, 0},
     [NBF_IQ1_S] = {NBF_U2, NBF_I8, NBF_TYPE_DEFAULT, 32, 9},
+    [NBF_IQ1_M] = {NBF_U3, NBF_I8, NBF_TYPE_DEFAULT, 16, 9},
     [NBF_IQ2_XXS] = {NBF_U3, NBF_I8, NBF_TYPE_DEFAULT, 32, 43},
     [NBF_IQ2_S] = {NBF_U3, NBF_I8, NBF_TYPE_DEFAULT, 16, 43},
     [NBF_IQ3] = {NBF_U4, NBF_I8, NBF_TYPE_DEFAULT, 32, 31},

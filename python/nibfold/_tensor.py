@@ -161,9 +161,10 @@ class Tensor:
 
     @classmethod
     def from_gguf(cls, blocks: object, type: int, shape: Ints) -> Self:
-        """From GGUF's blocks, exactly. `type` is ggml's number for them. A lattice type is expanded.
+        """From GGUF's blocks, exactly. `type` is ggml's number for them.
 
-        Where the type has two levels, a block's scale is `scale` times `buffer("super_scale")`."""
+        A lattice type is expanded. Where the type has two levels, a block's scale is `scale` times
+        `buffer("super_scale")`."""
         data, lengths = bytes_of(as_array(blocks, "blocks").values), as_tuple(shape)
         made = _native.import_gguf(type, lengths, data)
         return cls._of(adopt(made, [Description(0, lengths, data)]))

@@ -110,6 +110,7 @@ static void super_block_results_match_the_stored_ones(UNUSED_STATE) {
         [NBF_Q5_K] = {0x6537624ea3c6eae3, 0x503862deed018846, 0x5b80001a62383ca3},
         [NBF_Q6_K] = {0x8f73f9275bb24a6c, 0xca67070e5368c1db, 0x44147287d7da1331},
         [NBF_IQ1_S] = {0xb17b4859e93c956d, 0xc20deb4574f4f4b2, 0x36249d2e0bab5381},
+        [NBF_IQ1_M] = {0xc1618b4d308573ea, 0x9e1904d025dde93c, 0x9e0050ea9569f99b},
         [NBF_IQ2_XXS] = {0x49b897ad3ffd644, 0x16a89d3587f15146, 0x6d0fdba4fccac8a7},
         [NBF_IQ2_S] = {0xd9931fdeb8607247, 0x29f909cc0865b308, 0xcddcc5bba8b7fc40},
         [NBF_IQ3] = {0x3266e156226c3d71, 0xa381ace347382fb4, 0x8b9fe5251edf99b8},

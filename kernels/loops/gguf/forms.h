@@ -50,7 +50,7 @@ static const block_form
     q6_k = {SUPER(NBF_Q6_K, 210), .low = {0, 64, 4}, .high = {128, 32, 2}, .scales_at = 208},
     iq4_xs = {SUPER(NBF_IQ4_XS, 136), .low = {8, 16, 4}},
     iq1_s = {SUPER(NBF_IQ1_S, 50), .lattice = &nbf_iq1_s},
-    iq1_m = {SUPER(NBF_IQ2_S, 56), .lattice = &nbf_iq1_m},
+    iq1_m = {SUPER(NBF_IQ1_M, 56), .lattice = &nbf_iq1_m},
     iq2_xxs = {SUPER(NBF_IQ2_XXS, 66), .lattice = &nbf_iq2_xxs},
     iq2_xs = {SUPER(NBF_IQ2_S, 74), .lattice = &nbf_iq2_xs},
     iq2_s = {SUPER(NBF_IQ2_S, 82), .lattice = &nbf_iq2_s},
