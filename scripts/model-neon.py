@@ -35,7 +35,7 @@ def compact(bits: int, width: int, table: bool, scales: str) -> str:
 
 
 def in_place(name: str) -> str:
-    return f"run_form(one_slot, &(sweep_work){{t}}, {name})"
+    return f"one_slot(&(sweep_work){{t}}, completed({name}))"
 
 
 def lookup(loader: str, codes: str) -> str:

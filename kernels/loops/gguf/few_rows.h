@@ -181,19 +181,16 @@ NBF_INLINE void sweep_loop(const sweep_work *work, const int slots, const block_
 NBF_INLINE void one_slot(const void *work, block_form f) { sweep_loop(work, 1, f); }
 NBF_INLINE void two_slots(const void *work, block_form f) { sweep_loop(work, 2, f); }
 
-NBF_NOINLINE static bool sweep_one_row(const sweep_work *work) {
-    return with_form(one_slot, work, work->tile->weights->ggml_type);
-}
-
-NBF_NOINLINE static bool sweep_two_rows(const sweep_work *work) {
-    return with_form(two_slots, work, work->tile->weights->ggml_type);
-}
+WITH_EACH_FORM(sweep_one_row, one_slot)
+WITH_EACH_FORM(sweep_two_rows, two_slots)
 
 static bool gguf_few_rows(const nbf_tile *t) {
     const unsigned vectors = t->panel[0] == t->panel[1] ? PANEL_VECTORS : TILE_VECTORS;
     for (sweep_work work = {.tile = t}; work.vector < vectors; work.vector += DOT_VECTORS)
         for (work.row = 0; work.row < t->rows; work.row += 2)
-            if (!(work.row + 1 < t->rows ? sweep_two_rows : sweep_one_row)(&work)) return false;
+            if (!(work.row + 1 < t->rows ? sweep_two_rows : sweep_one_row)(&work,
+                                                                           t->weights->ggml_type))
+                return false;
     return true;
 }
 

@@ -60,51 +60,38 @@ static const block_form
 
 NBF_INLINE bool is_super(const block_form f) { return f.super_type != NBF_NO_SUPER_TYPE; }
 
-typedef void form_fn(const void *work, block_form form);
-
 /* A super-block's types are those of its nbf_super_type. */
-NBF_INLINE bool run_form(form_fn *loop, const void *work, block_form f) {
-    if (is_super(f)) {
-        const nbf_super_type type = nbf_super_types[f.super_type];
-        f.type = type.type;
-        f.scale_type = type.scale_type;
-        f.offset_type = type.offset_type;
-        f.block = type.block;
-    }
-    loop(work, f);
-    return true;
+NBF_INLINE block_form completed(block_form f) {
+    if (!is_super(f)) return f;
+    const nbf_super_type type = nbf_super_types[f.super_type];
+    f.type = type.type;
+    f.scale_type = type.scale_type;
+    f.offset_type = type.offset_type;
+    f.block = type.block;
+    return f;
 }
 
-/* Calls `loop` with the form of ggml's type of that number as a constant. False if it has none. */
-NBF_INLINE bool with_form(form_fn *loop, const void *work, int ggml_type) {
-    switch (ggml_type) {
-    case 2: return run_form(loop, work, q4_0);
-    case 3: return run_form(loop, work, q4_1);
-    case 6: return run_form(loop, work, q5_0);
-    case 7: return run_form(loop, work, q5_1);
-    case 8: return run_form(loop, work, q8_0);
-    case 10: return run_form(loop, work, q2_k);
-    case 11: return run_form(loop, work, q3_k);
-    case 12: return run_form(loop, work, q4_k);
-    case 13: return run_form(loop, work, q5_k);
-    case 14: return run_form(loop, work, q6_k);
-    case 16: return run_form(loop, work, iq2_xxs);
-    case 17: return run_form(loop, work, iq2_xs);
-    case 18: return run_form(loop, work, iq3_xxs);
-    case 19: return run_form(loop, work, iq1_s);
-    case 20: return run_form(loop, work, iq4_nl);
-    case 21: return run_form(loop, work, iq3_s);
-    case 22: return run_form(loop, work, iq2_s);
-    case 23: return run_form(loop, work, iq4_xs);
-    case 29: return run_form(loop, work, iq1_m);
-    case 34: return run_form(loop, work, tq1_0);
-    case 35: return run_form(loop, work, tq2_0);
-    case 39: return run_form(loop, work, mxfp4);
-    case 40: return run_form(loop, work, nvfp4);
-    case 41: return run_form(loop, work, q1_0);
-    case 42: return run_form(loop, work, q2_0);
-    default: return false;
+// clang-format off
+#define EACH_FORM(X, loop) \
+    X(loop, 2, q4_0) X(loop, 3, q4_1) X(loop, 6, q5_0) X(loop, 7, q5_1) \
+    X(loop, 8, q8_0) X(loop, 10, q2_k) X(loop, 11, q3_k) X(loop, 12, q4_k) \
+    X(loop, 13, q5_k) X(loop, 14, q6_k) X(loop, 16, iq2_xxs) X(loop, 17, iq2_xs) \
+    X(loop, 18, iq3_xxs) X(loop, 19, iq1_s) X(loop, 20, iq4_nl) X(loop, 21, iq3_s) \
+    X(loop, 22, iq2_s) X(loop, 23, iq4_xs) X(loop, 29, iq1_m) X(loop, 34, tq1_0) \
+    X(loop, 35, tq2_0) X(loop, 39, mxfp4) X(loop, 40, nvfp4) X(loop, 41, q1_0) \
+    X(loop, 42, q2_0)
+
+#define FORM_FUNCTION(loop, number, form) \
+    NBF_NOINLINE static void loop##_##form(const void *work) { loop(work, completed(form)); }
+#define FORM_CASE(loop, number, form) case number: loop##_##form(work); return true;
+
+/* Defines name(work, ggml_type), which calls `loop` with that type's form as a constant, or is false
+ * if it has none. Each has a function of its own: in one, they take GCC gigabytes to compile. */
+#define WITH_EACH_FORM(name, loop) \
+    EACH_FORM(FORM_FUNCTION, loop) \
+    static bool name(const void *work, int ggml_type) { \
+        switch (ggml_type) { EACH_FORM(FORM_CASE, loop) default: return false; } \
     }
-}
+// clang-format on
 
 #endif

@@ -74,8 +74,10 @@ NBF_INLINE void pack_loop(const void *work, const block_form f) {
     }
 }
 
+WITH_EACH_FORM(pack_whole_panel, pack_loop)
+
 static void pack_gguf_panel(const nbf_gguf_panel *p) {
-    if (p->rows < NBF_PANEL || !with_form(pack_loop, p, p->to->ggml_type)) nbf_pack_gguf_panel(p);
+    if (p->rows < NBF_PANEL || !pack_whole_panel(p, p->to->ggml_type)) nbf_pack_gguf_panel(p);
 }
 
 #endif

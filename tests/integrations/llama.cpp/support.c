@@ -60,10 +60,14 @@ ggml_backend_buffer_t allocate_weights(context *ctx, ggml_backend_buffer_type_t 
 uint8_t *made_up(const tensor *t, unsigned seed) {
     float *values = malloc((size_t)ggml_nelements(t) * sizeof *values);
     uint8_t *bytes = malloc(ggml_nbytes(t));
-    assert_true(values && bytes);
+    float *importance = malloc((size_t)t->ne[0] * sizeof *importance);
+    assert_true(values && bytes && importance);
+    for (int64_t i = 0; i < t->ne[0]; i++) importance[i] = 1;
     for (int64_t i = 0; i < ggml_nelements(t); i++)
         values[i] = (float)(rand_r(&seed) % 2001) / 1000 - 1;
-    ggml_quantize_chunk(t->type, values, bytes, 0, ggml_nrows(t), t->ne[0], NULL);
+    ggml_quantize_chunk(t->type, values, bytes, 0, ggml_nrows(t), t->ne[0],
+                        ggml_quantize_requires_imatrix(t->type) ? importance : NULL);
+    free(importance);
     free(values);
     return bytes;
 }
