@@ -52,10 +52,10 @@ size_t packed_size(const ggml_tensor *t) {
 }
 
 double growth_of(enum ggml_type type) {
-    enum { SIDE = 4096 };
+    const int side = 4096;
     size_t size = 0;
-    nbf_weights_packed_size_gguf((int)type + NBF_GGUF_EXPANDED, SIDE, SIDE, &size, NULL);
-    return (double)size / SIDE / (double)ggml_row_size(type, SIDE);
+    nbf_weights_packed_size_gguf((int)type + NBF_GGUF_EXPANDED, side, side, &size, NULL);
+    return (double)size / side / (double)ggml_row_size(type, side);
 }
 
 int64_t stride_in_values(const ggml_tensor *t, int axis) {
