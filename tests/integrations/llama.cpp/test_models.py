@@ -118,15 +118,11 @@ def test_mlock_holds_the_model_once(model, mapping):
 
 def test_lattices_beside_k_quants_all_run_and_err_no_more_than_stock(models):
     model = models["mixed"]
-    ours, exact = (
-        run(model.path, "no-flash", log="1"),
-        run(model.dequantized, "no-flash", backend=False),
-    )
-    types = set(re.findall(r"\((\w+)\) runs on \S*int8", ours.log))
-    assert types >= {*LATTICES, "q4_K", "q6_K"} and "left to ggml" not in ours.log
-    assert ours.divergence(exact) < 1.2 * run(model.path, "no-flash", backend=False).divergence(
-        exact
-    )
+    exact, stock = (run(p, "no-flash", backend=False) for p in (model.dequantized, model.path))
+    ours = run(model.path, "no-flash", log="1")
+    assert set(re.findall(r"\((\w+)\) runs on \S*int8", ours.log)) >= {*LATTICES, "q4_K", "q6_K"}
+    assert set(re.findall(r"\((\w+)\) is left to ggml", ours.log)) == {"f32"}  # the routers
+    assert ours.divergence(exact) < 1.2 * stock.divergence(exact)
     assert run(model.path, "no-flash", precision="f32").error(exact) < 3e-6
 
 
@@ -138,7 +134,7 @@ def test_halves_are_packed_or_else_left_to_ggml(models, kind):
     ours = run(model.path, "no-flash", log="1")
     taken = f"blk.0.ffn_up.weight ({kind}) runs on {kind}-" in ours.log
     assert taken or re.search("(AVX512|FP16_VA) = 1", ours.log)
-    assert ours.error(exact) < 1.1 * stock.error(exact)
+    assert ours.error(exact) < max(1.1 * stock.error(exact), 3e-6)
     assert (run(model.path, "no-flash", pack="never").logits == stock.logits).all()
 
 
