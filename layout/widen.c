@@ -1,14 +1,16 @@
 /* From compact tensors to wide ones, which tensor.h defines. */
 #include "layout/tensor.h"
 
-static bool is_int8(float value) {
-    return value >= -128 && value <= 127 &&
-           nbf_float_bits(value) == nbf_float_bits((float)(int)value);
+/* `unit` is a power of two. Comparing bits keeps a subnormal from passing for zero in any mode. */
+static bool is_int8(float value, float unit) {
+    const float count = value / unit;
+    return count >= -128 && count <= 127 &&
+           nbf_float_bits(value) == nbf_float_bits((float)(int)count * unit);
 }
 
 static bool is_int8_table(const nbf_tensor *t, float unit) {
     for (int code = 0; code < nbf_code_count(t->type); code++)
-        if (!is_int8(nbf_get(t->table.type, t->table.data, code) / unit)) return false;
+        if (!is_int8(nbf_get(t->table.type, t->table.data, code), unit)) return false;
     return true;
 }
 

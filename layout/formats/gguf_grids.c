@@ -1,7 +1,6 @@
-/* The points of GGUF's lattices, as gguf_lattices.h lays them out. scripts/gguf-grids.py writes
- * this file from the data in llama.cpp's gguf package, which is Copyright (c) 2023 Georgi Gerganov,
- * under the MIT licence. */
-#include "layout/formats/gguf_lattices.h"
+/* scripts/gguf-grids.py writes this file from the data in llama.cpp's gguf package, which is
+ * Copyright (c) 2023 Georgi Gerganov, under the MIT licence. */
+#include "layout/formats/gguf_grids.h"
 
 // clang-format off
 const uint32_t nbf_iq1_s_grid[2048] = {
