@@ -173,8 +173,10 @@ void nbf_encode_gguf_block(int ggml_type, uint8_t *block, uint8_t *codes, void *
         [34] = encode_tq1_0, [35] = encode_tq2_0, [39] = encode_mxfp4,  [40] = encode_nvfp4,
         [41] = encode_q1_0,  [42] = encode_q2_0};
     const nbf_gguf_type *g = nbf_find_gguf_type(ggml_type);
-    if (g->lattice)
-        nbf_encode_lattice(g, block, codes, parts);
-    else
+    if (g->lattice) {
+        memset(block, 0, (size_t)g->bytes);
+        nbf_encode_lattice(g->lattice, g->block, block, codes, parts);
+    } else {
         encoders[ggml_type](block, codes, parts);
+    }
 }

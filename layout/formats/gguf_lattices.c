@@ -73,13 +73,11 @@ static uint32_t find_point(const nbf_lattice *l, uint64_t levels) {
     return index;
 }
 
-void nbf_encode_lattice(const nbf_gguf_type *g, uint8_t *block, const uint8_t *codes,
+void nbf_encode_lattice(const nbf_lattice *l, int run, uint8_t *block, const uint8_t *codes,
                         void *const *parts) {
-    const nbf_lattice *l = g->lattice;
     const int8_t *scales = parts[NBF_SCALES];
-    memset(block, 0, (size_t)g->bytes);
     for (int k = 0; k < VALUES; k += l->length) {
-        const int inversion = l->negations.bits && scales[k / g->block] < 0 ? 3 : 0;
+        const int inversion = l->negations.bits && scales[k / run] < 0 ? 3 : 0;
         uint64_t levels = 0;
         for (int i = 0; i < l->length; i++) {
             const int code = codes[k + i] ^ inversion;
@@ -90,7 +88,7 @@ void nbf_encode_lattice(const nbf_gguf_type *g, uint8_t *block, const uint8_t *c
         set(block, l->low, k / l->length, index);
         set(block, l->high, k / l->length, index >> 8);
     }
-    for (int s = 0; s < VALUES / g->block; s++) {
+    for (int s = 0; s < VALUES / run; s++) {
         set(block, l->scales, s, (uint32_t)(scales[s] < 0 ? -scales[s] : scales[s]) / 2);
         set(block, l->negations, s, scales[s] < 0);
     }
