@@ -5,9 +5,7 @@
 #include "layout/formats/gguf_lattices.h"
 #include "layout/shuffles.h"
 
-#define DECODER(name) \
-    static void name(const uint8_t *restrict block, uint8_t *restrict codes, void *const *parts, \
-                     int64_t index)
+#define DECODER(name) static NBF_DECODER(name)
 
 NBF_INLINE void put(void *const *parts, nbf_part part, int64_t index, const void *entries,
                     size_t bytes) {

@@ -2,12 +2,8 @@
 #ifndef NBF_FORMATS_GGUF_BLOCKS_H
 #define NBF_FORMATS_GGUF_BLOCKS_H
 
+#include "layout/formats/gguf_decoder.h"
 #include "layout/tensor.h"
-
-/* Takes apart block `index` of a tensor. Its codes go to `codes`, a byte each, and its other
- * entries to their places in `parts`. */
-typedef void nbf_block_decoder(const uint8_t *restrict block, uint8_t *restrict codes,
-                               void *const *parts, int64_t index);
 
 typedef struct nbf_gguf_type {
     const char *name;

@@ -54,17 +54,13 @@ NBF_INLINE void decode(const nbf_lattice l, const int scales, const uint8_t *blo
     nbf_set_bits(parts[NBF_SUPER_SCALES], index, 16, factor);
 }
 
-#define DECODER(name) \
-    void name(const uint8_t *restrict block, uint8_t *restrict codes, void *const *parts, \
-              int64_t index)
-
-DECODER(nbf_decode_iq1_s) { decode(nbf_iq1_s, 8, block, codes, parts, index); }
-DECODER(nbf_decode_iq1_m) { decode(nbf_iq1_m, 16, block, codes, parts, index); }
-DECODER(nbf_decode_iq2_xxs) { decode(nbf_iq2_xxs, 8, block, codes, parts, index); }
-DECODER(nbf_decode_iq2_xs) { decode(nbf_iq2_xs, 16, block, codes, parts, index); }
-DECODER(nbf_decode_iq2_s) { decode(nbf_iq2_s, 16, block, codes, parts, index); }
-DECODER(nbf_decode_iq3_xxs) { decode(nbf_iq3_xxs, 8, block, codes, parts, index); }
-DECODER(nbf_decode_iq3_s) { decode(nbf_iq3_s, 8, block, codes, parts, index); }
+NBF_DECODER(nbf_decode_iq1_s) { decode(nbf_iq1_s, 8, block, codes, parts, index); }
+NBF_DECODER(nbf_decode_iq1_m) { decode(nbf_iq1_m, 16, block, codes, parts, index); }
+NBF_DECODER(nbf_decode_iq2_xxs) { decode(nbf_iq2_xxs, 8, block, codes, parts, index); }
+NBF_DECODER(nbf_decode_iq2_xs) { decode(nbf_iq2_xs, 16, block, codes, parts, index); }
+NBF_DECODER(nbf_decode_iq2_s) { decode(nbf_iq2_s, 16, block, codes, parts, index); }
+NBF_DECODER(nbf_decode_iq3_xxs) { decode(nbf_iq3_xxs, 8, block, codes, parts, index); }
+NBF_DECODER(nbf_decode_iq3_s) { decode(nbf_iq3_s, 8, block, codes, parts, index); }
 
 static uint32_t find_point(const nbf_lattice *l, uint64_t levels) {
     uint32_t index = 0;

@@ -8,6 +8,7 @@
 #ifndef NBF_FORMATS_GGUF_LATTICES_H
 #define NBF_FORMATS_GGUF_LATTICES_H
 
+#include "layout/formats/gguf_decoder.h"
 #include "layout/formats/gguf_grids.h"
 #include "layout/tensor.h"
 
@@ -52,10 +53,7 @@ NBF_INLINE int nbf_field_start(const nbf_bit_runs runs, const int i) {
     return runs.at + i / runs.count * runs.stride + i % runs.count * runs.bits;
 }
 
-/* These are the types' nbf_block_decoders. */
-typedef void nbf_lattice_decoder(const uint8_t *restrict block, uint8_t *restrict codes,
-                                 void *const *parts, int64_t index);
-nbf_lattice_decoder nbf_decode_iq1_s, nbf_decode_iq1_m, nbf_decode_iq2_xxs, nbf_decode_iq2_xs,
+nbf_block_decoder nbf_decode_iq1_s, nbf_decode_iq1_m, nbf_decode_iq2_xxs, nbf_decode_iq2_xs,
     nbf_decode_iq2_s, nbf_decode_iq3_xxs, nbf_decode_iq3_s;
 
 /* `block` is zeros, and `run` weights share a scale. Codes that are no point of the grid get some
