@@ -67,7 +67,7 @@ jobs:
         run: echo CC=gcc >>"$GITHUB_ENV"
       - run: pipx run cibuildwheel --output-dir wheels
       - run: pip install wheels/*.whl onnx onnxruntime coremltools torch pytest
-      - run: pytest tests/python
+      - run: pytest tests/python --ignore tests/python/pytorch # all-checks has those
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.os }}
@@ -92,7 +92,7 @@ jobs:
   all-checks:
     runs-on: ubuntu-24.04
     container: debian:12
-    timeout-minutes: 30
+    timeout-minutes: 90
     steps:
       - run: apt-get update && apt-get install -y git
       - uses: actions/checkout@v4

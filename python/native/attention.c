@@ -10,24 +10,19 @@ typedef struct place {
 
 static int to_place(PyObject *tuple, void *out) {
     place *p = out;
-    PyObject *address = NULL;
     long long strides[3] = {0};
-    if (!PyArg_ParseTuple(tuple, "OiLLL", &address, &p->type, strides, strides + 1, strides + 2))
+    if (!PyArg_ParseTuple(tuple, "O&iLLL", to_address, &p->data, &p->type, strides, strides + 1,
+                          strides + 2))
         return 0;
-    p->data = PyLong_AsVoidPtr(address);
     p->strides = (nbf_strides){.sequence = strides[0], .head = strides[1], .token = strides[2]};
-    return !PyErr_Occurred();
+    return 1;
 }
 
-static int to_count(PyObject *number, void *out) {
-    *(int64_t *)out = PyLong_AsLongLong(number);
-    return !PyErr_Occurred();
-}
-
-static PyObject *run(nbf_attention_args *a) {
+static PyObject *run(nbf_attention_args *a, bool lent) {
     nbf_attention_plan plan = NBF_INIT(nbf_attention_plan);
+    choose_pool(lent, &a->parallel_for, &a->pool);
     if (nbf_attention_query(a, &plan, &failure) != NBF_OK) return raise_failure();
-    a->threads = nbf_pool_grow(&pool, plan.threads);
+    a->threads = muster(lent, plan.threads);
     a->workspace_bytes = plan.workspace_bytes;
     a->workspace = PyMem_Malloc(plan.workspace_bytes);
     if (!a->workspace) return PyErr_NoMemory();
@@ -37,19 +32,19 @@ static PyObject *run(nbf_attention_args *a) {
 }
 
 METHOD(attention) {
-    nbf_attention_args a = {.size = sizeof a, .parallel_for = nbf_pool_run, .pool = &pool};
+    nbf_attention_args a = NBF_INIT(nbf_attention_args);
     nbf_mask *m = &a.mask;
     place q, k, v, out, mask;
     nbf_buffer lengths_of, rows, slopes, sinks;
-    int causal = 0, precision = 0;
-    if (!PyArg_ParseTuple(args, "(O&O&O&O&O&O&O&O&)O&O&O&O&O&(O&O&O&)O&O&pO&ffO&O&ii", to_count,
+    int causal = 0, precision = 0, lent = 0;
+    if (!PyArg_ParseTuple(args, "(O&O&O&O&O&O&O&O&)O&O&O&O&O&(O&O&O&)O&O&pO&ffO&O&iip", to_count,
                           &a.sequences, to_count, &a.heads, to_count, &a.kv_heads, to_count,
                           &a.tokens, to_count, &a.keys, to_count, &a.cache_tokens, to_count,
                           &a.key_length, to_count, &a.value_length, to_place, &q, to_place, &k,
                           to_place, &v, to_place, &out, to_place, &mask, to_count, &m->sequences,
                           to_count, &m->heads, to_count, &m->tokens, to_memory, &lengths_of,
                           to_memory, &rows, &causal, to_count, &a.window, &a.scale, &a.soft_cap,
-                          to_memory, &slopes, to_memory, &sinks, &precision, &a.threads))
+                          to_memory, &slopes, to_memory, &sinks, &precision, &a.threads, &lent))
         return NULL;
     a.q = q.data;
     a.q_type = (nbf_type)q.type;
@@ -68,7 +63,7 @@ METHOD(attention) {
     a.slopes = slopes.data;
     a.sinks = sinks.data;
     a.precision = (nbf_precision)precision;
-    return run(&a);
+    return run(&a, lent);
 }
 
 PyMethodDef attention_methods[] = {{"attention", attention, METH_VARARGS, NULL}, {0}};

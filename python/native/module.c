@@ -46,10 +46,13 @@ static bool add_entry(PyObject *module, entry e) {
 
 static bool fill(PyObject *module) {
     bool ok = !PyModule_AddFunctions(module, tensor_methods) &&
+              !PyModule_AddFunctions(module, weights_methods) &&
               !PyModule_AddFunctions(module, matmul_methods) &&
               !PyModule_AddFunctions(module, attention_methods) &&
               !PyModule_AddFunctions(module, thread_methods) &&
               !PyModule_AddFunctions(module, graph_methods) &&
+              !PyModule_AddIntConstant(module, "MAX_LAYERS", NBF_MAX_LAYERS) &&
+              !PyModule_AddIntConstant(module, "MAX_HEAD_LENGTH", NBF_MAX_HEAD_LENGTH) &&
               !PyModule_AddStringConstant(module, "VERSION", nbf_version());
     for (size_t i = 0; ok && i < sizeof entries / sizeof *entries; i++)
         ok = add_entry(module, entries[i]);

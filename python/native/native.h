@@ -1,4 +1,5 @@
-/* nibfold._native: the C API as plain functions. _native.pyi has their signatures.
+/* nibfold._native and nibfold._files: the C API as plain functions, whose signatures are in the
+ * .pyi files of those names.
  *
  * Python owns every buffer, and keeps it alive for as long as the library may borrow it. */
 #ifndef NBF_PYTHON_NATIVE_H
@@ -9,15 +10,16 @@
 
 #include <nibfold/nibfold.h>
 
-#include "runtime/pools/pool.h"
-
 #include <string.h>
 
-extern PyMethodDef tensor_methods[], matmul_methods[], attention_methods[], graph_methods[],
-    thread_methods[];
+extern PyMethodDef tensor_methods[], weights_methods[], matmul_methods[], attention_methods[],
+    graph_methods[], thread_methods[];
 
-/* It grows under the GIL. */
-extern nbf_pool pool;
+/* Sets the threads of a call: the package's own, or if `lent`, those that PyTorch has lent. */
+void choose_pool(bool lent, nbf_parallel_for_fn **parallel_for, void **pool);
+
+/* How many of the threads that a plan wants there are. It needs the GIL. */
+int muster(bool lent, int threads);
 
 #define METHOD(name) \
     static PyObject *name(PyObject *module __attribute__((unused)), \
@@ -45,6 +47,9 @@ typedef struct lengths {
 /* Converters for the "O&" of PyArg_ParseTuple. */
 int to_lengths(PyObject *tuple, void *out);  /* lengths; None is NBF_UNKNOWN_LENGTH */
 int to_memory(PyObject *array, void *out);   /* nbf_buffer; None leaves it empty */
+int to_address(PyObject *source, void *out); /* void *, from a number, an array or None */
+int to_count(PyObject *number, void *out);   /* int64_t */
+int to_weights(PyObject *handle, void *out); /* const nbf_weights * */
 int to_tensor(PyObject *tuple, void *out);   /* nbf_tensor */
 int to_shape_op(PyObject *tuple, void *out); /* nbf_shape_op */
 
@@ -53,5 +58,11 @@ PyObject *from_lengths(const int64_t *values, size_t count);
 /* Gives a capsule that owns the tensor, and its description with an address and a size in place of
  * each buffer. If `status` is a failure, raises that. */
 PyObject *from_tensor(nbf_status status, nbf_tensor *tensor);
+
+/* Gives a capsule that owns the weights, the address and size of their bytes, and N and K. */
+PyObject *from_weights(nbf_status status, nbf_weights *const *weights);
+
+/* An address and a size. */
+PyObject *from_memory(const void *data, size_t bytes);
 
 #endif

@@ -72,6 +72,21 @@ int to_memory(PyObject *array, void *out) {
     return 1;
 }
 
+int to_address(PyObject *source, void *out) {
+    nbf_buffer memory = {0};
+    if (PyLong_CheckExact(source))
+        memory.data = PyLong_AsVoidPtr(source);
+    else
+        to_memory(source, &memory);
+    *(const void **)out = memory.data;
+    return !PyErr_Occurred();
+}
+
+int to_count(PyObject *number, void *out) {
+    *(int64_t *)out = PyLong_AsLongLong(number);
+    return !PyErr_Occurred();
+}
+
 static int to_grid(PyObject *tuple, void *out) {
     int type = 0;
     lengths block = {0};
@@ -92,10 +107,11 @@ int to_tensor(PyObject *tuple, void *out) {
     int type = 0, offset_kind = 0, coreml_op = 0;
     lengths shape = {0};
     nbf_buffer memory = {0};
-    if (!PyArg_ParseTuple(tuple, "iO&O&O&O&O&O&O&iiii", &type, to_lengths, &shape, to_memory,
+    if (!PyArg_ParseTuple(tuple, "iO&O&O&O&O&O&O&O&iiiii", &type, to_lengths, &shape, to_memory,
                           &memory, to_grid, &t->scale, to_grid, &t->offset, to_grid, &t->table,
-                          to_grid, &t->super_scale, to_grid, &t->super_offset, &offset_kind,
-                          &t->vector_length, &t->vector_axis, &coreml_op))
+                          to_grid, &t->super_scale, to_grid, &t->super_offset, to_address,
+                          &t->order, &offset_kind, &t->vector_length, &t->vector_axis, &coreml_op,
+                          &t->order_axis))
         return 0;
     t->type = (nbf_type)type;
     t->rank = shape.count;
@@ -120,7 +136,7 @@ int to_shape_op(PyObject *tuple, void *out) {
     return 1;
 }
 
-static PyObject *from_memory(const void *data, size_t bytes) {
+PyObject *from_memory(const void *data, size_t bytes) {
     return Py_BuildValue("Kn", (unsigned long long)(uintptr_t)data, (Py_ssize_t)bytes);
 }
 
@@ -146,10 +162,35 @@ PyObject *from_tensor(nbf_status status, nbf_tensor *tensor) {
         return PyErr_NoMemory();
     }
     *t = *tensor;
-    return Py_BuildValue("N(iNNNNNNNiiii)", owner, (int)t->type,
+    PyObject *order = t->order
+                          ? from_memory(t->order, sizeof(int32_t) * (size_t)t->shape[t->order_axis])
+                          : Py_NewRef(Py_None);
+    return Py_BuildValue("N(iNNNNNNNNiiiii)", owner, (int)t->type,
                          from_lengths(t->shape, (size_t)t->rank), from_memory(t->data, t->bytes),
                          from_grid(&t->scale, t->rank), from_grid(&t->offset, t->rank),
                          from_grid(&t->table, t->rank), from_grid(&t->super_scale, t->rank),
-                         from_grid(&t->super_offset, t->rank), (int)t->offset_kind,
-                         t->vector_length, t->vector_axis, (int)t->coreml_op);
+                         from_grid(&t->super_offset, t->rank), order, (int)t->offset_kind,
+                         t->vector_length, t->vector_axis, (int)t->coreml_op, t->order_axis);
+}
+
+static const char WEIGHTS[] = "nibfold.weights";
+
+int to_weights(PyObject *handle, void *out) {
+    *(void **)out = PyCapsule_GetPointer(handle, WEIGHTS);
+    return *(void **)out != NULL;
+}
+
+static void destroy_weights(PyObject *capsule) {
+    nbf_weights_destroy(PyCapsule_GetPointer(capsule, WEIGHTS));
+}
+
+PyObject *from_weights(nbf_status status, nbf_weights *const *weights) {
+    nbf_weights_info info = NBF_INIT(nbf_weights_info);
+    if (status == NBF_OK) status = nbf_weights_describe(*weights, &info, &failure);
+    PyObject *owner =
+        status == NBF_OK ? PyCapsule_New(*weights, WEIGHTS, destroy_weights) : raise_failure();
+    if (!owner) nbf_weights_destroy(*weights);
+    return owner ? Py_BuildValue("NNLL", owner, from_memory(info.packed, info.bytes),
+                                 (long long)info.n, (long long)info.k)
+                 : NULL;
 }

@@ -1,5 +1,6 @@
 """From other libraries' arrays to memory that nibfold can read."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -85,6 +86,29 @@ def as_output(out: object, shape: tuple[int, ...]) -> tuple[str, NDArray[Any]]:
 def bytes_of(values: NDArray[Any]) -> Bytes:
     """Copies only an array that is not contiguous."""
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
+class _Memory:
+    def __init__(self, owner: object, address: int, size: int) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, True),
+        }
+
+
+def memory_of(owner: object, address: int, size: int) -> Bytes:
+    """Memory of the library's, read-only. The array keeps `owner` alive."""
+    return np.asarray(_Memory(owner, address, size)) if size else np.empty(0, np.uint8)
+
+
+def aligned_copy(pieces: Sequence[Bytes]) -> Bytes:
+    """The pieces joined, where packed weights are fastest: at a multiple of 64."""
+    size = sum(piece.size for piece in pieces)
+    room = np.empty(size + 63, np.uint8)
+    return np.concatenate(pieces, out=room[-room.ctypes.data % 64 :][:size])
 
 
 def pack_fields(fields: Bytes, bits: int) -> Bytes:

@@ -164,5 +164,6 @@ def attention(
             *lists[2:],
             choose(_native.PRECISIONS, precision, "precision"),
             threads or 0,
+            False,
         )
     return y if out is None else out

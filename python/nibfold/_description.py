@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from . import _native
-from ._arrays import Bytes
+from ._arrays import Bytes, memory_of
 
 TYPE_NAMES = {number: name for name, number in _native.TYPES.items()}
 
@@ -26,27 +24,17 @@ class Description(NamedTuple):
     table: Grid | None = None
     super_scale: Grid | None = None
     super_offset: Grid | None = None
+    order: Bytes | None = None
     offset_kind: int = 0
     vector_length: int = 0
     vector_axis: int = 0
     coreml_op: int = 0
+    order_axis: int = 0
 
     def buffers(self) -> list[Bytes]:
         grids = (self.scale, self.offset, self.table, self.super_scale, self.super_offset)
-        return [self.data, *(grid.data for grid in grids if grid)]
-
-
-class _Memory:
-    """Memory of the library's. An array made from this keeps `owner` alive."""
-
-    def __init__(self, owner: object, address: int, size: int) -> None:
-        self.owner = owner
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (size,),
-            "data": (address, True),
-        }
+        order = [] if self.order is None else [self.order]
+        return [self.data, *(grid.data for grid in grids if grid), *order]
 
 
 def adopt(made: tuple[object, tuple[Any, ...]], sources: Iterable[Description] = ()) -> Description:
@@ -60,7 +48,8 @@ def adopt(made: tuple[object, tuple[Any, ...]], sources: Iterable[Description] =
         for start, buffer in lent:
             if start <= address and address + size <= start + buffer.size:
                 return buffer[address - start :][:size]
-        return np.asarray(_Memory(owner, address, size))
+        return memory_of(owner, address, size)
 
     grids = (grid and Grid(grid[0], grid[1], view(*grid[2])) for grid in rest[:5])
-    return Description._make((type, shape, view(*data), *grids, *rest[5:]))
+    order = rest[5] and view(*rest[5])
+    return Description._make((type, shape, view(*data), *grids, order, *rest[6:]))

@@ -6,10 +6,19 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+def printable(text: str) -> str:
+    """Escapes what a terminal would obey or hide: controls, and marks that reorder text."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 class Error(Exception):
     """The base of everything that nibfold raises."""
 
     __module__ = "nibfold"
+
+    def __str__(self) -> str:
+        """A message may quote a file."""
+        return printable(super().__str__())
 
 
 class Invalid(Error, ValueError):

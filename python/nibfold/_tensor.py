@@ -229,6 +229,13 @@ class Tensor:
     def table(self) -> NDArray[Any] | None:
         return self.buffer("table").numpy() if self._t.table else None
 
+    @property
+    def order(self) -> tuple[int, NDArray[np.int32]] | None:
+        """An axis that is stored out of order, as in GPTQ's act-order, and the index that each
+        of its positions holds. `codes` and the blocks run over positions."""
+        t = self._t
+        return None if t.order is None else (t.order_axis, t.order.view(np.int32))
+
     def __repr__(self) -> str:
         blocks = f", blocks of {list(self.block)}" if self.block else ""
         table = ", with a table" if self._t.table else ""
@@ -264,7 +271,7 @@ class Tensor:
 
     def pack(self, orientation: Orientation = "nk") -> Packed:
         """Copies a matrix for multiplying. It is [N, K], as in torch.nn.Linear, or "kn"."""
-        return Packed(
+        return Packed._adopt(
             _native.pack(self._t, choose(_native.ORIENTATIONS, orientation, "orientation"))
         )
 
@@ -285,20 +292,25 @@ def quantize(
     scale_type: Literal["f32", "f16", "bf16"] = "f32",
     search: bool = False,
 ) -> Tensor:
-    """Rounds to the nearest codes, with scales that clip nothing. With `search`, as in
-    `nibfold pack`, a block's scale may clip its extreme values if that lowers its error.
+    """Rounds an array or a dense Tensor to the nearest codes, with scales that clip nothing. With
+    `search`, as in `nibfold pack`, a block's scale may clip its extreme values if that lowers its
+    error.
 
     `block` is a length along the last axis, one for each axis, or None for whole rows. Codes are
     symmetric unless `offset_kind` asks for a zero point or an added offset in each block."""
     if bits not in range(1, 9):
         raise Invalid(f"bits is {bits}, not 1 to 8")
-    type, dense = as_floats(values, "values")
+    if isinstance(values, Tensor):
+        dense = values._t
+    else:
+        type, array = as_floats(values, "values")
+        dense = Description(_native.TYPES[type], array.shape, bytes_of(array))
     made = _native.quantize(
-        Description(_native.TYPES[type], dense.shape, bytes_of(dense)),
+        dense,
         _native.TYPES[f"{'i' if signed else 'u'}{bits}"],
         choose(_native.TYPES, scale_type, "scale_type"),
         0 if offset_kind is None else choose(_native.OFFSET_KINDS, offset_kind, "offset_kind"),
-        _block_of(0 if block is None else block, dense.ndim),
+        _block_of(0 if block is None else block, len(dense.shape)),
         search,
     )
     return Tensor._of(adopt(made))

@@ -8,8 +8,7 @@ import sys
 from typing import NoReturn
 
 from .. import _native
-from .._errors import Error
-from .report import printable
+from .._errors import Error, printable
 from .run import fix
 from .staging import ENDING, unwinding_on
 

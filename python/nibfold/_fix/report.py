@@ -4,10 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-
-def printable(text: str) -> str:
-    """Escapes what a terminal would obey or hide: controls, and marks that reorder text."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from .._errors import printable
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import _native
-from .._errors import Declined, Error, Invalid, Unsupported, choose
+from .._errors import Declined, Error, Invalid, Unsupported, choose, printable
 from .._packed import Orientation
 from .coreml.package import check_output
 from .model import Inexact, Model, Operators
 from .output import resolve_output
 from .plan import make_plan
-from .report import Entry, Report, printable
+from .report import Entry, Report
 from .staging import staging_folder, uninterrupted
 from .weight import Op, Weight
 
