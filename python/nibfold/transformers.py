@@ -150,14 +150,14 @@ def _read_weights(
     model: torch.nn.Module, files: _model.Model, bits: int | None, block: int, precision: str
 ) -> None:
     jobs = _swap.jobs_of(model)
-    wanted = [job for job in jobs if job.is_wanted()]
+    wanted = [job for job in jobs if job.is_wanted(bits)]
     weights = _swap.pack_all(wanted, bits, block, precision, files.evict)
     for job, weight in zip(
         wanted, tqdm(weights, desc="Packing weights", total=len(wanted)), strict=True
     ):
         _swap.put(job, weight)
     for job in jobs:
-        if isinstance(job.value, Stored) and not job.is_wanted():
+        if isinstance(job.value, Stored) and not job.is_wanted(bits):
             dense = torch.nn.Parameter(job.value.dequantize())
             for module, name in job.owners:
                 module.register_parameter(name, dense)
@@ -221,5 +221,5 @@ def from_pretrained(
     model.name_or_path = model.config.name_or_path = os.fspath(name)
     _read_weights(model, files, bits, block, precision)
     _swap.connect(model)
-    _interfaces.adopt(model, attention_too=chosen_attention is None)
+    _interfaces.adopt(model, () if chosen_attention else ("sdpa", "eager"))
     return model

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -12,11 +13,11 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from .. import _native
-from .._errors import Unsupported
 from ._kernels import TYPES, is_plain
 from ._weight import Weight
 
 NAME = "nibfold"
+_BEYOND_SDPA = ("gemma2", "gpt_oss")  # "eager" only for their soft cap or their sinks
 _CACHE_TYPES = {
     dtype: _native.CACHE_TYPES[name]
     for dtype, name in {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}.items()
@@ -88,6 +89,14 @@ def _fused(
     return out
 
 
+def _added_mask(mask: Tensor | None, causal: bool, q: Tensor, k: Tensor) -> Tensor | None:
+    if causal:
+        mask = q.new_ones((1, 1, q.shape[2], k.shape[2]), dtype=torch.bool).tril()
+    if mask is None or mask.dtype != torch.bool:
+        return mask
+    return torch.where(mask, 0, torch.finfo(q.dtype).min).to(q.dtype)
+
+
 def attention(
     module: torch.nn.Module,
     query: Tensor,
@@ -99,7 +108,8 @@ def attention(
     is_causal: bool | None = None,
     **options: Any,  # noqa: ANN401
 ) -> tuple[Tensor, None]:
-    """Means what transformers' "sdpa" does, and leaves to that whatever it is not faster at."""
+    """Means what transformers' "sdpa" does, with sinks and soft caps too. Training, compiling and
+    biases are left to that, or else to the model's own."""
     soft_cap, sinks = options.get("softcap"), options.get("s_aux")
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     causal = bool(causal and attention_mask is None and query.shape[2] > 1)
@@ -108,9 +118,11 @@ def attention(
         if out is not None:
             return out, None
     if soft_cap is not None or sinks is not None:
-        raise Unsupported(
-            "with sinks or a soft cap, nibfold's attention needs torch.no_grad(), and no compiler"
-        )
+        eager = sys.modules[type(module).__module__].eager_attention_forward
+        mask = _added_mask(attention_mask, causal, query, key)
+        return eager(module, query, key, value, mask, dropout=dropout, scaling=scaling, **options)[
+            0
+        ], None
     return sdpa_attention_forward(
         module, query, key, value, attention_mask, dropout, scaling, is_causal, **options
     )
@@ -139,8 +151,9 @@ def _takes_any_attention(model: PreTrainedModel) -> bool:
     return '"sdpa"' not in inspect.getsource(sys.modules[type(model).__module__])
 
 
-def adopt(root: torch.nn.Module, attention_too: bool = True) -> None:
-    """Has the transformers models within `root` use these, if they have packed weights."""
+def adopt(root: torch.nn.Module, replaced: Container[str] = ("sdpa",)) -> None:
+    """Has the transformers models within `root` use these, if they have packed weights. Their
+    attention is replaced only if it has one of those names."""
     models: list[Any] = [
         model
         for model in root.modules()
@@ -156,10 +169,11 @@ def adopt(root: torch.nn.Module, attention_too: bool = True) -> None:
                 getattr(module, "down_proj", None), Weight
             ):
                 module.config._experts_implementation_internal = NAME
-    if attention_too and all(map(_takes_any_attention, models)):
-        for model in models:
-            if model.config._attn_implementation == "sdpa":
-                model.config._attn_implementation_internal = NAME
+    if all(map(_takes_any_attention, models)):
+        for config in (model.config for model in models):
+            present = config._attn_implementation
+            if present in replaced and (present == "sdpa" or config.model_type in _BEYOND_SDPA):
+                config._attn_implementation_internal = NAME
 
 
 AttentionInterface.register(NAME, attention)

@@ -28,30 +28,32 @@ class Source:
     entry: ModelEntry | None = None  # if it is that, unchanged
     # If it was joined from matrices: for each of a stack, those that make up its rows.
     joined: Sequence[Sequence["Source"]] = ()
-    saved: tuple[ModelEntry, bool] | None = None  # a state dict's bytes, and whether it is mirrored
+    mirrored: bool = False  # as far as its file says
+    saved: ModelEntry | None = None  # the bytes of a state dict
 
     @classmethod
     def of_entry(cls, entry: ModelEntry) -> Self:
         width = {"F32": 4, "F16": 2, "BF16": 2}.get(entry.format, 0)
-        return cls(entry.tensor, entry.name, entry.quantized, width, entry.keep is not None, entry)
+        frail, mirrored = entry.keep is not None, entry.orientation == "kn"
+        return cls(entry.tensor, entry.name, entry.quantized, width, frail, entry, (), mirrored)
 
     @classmethod
     def of_state(cls, data: ModelEntry, mirrored: bool) -> Self:
         def read() -> Tensor:
             raise Unsupported(f"{data.name} was saved from a layer of another kind")
 
-        return cls(read, data.name, quantized=True, saved=(data, mirrored))
+        return cls(read, data.name, quantized=True, mirrored=mirrored, saved=data)
 
     def then(self, fold: Callable[[Tensor], Tensor]) -> "Source":
         return Source(lambda: fold(self.read()), self.name, self.quantized, self.width, self.frail)
 
     def pack(self, mirrored: bool, bits: int | None, block: int) -> list[Packed]:
         """Its pieces. With `bits`, a dense weight is rounded as `nibfold pack` does it."""
-        if self.saved and self.saved[1] == mirrored:
-            return open_pieces(self.saved[0].numpy())
+        if self.saved and self.mirrored == mirrored:
+            return open_pieces(self.saved.numpy())
         rounded = bits and not self.quantized and not self.frail
-        entry, way = self.entry, "kn" if mirrored else "nk"
-        if entry and not rounded and entry.orientation == way and entry.keep != "orientation":
+        entry = self.entry
+        if entry and not rounded and self.mirrored == mirrored and entry.keep != "orientation":
             return [entry.pack()]
         try:
             t, orientation = _as_matrix(self.read(), mirrored)

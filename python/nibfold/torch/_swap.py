@@ -63,16 +63,19 @@ class Job:
             self.multiplied, self.mirrored = True, _is_conv1d(module)
         elif _is_experts(module) and name.endswith("_proj") and self.value.ndim == 3:
             self.multiplied, self.mirrored = True, bool(module.is_transposed)
+        elif isinstance(self.value, Stored) and not self.multiplied:
+            self.mirrored = self.value.source.mirrored
 
-    def is_wanted(self) -> bool:
-        """Beside layers, a weight is packed if it would otherwise grow."""
+    def is_wanted(self, bits: int | None) -> bool:
+        """Beside layers, a weight is packed if it would otherwise grow, or is to shrink."""
         value = self.value
         if any(getattr(module, "max_norm", None) for module, _ in self.owners):
             return False  # such an embedding changes as it is read
         if isinstance(value, Stored) and not self.multiplied:
             table = all(isinstance(module, nn.Embedding) for module, _ in self.owners)
             narrow = table and value.source.width < value.itemsize
-            return value.ndim in (2, 3) and (value.source.quantized or narrow)
+            rounded = bits is not None and not value.source.frail
+            return value.ndim in (2, 3) and (value.source.quantized or narrow or rounded)
         return self.multiplied and value.numel() > 0 and not isinstance(value, Weight)
 
     def source(self) -> Source:
@@ -114,9 +117,9 @@ def pack_all(
     after_reading: Callable[[], None] = lambda: None,
 ) -> Iterator[Weight]:
     def pack(job: Job) -> Weight:
-        width = bits and job.multiplied and (8 if job.output_layer else bits)
+        width = bits and (8 if job.output_layer else bits)
         try:
-            pieces = job.source().pack(job.mirrored, width or None, block)
+            pieces = job.source().pack(job.mirrored, width, block)
             data = [piece._data for piece in pieces]
             after_reading()
             weight = Weight.copy_of(data, job.value.shape, job.value.dtype, job.mirrored, precision)
@@ -180,7 +183,7 @@ def swap(
     # It multiplies by its layer's weight itself, mostly in a fused op.
     kept.update(m.out_proj for m in model.modules() if isinstance(m, nn.MultiheadAttention))
     jobs = [job for job in jobs_of(model) if not any(m in kept for m, _ in job.owners)]
-    wanted = [job for job in jobs if job.is_wanted()]
+    wanted = [job for job in jobs if job.is_wanted(bits)]
     for job, weight in zip(wanted, list(pack_all(wanted, bits, block, precision)), strict=True):
         put(job, weight)
     for job in jobs:

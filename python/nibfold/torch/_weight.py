@@ -126,11 +126,14 @@ class Weight(Imitation):
             return _kernels.rows(self.pieces, indices).to(self.dtype)
         return _kernels.rows_op(self.packed, indices, self.k).to(self.dtype)  # type: ignore[no-any-return]
 
+    def _matrices(self, places: Tensor) -> Tensor:
+        values = self._rows(places[..., None] * self.n + torch.arange(self.n, device="cpu"))
+        return values.mT.contiguous() if self.mirrored else values
+
     def dequantize(self) -> Tensor:
         """The dense weight."""
-        indices = torch.arange(self.numel() // self.k, device="cpu")
-        values = self._rows(indices.view(*self.shape[:-2], self.n))
-        return values.mT.contiguous() if self.mirrored else values
+        stack = self.shape[:-2]
+        return self._matrices(torch.arange(stack.numel(), device="cpu").view(stack))
 
     def operate(self, op: Any, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
         matrix = self.ndim == 2
@@ -144,7 +147,12 @@ class Weight(Imitation):
             return self._like(turned=True)
         if op is aten.embedding.default and not self.mirrored:
             return self._rows(args[1])
+        if op is aten.select.int and self.ndim == 3 and args[1] == 0:
+            return self._matrices(torch.arange(len(self), device="cpu")[args[2]])
         if self is args[-1] and self.mirrored and not kwargs:
+            if op is aten.bmm.default and len(x := args[0]) == len(self):
+                ids = torch.arange(len(x), device="cpu")[:, None].expand(x.shape[:2])
+                return self.times(x, None, ids)
             if op is aten.mm.default:
                 return self.times(args[0], None)
             if op is aten.addmm.default and args[0].shape == (self.n,):

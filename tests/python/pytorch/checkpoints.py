@@ -60,6 +60,20 @@ ODD_MODELS = {
     "gpt_oss": lambda: tf.GptOssForCausalLM(
         tf.GptOssConfig(**_MIXTURE, head_dim=16, sliding_window=5)
     ),
+    # A soft cap.
+    "gemma2": lambda: tf.Gemma2ForCausalLM(
+        tf.Gemma2Config(**_DECODER, head_dim=16, attn_logit_softcapping=0.1)
+    ),
+    # Experts that go through bmm.
+    "llama4": lambda: tf.Llama4ForCausalLM(
+        tf.Llama4TextConfig(**_MIXTURE, head_dim=16, intermediate_size_mlp=96)
+    ),
+    # Experts that are taken from their stack one by one.
+    "jetmoe": lambda: tf.JetMoeForCausalLM(
+        tf.JetMoeConfig(
+            **_SIZES, kv_channels=16, num_key_value_heads=2, num_local_experts=4, eos_token_id=None
+        )
+    ),
     # A layer's weight that another module multiplies by.
     "mamba": lambda: tf.MambaForCausalLM(
         tf.MambaConfig(vocab_size=160, hidden_size=64, num_hidden_layers=2, eos_token_id=None)

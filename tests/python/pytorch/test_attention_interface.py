@@ -24,9 +24,10 @@ def test_any_model_may_ask_for_it(name, tmp_path, calls):
     assert bool(calls) == (name != "t5")  # which adds a bias for positions
 
 
-def test_it_is_the_default_unless_another_is_chosen(tmp_path, calls):
-    dense("llama").save_pretrained(tmp_path)
-    logits(nibfold.from_pretrained(tmp_path, attn_implementation="sdpa"))
+@pytest.mark.parametrize("name", ["llama", "gemma2", "gpt_oss"])
+def test_it_is_the_default_unless_another_is_chosen(name, tmp_path, calls):
+    dense(name).save_pretrained(tmp_path)
+    logits(nibfold.from_pretrained(tmp_path, attn_implementation="eager"))
     assert not calls
     logits(nibfold.from_pretrained(tmp_path))
     assert len(calls) == 2
@@ -46,8 +47,9 @@ def test_other_ways_to_generate(options, padded, calls):
     assert calls
 
 
-def test_gradients_are_left_to_pytorch():
-    model, reference = dense("llama"), dense("llama")
+@pytest.mark.parametrize("name", ["llama", "gemma2", "gpt_oss"])
+def test_gradients_are_left_to_pytorch(name):
+    model, reference = dense(name), dense(name)
     model.set_attn_implementation("nibfold")
     for m in (model, reference):
         m(**inputs()).logits.sum().backward()

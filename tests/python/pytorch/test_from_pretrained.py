@@ -45,7 +45,8 @@ def assert_all_packed(model):
     layers = [module for module in model.modules() if isinstance(module, kinds)]
     assert layers and all(isinstance(layer.weight, Weight) for layer in layers)
     assert not any(isinstance(t, Stored) for t in (*model.parameters(), *model.buffers()))
-    assert all(isinstance(t, Weight) for n, t in model.named_parameters() if n.endswith("_proj"))
+    stacks = [module.down_proj for module in model.modules() if hasattr(module, "_apply_gate")]
+    assert all(isinstance(stack, Weight) for stack in stacks)
 
 
 CASES = [(name, "gptq") for name in MODELS] + [
@@ -103,7 +104,7 @@ def test_a_tied_embedding_is_held_once(tmp_path):
     assert torch.equal(model.lm_head.weight[-1], -model.model.embed_tokens.weight[-1])
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen3_moe", "gpt_oss"])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen3_moe", "gpt_oss", "llama4", "jetmoe"])
 def test_bits_round_as_the_tool_does_and_its_file_opens(name, tmp_path, never_dense):
     reference = dense(name)
     reference.generation_config.max_length = 77
