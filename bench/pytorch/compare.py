@@ -29,10 +29,10 @@ def time_turn(model: Any) -> tuple[float, float]:  # noqa: ANN401
     """Seconds for each token of a prefill, and for each that follows it."""
     text = torch.arange(PREFILL + DECODE)[None]
     start = time.perf_counter()
-    cache = model(text[:, :PREFILL], logits_to_keep=1).past_key_values
+    cache = model(text[:, :PREFILL], logits_to_keep=1).cache
     middle = time.perf_counter()
     for at in range(PREFILL, PREFILL + DECODE):
-        model(text[:, at : at + 1], past_key_values=cache)
+        model(text[:, at : at + 1], cache=cache)
     return (middle - start) / PREFILL, (time.perf_counter() - middle) / DECODE
 
 
@@ -57,7 +57,7 @@ def compare(case: Case, args: argparse.Namespace) -> None:
     dtypes = {"f32": torch.float32, "bf16": torch.bfloat16}
     models = {f"transformers {name}": case.dense(dtype) for name, dtype in dtypes.items()}
     if case.group:
-        models |= {f"torchao {name}": case.torchao(dtype) for name, dtype in dtypes.items()}
+        models["torchao bf16"] = case.torchao(torch.bfloat16)  # in f32 it is many times slower
         models["nibfold int8"] = nibfold.from_pretrained(folder, precision="int8")
     models["nibfold f32"] = nibfold.from_pretrained(folder)
     turns = take_turns(list(models.values()), args.rounds + 1, time_turn)
@@ -99,7 +99,17 @@ def compare_calls(rounds: int) -> None:
 @torch.no_grad()
 def compare_attention(rounds: int) -> None:
     print("\nAttention's gain on sdpa, by tokens / keys")
-    shapes = [(1, 32), (1, 512), (1, 8192), (16, 16), (128, 128), (512, 512), (2048, 2048)]
+    shapes = [
+        (1, 32),
+        (1, 512),
+        (1, 8192),
+        (3, 512),
+        (128, 2048),
+        (16, 16),
+        (128, 128),
+        (512, 512),
+        (2048, 2048),
+    ]
     print(f"{'heads':<22}", *(f"{f'{tokens}/{keys}':>9}" for tokens, keys in shapes))
     for heads, kv_heads, length, causal in [
         (32, 8, 64, True),
@@ -113,8 +123,13 @@ def compare_attention(rounds: int) -> None:
         for tokens, keys in shapes:
             q = torch.randn(1, tokens, heads, length).transpose(1, 2)
             k, v = torch.randn(2, 1, kv_heads, keys, length)
+            mask = (
+                torch.ones(1, 1, tokens, keys).tril(keys - tokens) > 0
+                if 1 < tokens < keys
+                else None
+            )
             both = (transformers.AttentionInterface()[name] for name in ("sdpa", "nibfold"))
-            calls: list[Callable[[], object]] = [partial(f, module, q, k, v, None) for f in both]
+            calls: list[Callable[[], object]] = [partial(f, module, q, k, v, mask) for f in both]
             theirs, ours = time_calls(calls, 2 * rounds, 1 + 20000 // (tokens * keys))
             gains.append(np.median(theirs / ours))
         name = f"{heads}/{kv_heads} of {length}{', causal' * causal}"

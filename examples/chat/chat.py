@@ -39,10 +39,10 @@ def chat(model: Any, tokenizer: Any, questions: list[str]) -> None:  # noqa: ANN
 def speeds(model: Any, text: torch.Tensor) -> tuple[float, float]:  # noqa: ANN401
     """Tokens a second, in prefill and in decode."""
     start = time.perf_counter()
-    cache = model(text[None, :PREFILL], logits_to_keep=1).past_key_values
+    cache = model(text[None, :PREFILL], logits_to_keep=1).cache
     middle = time.perf_counter()
     for token in text[PREFILL : PREFILL + DECODE]:
-        model(token.view(1, 1), past_key_values=cache)
+        model(token.view(1, 1), cache=cache)
     return PREFILL / (middle - start), DECODE / (time.perf_counter() - middle)
 
 

@@ -1,11 +1,6 @@
 /* matmul.h and layers.h. The caller has checked the arrays' shapes against the weights'. */
 #include "python/native/native.h"
 
-typedef struct layers {
-    size_t count;
-    nbf_layer each[NBF_MAX_LAYERS];
-} layers;
-
 static int to_layers(PyObject *tuple, void *out) {
     layers *all = out;
     all->count = (size_t)PyTuple_Size(tuple);
@@ -21,24 +16,36 @@ static int to_layers(PyObject *tuple, void *out) {
     return 1;
 }
 
-static PyObject *run(const layers *l, const nbf_routing *routing, nbf_matmul_args *a, bool lent) {
-    nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
-    choose_pool(lent, &a->parallel_for, &a->pool);
-    if (nbf_matmul_layers_query(l->each, l->count, routing, a, &plan, &failure) != NBF_OK)
-        return raise_failure();
-    a->threads = muster(lent, plan.threads);
-    a->workspace_bytes = plan.workspace_bytes;
-    a->workspace = PyMem_Malloc(plan.workspace_bytes);
-    if (!a->workspace) return PyErr_NoMemory();
+static nbf_status run_in(size_t bytes, const layers *l, const nbf_routing *routing,
+                         nbf_matmul_args *a) {
+    a->workspace_bytes = bytes;
+    a->workspace = PyMem_Malloc(bytes);
+    if (!a->workspace) return NBF_NO_MEMORY;
     const nbf_status status =
         WITHOUT_GIL(nbf_matmul_layers(l->each, l->count, routing, a, &failure));
     PyMem_Free(a->workspace);
-    return from_status(status);
+    return status;
+}
+
+/* Asking for a plan would be a sixth of a small call from PyTorch, whose threads need no starting.
+ * So that first tries a workspace that is ample for decode: a refusal writes nothing. */
+bool multiply(const layers *l, const nbf_routing *routing, nbf_matmul_args *a, bool lent) {
+    enum { AMPLE = 96 << 10 };
+    a->flags = NBF_MATMUL_SUPER_BLOCKS;
+    choose_pool(lent, &a->parallel_for, &a->pool);
+    if (lent && run_in(AMPLE, l, routing, a) == NBF_OK) return true;
+    nbf_matmul_plan plan = NBF_INIT(nbf_matmul_plan);
+    nbf_status status = nbf_matmul_layers_query(l->each, l->count, routing, a, &plan, &failure);
+    if (status == NBF_OK) {
+        a->threads = muster(lent, plan.threads);
+        status = run_in(plan.workspace_bytes, l, routing, a);
+    }
+    return status == NBF_OK || (status == NBF_NO_MEMORY ? PyErr_NoMemory() : raise_failure());
 }
 
 METHOD(matmul) {
     layers l;
-    nbf_matmul_args a = {.size = sizeof a, .flags = NBF_MATMUL_SUPER_BLOCKS};
+    nbf_matmul_args a = NBF_INIT(nbf_matmul_args);
     nbf_routing r = NBF_INIT(nbf_routing);
     int x_type = 0, y_type = 0, bias_type = 0, precision = 0, lent = 0, x_per_choice = 0;
     if (!PyArg_ParseTuple(args, "O&O&O&iiiiip|(O&O&O&p)", to_layers, &l, to_count, &a.m, to_address,
@@ -51,19 +58,7 @@ METHOD(matmul) {
     a.bias_type = (nbf_type)bias_type;
     a.precision = (nbf_precision)precision;
     r.x_per_choice = x_per_choice;
-    return run(&l, r.experts ? &r : NULL, &a, lent);
+    return multiply(&l, r.experts ? &r : NULL, &a, lent) ? Py_NewRef(Py_None) : NULL;
 }
 
-/* A copy of an x, to know it again. */
-METHOD(bytes_at) {
-    const char *address = NULL;
-    Py_ssize_t size = 0;
-    if (!PyArg_ParseTuple(args, "O&n", to_address, &address, &size)) return NULL;
-    return PyBytes_FromStringAndSize(address, size);
-}
-
-PyMethodDef matmul_methods[] = {
-    {"matmul", matmul, METH_VARARGS, NULL},
-    {"bytes_at", bytes_at, METH_VARARGS, NULL},
-    {0},
-};
+PyMethodDef matmul_methods[] = {{"matmul", matmul, METH_VARARGS, NULL}, {0}};

@@ -50,6 +50,7 @@ static bool fill(PyObject *module) {
               !PyModule_AddFunctions(module, matmul_methods) &&
               !PyModule_AddFunctions(module, attention_methods) &&
               !PyModule_AddFunctions(module, thread_methods) &&
+              !PyModule_AddFunctions(module, torch_methods) &&
               !PyModule_AddFunctions(module, graph_methods) &&
               !PyModule_AddIntConstant(module, "MAX_LAYERS", NBF_MAX_LAYERS) &&
               !PyModule_AddIntConstant(module, "MAX_HEAD_LENGTH", NBF_MAX_HEAD_LENGTH) &&

@@ -13,13 +13,21 @@
 #include <string.h>
 
 extern PyMethodDef tensor_methods[], weights_methods[], matmul_methods[], attention_methods[],
-    graph_methods[], thread_methods[];
+    graph_methods[], thread_methods[], torch_methods[];
 
 /* Sets the threads of a call: the package's own, or if `lent`, those that PyTorch has lent. */
 void choose_pool(bool lent, nbf_parallel_for_fn **parallel_for, void **pool);
 
 /* How many of the threads that a plan wants there are. It needs the GIL. */
 int muster(bool lent, int threads);
+
+typedef struct layers {
+    size_t count;
+    nbf_layer each[NBF_MAX_LAYERS];
+} layers;
+
+/* Runs a product, with its own workspace and flags. If it fails, it raises that. */
+bool multiply(const layers *l, const nbf_routing *routing, nbf_matmul_args *args, bool lent);
 
 #define METHOD(name) \
     static PyObject *name(PyObject *module __attribute__((unused)), \

@@ -158,7 +158,7 @@ def _read_weights(
         _swap.put(job, weight)
     for job in jobs:
         if isinstance(job.value, Stored) and not job.is_wanted(bits):
-            dense = torch.nn.Parameter(job.value.dequantize())
+            dense = torch.nn.Parameter(job.value.dequantize(), job.value.requires_grad)
             for module, name in job.owners:
                 module.register_parameter(name, dense)
     for module in model.modules():

@@ -89,6 +89,11 @@ def _fused(
     return out
 
 
+def _is_faster(q: Tensor, k: Tensor) -> bool:
+    """With one query for each head of K, sdpa wins on Zen 3 while the cache fits in the CPU's."""
+    return q.shape[1] * q.shape[2] > k.shape[1] or k.nbytes >= 8 << 20
+
+
 def _added_mask(mask: Tensor | None, causal: bool, q: Tensor, k: Tensor) -> Tensor | None:
     if causal:
         mask = q.new_ones((1, 1, q.shape[2], k.shape[2]), dtype=torch.bool).tril()
@@ -113,11 +118,13 @@ def attention(
     soft_cap, sinks = options.get("softcap"), options.get("s_aux")
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     causal = bool(causal and attention_mask is None and query.shape[2] > 1)
-    if not dropout and options.get("position_bias") is None and is_plain(query):
+    special = soft_cap is not None or sinks is not None
+    wanted = not torch.compiler.is_compiling() and (special or _is_faster(query, key))
+    if wanted and not dropout and options.get("position_bias") is None:
         out = _fused(query, key, value, attention_mask, causal, scaling, soft_cap, sinks)
         if out is not None:
             return out, None
-    if soft_cap is not None or sinks is not None:
+    if special:
         eager = sys.modules[type(module).__module__].eager_attention_forward
         mask = _added_mask(attention_mask, causal, query, key)
         return eager(module, query, key, value, mask, dropout=dropout, scaling=scaling, **options)[

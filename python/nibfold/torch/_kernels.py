@@ -6,8 +6,8 @@ that have no common form, such as experts with act-orders of their own. Their by
 
 import ctypes
 import itertools
+import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
@@ -27,10 +27,13 @@ TYPES = {
     torch.bfloat16: _native.TYPES["bf16"],
 }
 
+_native.learn_dtypes(TYPES)
+
 _is_tracing = getattr(torch._C, "_is_tracing", lambda: False)  # TorchScript is on its way out
 
-(_library,) = Path(torch.__file__).parent.glob("lib/*torch_cpu.[sd][oyl]*")
-_parallel_for = ctypes.CDLL(str(_library)).torch_parallel_for
+# Elsewhere than on Windows, a library also gives the symbols of those that it links.
+_library = "torch_cpu.dll" if os.name == "nt" else torch._C.__file__
+_parallel_for = ctypes.CDLL(_library).torch_parallel_for
 _native.lend_threads(ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0)
 
 
@@ -60,22 +63,14 @@ def _placed(pieces: Pieces) -> Iterator[tuple[int, Packed]]:
     return zip(itertools.accumulate((p._n for p in pieces), initial=0), pieces, strict=False)
 
 
-def multiply(layers: Sequence[Layer], x: Tensor, k: int, precision: str, *routing: Any) -> None:  # noqa: ANN401
+def _multiply(
+    layers: Sequence[Layer], m: int, x: Tensor, precision: str, *routing: tuple[int, int, int, bool]
+) -> None:
     """x is contiguous, and each y and bias has its type."""
-    type = TYPES[x.dtype]
+    type, number, threads = TYPES[x.dtype], _native.PRECISIONS[precision], torch.get_num_threads()
     for first in range(0, len(layers), _native.MAX_LAYERS):
-        _native.matmul(
-            tuple(layers[first : first + _native.MAX_LAYERS]),
-            x.numel() // k // (routing[0][1] if routing and routing[0][3] else 1),
-            x.data_ptr(),
-            type,
-            type,
-            type,
-            _native.PRECISIONS[precision],
-            torch.get_num_threads(),
-            True,
-            *routing,
-        )
+        some = tuple(layers[first : first + _native.MAX_LAYERS])
+        _native.matmul(some, m, x.data_ptr(), type, type, type, number, threads, True, *routing)
 
 
 def _checked(x: Tensor, k: int, bias: Tensor | None, n: int) -> tuple[Tensor, Tensor | None]:
@@ -96,7 +91,7 @@ def linear(x: Tensor, pieces: Pieces, bias: Tensor | None, precision: str) -> Te
         (p._handle, y.data_ptr() + at * size, n, 0 if bias is None else bias.data_ptr() + at * size)
         for at, p in _placed(pieces)
     ]
-    multiply(layers, x, k, precision)
+    _multiply(layers, x.numel() // k, x, precision)
     return y
 
 
@@ -112,7 +107,9 @@ def experts(
     if len(pieces) == 1:
         ids = ids.to(torch.int32).contiguous()
         layer = (pieces[0]._handle, y.data_ptr(), n, 0 if bias is None else bias.data_ptr())
-        multiply([layer], x, k, precision, (count, ids.shape[1], ids.data_ptr(), x.ndim == 3))
+        _multiply(
+            [layer], len(ids), x, precision, (count, ids.shape[1], ids.data_ptr(), x.ndim == 3)
+        )
         return y
     each = len(pieces) // count
     for expert in ids.unique().tolist():
@@ -128,7 +125,16 @@ def experts(
 def rows(pieces: Pieces, indices: Tensor) -> Tensor:
     if len(pieces) == 1:
         return torch.from_numpy(pieces[0].rows(indices))
-    return torch.cat([rows([p], torch.arange(p._n, device="cpu")) for p in pieces])[indices]
+    n, values = (
+        sum(p._n for p in pieces),
+        torch.empty(*indices.shape, pieces[0]._k, dtype=torch.float32, device="cpu"),
+    )
+    if ((indices < 0) | (indices >= n)).any():
+        raise Invalid(f"an index is not among the {n} rows")
+    for at, piece in _placed(pieces):
+        own = (indices >= at) & (indices < at + piece._n)
+        values[own] = rows([piece], indices[own] - at)
+    return values
 
 
 @torch.library.custom_op("nibfold::product", mutates_args=())

@@ -1,6 +1,5 @@
 """A linear layer, and layers that share their calls."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,8 +8,10 @@ from torch import Tensor
 from .. import _native, _tensor
 from .._errors import Invalid
 from .._packed import Packed, Precision
-from ._kernels import TYPES, is_plain
+from ._kernels import is_plain
 from ._weight import Weight, install
+
+_Call = tuple[object, int, int, int, Tensor | None]  # weights, N, K, precision, bias
 
 
 class Linear(torch.nn.Linear):
@@ -45,68 +46,47 @@ class Linear(torch.nn.Linear):
             self.bias = torch.nn.Parameter(values, requires_grad=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        if is_plain(input) and (call := self._simple_call(input)):
-            x = input.contiguous()
-            if self._followers and x.numel() <= _Inbox.MOST_ROWS * self.in_features:
-                return self._lead(call, x)
-            if self._inbox and (y := self._inbox.take(call, x)) is not None:
+        if is_plain(input) and (call := self._usual_call(input)):
+            if (inbox := self._inbox) and (y := inbox.take(call, input)) is not None:
                 return y
-            return _run([call], x)[0]
+            if self._followers and (y := self._lead(call, input)) is not None:
+                return y
+            if results := _native.linear(input, (call,), torch.get_num_threads()):
+                return results[0]  # type: ignore[no-any-return]
         weight = self.weight
         if isinstance(weight, Weight):
             return weight.times(input, self.bias)
         return torch.nn.functional.linear(input, weight.T if self.mirrored else weight, self.bias)
 
-    def _simple_call(self, x: Tensor) -> "_Call | None":
-        """Decode makes hundreds of calls for a token, so the usual kind has a short way."""
-        parameters: dict[str, Any] = self._parameters
-        weight, bias = (
-            parameters.get("weight"),
-            self.bias if "bias" not in parameters else parameters["bias"],
-        )
-        if type(weight) is not Weight or len(pieces := weight.pieces) > 1 or x.dtype not in TYPES:
+    def _usual_call(self, x: Tensor) -> _Call | None:
+        parameters: dict[str, Any] = self._parameters  # a module's attributes are slow
+        weight = parameters.get("weight")
+        if type(weight) is not Weight or len(pieces := weight.pieces) > 1:
             return None
-        if x.shape[-1:] != (weight.k,):
+        bias = parameters["bias"] if "bias" in parameters else self.bias
+        if torch.is_grad_enabled() and weight.needs_gradient(x, bias):
             return None
-        if torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad):
-            return None
-        if bias is None:
-            return pieces[0], weight.precision, 0
-        if bias.dtype is not x.dtype or bias.shape != (weight.n,) or not bias.is_cpu:
-            return None
-        if not bias.is_contiguous() or bias.requires_grad and torch.is_grad_enabled():
-            return None
-        return pieces[0], weight.precision, bias.data_ptr()
+        return pieces[0]._handle, weight.n, weight.k, _native.PRECISIONS[weight.precision], bias
 
-    def _lead(self, own: "_Call", x: Tensor) -> Tensor:
-        calls, inboxes, seen = [own], [], _snapshot(x)
+    def _lead(self, own: _Call, x: Tensor) -> Tensor | None:
+        if x.numel() > _Inbox.MOST_ROWS * own[2]:
+            return None
+        calls, inboxes, seen = [own], [], _native.snapshot(x)
         for follower in self._followers:
-            if (inbox := follower._inbox) and inbox.unused < inbox.PATIENCE:
-                if (call := follower._simple_call(x)) and call[1] == own[1]:
-                    calls.append(call)
-                    inboxes.append(inbox)
-        y, *others = _run(calls, x)
-        for inbox, call, result in zip(inboxes, calls[1:], others, strict=True):
-            inbox.put(call, seen, result)
-        return y
+            inbox = follower._inbox
+            if inbox and inbox.unused < inbox.PATIENCE and (call := follower._usual_call(x)):
+                calls.append(call)
+                inboxes.append(inbox)
+        if not (results := _native.linear(x, tuple(calls), torch.get_num_threads())):
+            return None
+        for place, inbox in enumerate(inboxes, 1):
+            call = calls[place]
+            inbox.held = (call[0], call[3], seen, _native.snapshot(call[4])), results[place]
+            inbox.unused += 1
+        return results[0]  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, precision={getattr(self.weight, 'precision', None)}"
-
-
-_Call = tuple[Packed, str, int]  # the weight, the precision, and the address of the bias
-
-
-def _run(calls: Sequence[_Call], x: Tensor) -> list[Tensor]:
-    *leading, k = x.shape
-    results, layers, type = [], [], TYPES[x.dtype]
-    for packed, _, bias in calls:
-        results.append(y := x.new_empty((*leading, packed._n)))
-        layers.append((packed._handle, y.data_ptr(), 0, bias))
-    precision, threads = _native.PRECISIONS[calls[0][1]], torch.get_num_threads()
-    m = x.numel() // k
-    _native.matmul(tuple(layers), m, x.data_ptr(), type, type, type, precision, threads, True)
-    return results
 
 
 class _Inbox:
@@ -123,24 +103,17 @@ class _Inbox:
     def __reduce__(self) -> tuple[object, ...]:
         return _Inbox, ()
 
-    def put(self, call: _Call, x: object, y: Tensor) -> None:
-        self.held = (call, x, _bias_bytes(call, y)), y
-        self.unused += 1
-
     def take(self, call: _Call, x: Tensor) -> Tensor | None:
         held, self.held = self.held, None
-        if held is None or held[0] != (call, _snapshot(x), _bias_bytes(call, x)):
+        if not held or held[0] != (
+            call[0],
+            call[3],
+            _native.snapshot(x),
+            _native.snapshot(call[4]),
+        ):
             return None
         self.unused = 0
         return held[1]
-
-
-def _snapshot(x: Tensor) -> object:
-    return x.shape, x.dtype, _native.bytes_at(x.data_ptr(), x.nbytes)
-
-
-def _bias_bytes(call: _Call, like: Tensor) -> object:
-    return call[2] and _native.bytes_at(call[2], call[0]._n * like.itemsize)
 
 
 def share_calls(leader: Linear, *followers: Linear) -> None:

@@ -107,12 +107,13 @@ class Weight(Imitation):
             weight.pieces = self.pieces
         return weight
 
+    def needs_gradient(self, x: Tensor, bias: Tensor | None) -> bool:
+        return x.requires_grad or self.requires_grad or bias is not None and bias.requires_grad
+
     def times(self, x: Tensor, bias: Tensor | None, ids: Tensor | None = None) -> Tensor:
         """x @ W.T + bias. In a stack, `ids` has each token's experts."""
         count = 1 if ids is None else self.shape[0]
-        tracked = torch.is_grad_enabled() and any(
-            t is not None and t.requires_grad for t in (x, bias, self)
-        )
+        tracked = torch.is_grad_enabled() and self.needs_gradient(x, bias)
         if tracked or not _kernels.is_plain(x):
             if tracked and self.requires_grad:  # so that a backward pass comes here
                 x = x if x.requires_grad else x.detach().requires_grad_()

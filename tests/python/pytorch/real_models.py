@@ -98,4 +98,8 @@ for tool in parser.parse_args().tools:
     texts = [tokenizer.decode(m.generate(**x, max_new_tokens=32)[0]) for m in (model, reference)]
     worst, largest = (found - expected).abs().max(), expected.abs().max()
     print(f"{tool}: logits of up to {largest:.0f} differ by {worst:.1e}. {texts[0]!r}")
+    with torch.no_grad():
+        exact = reference.double()(**x).logits
+    errors = [float((y - exact).abs().max()) for y in (found, expected)]
+    print("From f64's, ours differ by {:.1e} and transformers' by {:.1e}.".format(*errors))
     assert worst < 1e-5 * largest and texts[0] == texts[1]

@@ -91,6 +91,37 @@ def test_stacks_of_experts_as_mlx_names_them(tmp_path, never_dense):
     assert_same_model(nibfold.from_pretrained(tmp_path), reference)
 
 
+def test_gpt_osss_experts_in_mxfp4(tmp_path, never_dense):
+    reference, levels = dense("gpt_oss"), torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    reference.save_pretrained(tmp_path)
+
+    def quantize(tensors, config):
+        config["quantization_config"] = {"quant_method": "mxfp4"}
+        for name in [name for name in tensors if name.endswith("_proj")]:
+            experts, k, n = tensors.pop(name).shape
+            codes, powers = (
+                torch.randint(most, (experts, n, k // 32, last))
+                for most, last in [(16, 32), (3, 1)]
+            )
+            tensors[f"{name}_blocks"] = (codes[..., ::2] | codes[..., 1::2] << 4).byte()
+            tensors[f"{name}_scales"] = (120 + powers[..., 0]).byte()
+            values = torch.cat([levels, -levels])[codes] * 2.0 ** (powers - 7)
+            reference.get_parameter(name).data = values.flatten(2).mT.contiguous()
+
+    edit(tmp_path, quantize)
+    assert_same_model(nibfold.from_pretrained(tmp_path), reference)
+
+
+def test_a_weight_in_pieces_reads_as_the_dense_one(tmp_path):
+    reference = save_quantized("mixtral", "act_order", tmp_path)
+    found, expected = (
+        m.model.layers[1].mlp.experts.gate_up_proj
+        for m in (nibfold.from_pretrained(tmp_path), reference)
+    )
+    assert len(found.pieces) == 8
+    assert torch.equal(found.dequantize(), expected) and torch.equal(found[2], expected[2])
+
+
 def test_a_tied_embedding_is_held_once(tmp_path):
     def store_both(tensors, _):
         tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]

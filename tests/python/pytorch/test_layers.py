@@ -28,9 +28,9 @@ def layer_and_twin(n=48, k=64, **options):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The arguments of each product."""
-    made, matmul = [], _native.matmul
-    monkeypatch.setattr(_native, "matmul", lambda *args: made.append(args) or matmul(*args))
+    """The layers and the threads of each usual call."""
+    made, linear = [], _native.linear
+    monkeypatch.setattr(_native, "linear", lambda *args: made.append(args[1:]) or linear(*args))
     return made
 
 
@@ -41,8 +41,10 @@ def test_it_is_the_dense_layer(shape, dtype):
     x = torch.randn(*shape[:-1], 128).to(dtype)[..., ::2]
     twin.bias.copy_(twin.bias.to(dtype))
     expected = twin(x.float()).to(dtype)
-    assert_close(layer(x), expected)
-    assert_close(layer.to(dtype)(x), expected)
+    for _ in range(2):  # at first, the bias may have another dtype
+        assert_close(layer(x), expected)
+        assert_close(layer(x.contiguous()), expected)
+        layer.to(dtype)
     assert isinstance(layer.weight, Weight) and layer.weight.dtype == dtype
 
 
@@ -102,6 +104,23 @@ def test_copies_keep_the_weight_and_its_precision():
         layer.load_state_dict(layer_and_twin(n=32)[0].state_dict())
 
 
+def test_a_state_dict_has_the_documented_format():
+    t, layer, x = nibfold.quantize(torch.randn(48, 64)), layer_and_twin()[0], torch.randn(64)
+    halves = b"".join(bytes(t.slice(0, first, 24).pack()) for first in (0, 24))
+    layout = torch.tensor([0, 48, 64])
+    state = {
+        "weight": torch.tensor(list(halves)).byte(),
+        "weight_layout": layout,
+        "bias": torch.arange(48.0),
+    }
+    layer.load_state_dict(state)
+    assert_close(dict(layer.state_dict()), state)
+    assert_close(layer(x), torch.from_numpy(t.dequantize()) @ x + state["bias"])
+    for damage in ({"weight": state["weight"][:-1]}, {"weight_layout": layout + 1}):
+        with pytest.raises(nibfold.Invalid):
+            layer.load_state_dict(state | damage)
+
+
 @pytest.mark.parametrize("wanted", ["x", "weight", "bias"])
 def test_no_gradient_is_cut_in_silence(wanted):
     layer, twin = layer_and_twin()
@@ -146,7 +165,7 @@ def test_it_uses_pytorchs_threads(calls):
             torch.randn(1 << 20).exp()  # which starts PyTorch's own
             tasks = set(os.listdir("/proc/self/task")) if os.path.exists("/proc") else None
             results.append(layer(x))
-            assert calls[-1][7:9] == (threads, True)
+            assert calls[-1][1] == threads
             assert tasks is None or set(os.listdir("/proc/self/task")) <= tasks
         assert torch.equal(*results)
     finally:
