@@ -2,12 +2,19 @@
 
 import csv
 import json
+import sys
 from pathlib import Path
 
+import nibfold
 import numpy as np
+import pytest
 
 FOLDER = Path(__file__).parent.parent / "golden"
 DTYPES = {"F32": np.float32, "F16": np.float16, "U8": np.uint8, "I8": np.int8}
+
+needs_model_files = pytest.mark.skipif(
+    sys.platform != "linux" and bool(nibfold._model._NO_FILES), reason="built without Jansson"
+)
 
 
 def cases(kind):

@@ -1,22 +1,19 @@
-"""The manual's Python samples, run in order."""
+"""The manual's Python samples."""
 
-import re
 from pathlib import Path
 
 import pytest
 from coreml_models import K, M, mb, needs_weight_files, program, weight
+from golden import needs_model_files
+from manual import run_samples
 from onnx_models import Builder, op_types
 
 
-def run_samples(page, **names):
-    text = (Path(__file__).parents[2] / "docs" / page).read_text()
-    for sample in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(sample, names)
-    return names
-
-
+@needs_model_files
 def test_python():
-    names = run_samples("python.md")
+    names = run_samples(
+        "python.md", path=Path(__file__).parents[1] / "data/whole-llama.safetensors"
+    )
     exact = names["x"] @ names["t"].dequantize() + names["bias"]
     assert names["y"] == pytest.approx(exact, abs=0.5)
     assert names["attended"].shape == (1, 8, 3, 64)

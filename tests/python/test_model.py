@@ -5,15 +5,13 @@ import gc
 import json
 import os
 import pickle
-import sys
 
 import nibfold
 import numpy as np
 import pytest
-from golden import FOLDER, same_bits
+from golden import FOLDER, needs_model_files, same_bits
 
-if sys.platform != "linux":
-    pytest.importorskip("nibfold._files")
+pytestmark = needs_model_files
 
 DATA = FOLDER.parent / "data"
 MODELS = sorted((FOLDER / "models").iterdir()) + sorted(DATA.glob("*.safetensors"))

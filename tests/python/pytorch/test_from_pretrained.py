@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nibfold
 import pytest
+import tokenizers
 import torch
 import transformers
 from checkpoints import (
@@ -21,6 +22,7 @@ from checkpoints import (
     logits,
     save_quantized,
 )
+from manual import run_samples
 from nibfold.torch import Linear, Weight, swap
 from nibfold.torch._stored import Stored
 
@@ -295,3 +297,12 @@ def test_a_name_on_the_hub_is_found_in_its_cache(tmp_path):
     assert model.name_or_path == "someone/tiny"
     assert "quantization_config" not in json.loads(model.config.to_json_string())
     assert_same_model(model, reference)
+
+
+def test_the_manuals_samples(tmp_path):
+    reference = save_quantized("llama", "gptq", tmp_path)
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "Hello": 1}, "?"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path)
+    names = run_samples("pytorch.md", name=tmp_path)
+    assert torch.equal(names["tokens"], reference.generate(torch.tensor([[1]]), max_new_tokens=20))
+    assert names["y"].shape == (3, 32)
