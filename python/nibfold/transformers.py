@@ -25,8 +25,8 @@ from . import _model
 from ._errors import Invalid, Unsupported
 from ._packed import Precision
 from .torch import _interfaces, _swap
-from .torch._stored import Source, Stored
-from .torch._weight import LAYOUT
+from .torch._checkpoint import settle_leftovers, state_of
+from .torch._stored import Stored
 
 __all__ = ["from_pretrained"]
 
@@ -84,34 +84,6 @@ def _forget_quantization(config: Any) -> None:  # noqa: ANN401
             _forget_quantization(inner)
 
 
-def _state_of(files: _model.Model) -> dict[str, torch.Tensor]:
-    state: dict[str, torch.Tensor] = {}
-    for name, entry in files.items():
-        if name.endswith(LAYOUT) and entry.format == "I64":
-            continue
-        if entry.format == "U8" and name + LAYOUT in files:
-            mirrored, *shape = files[name + LAYOUT].numpy().tolist()
-            state[name] = Stored(shape, torch.float32, Source.of_state(entry, bool(mirrored)))
-        elif entry.keep == "unread":
-            raise Unsupported(entry.problem)
-        elif not entry.problem and (entry.quantized or len(entry.shape) in (2, 3)):
-            state[name] = Stored(entry.shape, torch.float32, Source.of_entry(entry))
-        elif entry.keep != "part":
-            state[name] = torch.tensor(entry.numpy())
-    _join_mlx_experts(state)
-    return state
-
-
-def _join_mlx_experts(state: dict[str, torch.Tensor]) -> None:
-    """MLX stacks a layer's experts, under names that transformers does not know."""
-    for name in list(state):
-        if (start := name.removesuffix("switch_mlp.gate_proj.weight")) != name:
-            parts = (f"{start}switch_mlp.{part}_proj.weight" for part in ("gate", "up", "down"))
-            gate, up, down = (state.pop(part) for part in parts)
-            state[f"{start}experts.gate_up_proj"] = torch.cat([gate, up], 1)
-            state[f"{start}experts.down_proj"] = down
-
-
 class _NoRandomStart(torch.overrides.TorchFunctionMode):
     """The loader fills in missing weights before it reports them. That could take all memory."""
 
@@ -130,8 +102,8 @@ class _NoRandomStart(torch.overrides.TorchFunctionMode):
         return call(*args, **kwargs)
 
 
-def _load(kind: Any, path: Path, **options: Any) -> Any:  # noqa: ANN401
-    """The model, with its larger weights still `Stored`."""
+def _load(kind: Any, path: Path, **options: Any) -> tuple[Any, set[str]]:  # noqa: ANN401
+    """The model, with its larger weights still `Stored`, and the tensors that it had no use for."""
     # The hub's kernels would be given packed weights for dense ones.
     options |= {"use_kernels": False, "ignore_mismatched_sizes": True, "output_loading_info": True}
     with _NoRandomStart():
@@ -143,7 +115,7 @@ def _load(kind: Any, path: Path, **options: Any) -> Any:  # noqa: ANN401
     if faults:
         more = f"; and {len(faults) - 3} more" if faults[3:] else ""
         raise Invalid(f"{path} is no {kind.__name__}: it {'; it '.join(faults[:3])}{more}")
-    return model
+    return model, found["unexpected_keys"]
 
 
 def _read_weights(
@@ -152,9 +124,8 @@ def _read_weights(
     jobs = _swap.jobs_of(model)
     wanted = [job for job in jobs if job.is_wanted(bits)]
     weights = _swap.pack_all(wanted, bits, block, precision, files.evict)
-    for job, weight in zip(
-        wanted, tqdm(weights, desc="Packing weights", total=len(wanted)), strict=True
-    ):
+    shown = tqdm(weights, desc="Packing weights", total=len(wanted))
+    for job, weight in zip(wanted, shown, strict=True):
         _swap.put(job, weight)
     for job in jobs:
         if isinstance(job.value, Stored) and not job.is_wanted(bits):
@@ -195,8 +166,9 @@ def from_pretrained(
         raise Unsupported(f"{path} is GGUF, which runs on nibfold through nibfold-llama")
     if "config.json" not in files.attachments:
         raise Invalid(f"{path} has no config.json")
-    state = _state_of(files)
-    if bits and any(isinstance(t, Stored) and t.source.quantized for t in state.values()):
+    state = state_of(files)
+    quantized = any(isinstance(t, Stored) and t.source.quantized for t in state.values())
+    if bits and quantized:
         raise Invalid(f"{path} is quantized already: bits is for a dense model")
     for warning in files.warnings:
         warnings.warn(warning, stacklevel=2)
@@ -217,7 +189,9 @@ def from_pretrained(
                 "generation_config", transformers.GenerationConfig.from_pretrained(folder)
             )
         kind = _class_of(config, folder, model_class, trust_remote_code)
-    model = _load(kind, path, config=config, state_dict=state, dtype=dtype, **options)
+    model, unused = _load(kind, path, config=config, state_dict=state, dtype=dtype, **options)
+    if quantized:
+        settle_leftovers(model, unused, state)
     model.name_or_path = model.config.name_or_path = os.fspath(name)
     _read_weights(model, files, bits, block, precision)
     _swap.connect(model)

@@ -66,7 +66,8 @@ class Linear(torch.nn.Linear):
         bias = parameters["bias"] if "bias" in parameters else self.bias
         if torch.is_grad_enabled() and weight.needs_gradient(x, bias):
             return None
-        return pieces[0]._handle, weight.n, weight.k, _native.PRECISIONS[weight.precision], bias
+        packed = pieces[0]
+        return packed._handle, packed._n, packed._k, _native.PRECISIONS[weight.precision], bias
 
     def _lead(self, own: _Call, x: Tensor) -> Tensor | None:
         if x.numel() > _Inbox.MOST_ROWS * own[2]:
@@ -105,12 +106,8 @@ class _Inbox:
 
     def take(self, call: _Call, x: Tensor) -> Tensor | None:
         held, self.held = self.held, None
-        if not held or held[0] != (
-            call[0],
-            call[3],
-            _native.snapshot(x),
-            _native.snapshot(call[4]),
-        ):
+        snapshot = _native.snapshot
+        if not held or held[0] != (call[0], call[3], snapshot(x), snapshot(call[4])):
             return None
         self.unused = 0
         return held[1]

@@ -60,7 +60,10 @@ class Job:
     def add(self, module: nn.Module, name: str) -> None:
         self.owners.append((module, name))
         if name == "weight" and (isinstance(module, nn.Linear) or _is_conv1d(module)):
-            self.multiplied, self.mirrored = True, _is_conv1d(module)
+            mirrored = _is_conv1d(module) or isinstance(module, Linear) and module.mirrored
+            if self.multiplied and mirrored != self.mirrored:
+                raise Unsupported(f"{self.name} is shared by layers that take it both ways round")
+            self.multiplied, self.mirrored = True, mirrored
         elif _is_experts(module) and name.endswith("_proj") and self.value.ndim == 3:
             self.multiplied, self.mirrored = True, bool(module.is_transposed)
         elif isinstance(self.value, Stored) and not self.multiplied:
@@ -171,8 +174,9 @@ def swap(
     """Puts a model's linear layers, experts and tied embeddings on nibfold, in place.
 
     They stay exact unless `bits` is given, and then an output layer gets 8. `precision` is the
-    lowest allowed for activations, also in layers that were swapped before. `keep` has shell
-    patterns for the names of modules to leave. After an error, the model is as it was."""
+    lowest allowed for activations; it is all that changes in layers that were swapped before.
+    `keep` has shell patterns for the names of modules to leave. After an error, the model is as it
+    was."""
     check_options(bits, block, precision)
     kept: set[nn.Module] = set()
     for pattern in [keep] if isinstance(keep, str) else keep:

@@ -124,6 +124,30 @@ def test_a_weight_in_pieces_reads_as_the_dense_one(tmp_path):
     assert torch.equal(found.dequantize(), expected) and torch.equal(found[2], expected[2])
 
 
+def test_awqs_scales_after_an_activation_are_applied(tmp_path):
+    reference, scales = save_quantized("falcon", "awq", tmp_path), torch.rand(2, 256) + 0.5
+    for layer, own in zip(reference.transformer.h, scales, strict=True):
+        layer.mlp.dense_4h_to_h.weight.data /= own
+    added = {f"transformer.h.{i}.mlp.act.scales": own for i, own in enumerate(scales)}
+    edit(tmp_path, lambda tensors, _: tensors.update(added))
+    model = nibfold.from_pretrained(tmp_path)
+    model.save_pretrained(tmp_path / "saved")
+    for twin in (pickle.loads(pickle.dumps(model)), nibfold.from_pretrained(tmp_path / "saved")):
+        assert_same_model(twin, reference)
+
+
+def test_tensors_that_change_nothing_are_passed_over(tmp_path):
+    reference = save_quantized("llama", "fp8", tmp_path)
+    added = {
+        f"{LAYER}.bias": torch.zeros(96),
+        f"{LAYER}.input_scale": torch.tensor(0.5),
+        "model.layers.0.self_attn.k_scale": torch.tensor([0.5]),
+        "model.layers.2.input_layernorm.weight": torch.ones(64),
+    }
+    edit(tmp_path, lambda tensors, _: tensors.update(added))
+    assert_same_model(nibfold.from_pretrained(tmp_path), reference)
+
+
 def test_a_tied_embedding_is_held_once(tmp_path):
     def store_both(tensors, _):
         tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]
@@ -235,6 +259,8 @@ def drop_a_layer(tensors, config):
         (lambda t, _: t.pop("model.norm.weight"), "lacks model.norm.weight"),
         (lambda t, _: t.pop(f"{LAYER}.scales"), LAYER),
         (lambda t, _: t.update({f"{LAYER}.signs": torch.ones(64)}), f"{LAYER}.*signs"),
+        (lambda t, _: t.update({f"{LAYER}.bias": torch.ones(96)}), f"{LAYER}.bias may change"),
+        (lambda t, _: t.update({"model.norm.shift": torch.ones(64)}), "norm.shift may change"),
         (lambda _, c: c.update(intermediate_size=128), r"down_proj.weight of shape \[64, 96\]"),
         (lambda _, c: c["quantization_config"].update(quant_method="aqlm"), "layers.0.*aqlm"),
         (lambda _, c: c.update(architectures=["pipeline"]), "give model_class"),
