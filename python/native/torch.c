@@ -11,9 +11,9 @@ METHOD(learn_dtypes) {
                                              "numel", "data_ptr", "new_empty"};
     if (!PyArg_ParseTuple(args, "O!", &PyDict_Type, &types)) return NULL;
     Py_INCREF(types);
-    for (int i = 0; i < NAMES; i++)
-        if (!(names[i] = PyUnicode_InternFromString(texts[i]))) return NULL;
-    Py_RETURN_NONE;
+    for (int i = 0; i < NAMES && !PyErr_Occurred(); i++)
+        names[i] = PyUnicode_InternFromString(texts[i]);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 /* A number or a flag that a tensor has, or that its method gives. After an exception, it is 0. */
