@@ -8,20 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
-from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, batched_mm_experts_forward
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, grouped_mm_experts_forward
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from .. import _native
+from .._description import TYPE_NAMES
 from ._kernels import TYPES, is_plain
-from ._weight import Weight
+from ._weight import Weight, is_experts
 
 NAME = "nibfold"
 _BEYOND_SDPA = ("gemma2", "gpt_oss")  # "eager" only for their soft cap or their sinks
-_CACHE_TYPES = {
-    dtype: _native.CACHE_TYPES[name]
-    for dtype, name in {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}.items()
-}
+_CACHE_TYPES = {dtype: _native.CACHE_TYPES[TYPE_NAMES[type]] for dtype, type in TYPES.items()}
 _MASK_TYPES = TYPES | {torch.bool: _native.TYPES["u8"]}
 
 
@@ -56,6 +54,8 @@ def _fused(
     if k.shape != (sequences, kv_heads, keys, length) or len(v) != sequences or heads % kv_heads:
         return None
     if max(length, value_length) > _native.MAX_HEAD_LENGTH or causal and keys < tokens:
+        return None
+    if sinks is not None and sinks.requires_grad and torch.is_grad_enabled():
         return None
     if mask is not None:
         once = tuple(slice(None if step else 1) for step in mask.stride()[:-1])
@@ -112,7 +112,7 @@ def attention(
     scaling: float | None = None,
     is_causal: bool | None = None,
     **options: Any,  # noqa: ANN401
-) -> tuple[Tensor, None]:
+) -> tuple[Tensor, Tensor | None]:
     """Means what transformers' "sdpa" does, with sinks and soft caps too. Training, compiling and
     biases are left to that, or else to the model's own."""
     soft_cap, sinks = options.get("softcap"), options.get("s_aux")
@@ -120,16 +120,16 @@ def attention(
     causal = bool(causal and attention_mask is None and query.shape[2] > 1)
     special = soft_cap is not None or sinks is not None
     wanted = not torch.compiler.is_compiling() and (special or _is_faster(query, key))
-    if wanted and not dropout and options.get("position_bias") is None:
+    plain = options.get("position_bias") is None and not options.get("output_attentions")
+    if wanted and plain and not dropout:
         out = _fused(query, key, value, attention_mask, causal, scaling, soft_cap, sinks)
         if out is not None:
             return out, None
     if special:
         eager = sys.modules[type(module).__module__].eager_attention_forward
         mask = _added_mask(attention_mask, causal, query, key)
-        return eager(module, query, key, value, mask, dropout=dropout, scaling=scaling, **options)[
-            0
-        ], None
+        options |= {"dropout": dropout, "scaling": scaling}
+        return eager(module, query, key, value, mask, **options)  # type: ignore[no-any-return]
     return sdpa_attention_forward(
         module, query, key, value, attention_mask, dropout, scaling, is_causal, **options
     )
@@ -138,7 +138,7 @@ def attention(
 def experts(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:  # noqa: ANN401
     first = "gate_up_proj" if module.has_gate else "up_proj"
     if not all(isinstance(getattr(module, name), Weight) for name in (first, "down_proj")):
-        return batched_mm_experts_forward(module, x, ids, weights)
+        return grouped_mm_experts_forward(module, x, ids, weights)
 
     def layer(name: str, rows: Tensor) -> Tensor:
         bias = getattr(module, f"{name}_bias") if module.has_bias else None
@@ -153,9 +153,12 @@ def experts(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:  # 
 
 def _takes_any_attention(model: PreTrainedModel) -> bool:
     """Some models look at the name of their attention, and would treat ours unlike "sdpa"."""
-    if not (model._supports_attention_backend and model._can_set_attn_implementation()):
+    home = type(model).__module__
+    if not (home.startswith("transformers.models.") and model._supports_attention_backend):
         return False
-    return '"sdpa"' not in inspect.getsource(sys.modules[type(model).__module__])
+    return model._can_set_attn_implementation() and '"sdpa"' not in inspect.getsource(
+        sys.modules[home]
+    )
 
 
 def adopt(root: torch.nn.Module, replaced: Container[str] = ("sdpa",)) -> None:
@@ -171,10 +174,8 @@ def adopt(root: torch.nn.Module, replaced: Container[str] = ("sdpa",)) -> None:
         # Saving must not split packed bytes as it would the dense weights.
         model._weight_conversions = []
         model._nibfold = adopt  # unpickling then imports this module, which registers the names
-        for module in model.modules():
-            if hasattr(module, "_apply_gate") and isinstance(
-                getattr(module, "down_proj", None), Weight
-            ):
+        for module in filter(is_experts, model.modules()):
+            if isinstance(module.down_proj, Weight):
                 module.config._experts_implementation_internal = NAME
     if all(map(_takes_any_attention, models)):
         for config in (model.config for model in models):

@@ -16,7 +16,7 @@ from .._packed import Precision
 from ._kernels import TYPES
 from ._linear import Linear, share_calls
 from ._stored import Source, Stored
-from ._weight import Weight, install
+from ._weight import Weight, install, is_experts
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -41,11 +41,6 @@ def _is_conv1d(module: nn.Module) -> bool:
     return type(module) is getattr(utilities, "Conv1D", None)
 
 
-def _is_experts(module: nn.Module) -> bool:
-    """Of those that transformers runs through its ExpertsInterface."""
-    return hasattr(module, "_apply_gate") and hasattr(module, "is_transposed")
-
-
 @dataclass
 class Job:
     """A parameter, and the modules that share it."""
@@ -64,7 +59,7 @@ class Job:
             if self.multiplied and mirrored != self.mirrored:
                 raise Unsupported(f"{self.name} is shared by layers that take it both ways round")
             self.multiplied, self.mirrored = True, mirrored
-        elif _is_experts(module) and name.endswith("_proj") and self.value.ndim == 3:
+        elif is_experts(module) and name.endswith("_proj") and self.value.ndim == 3:
             self.multiplied, self.mirrored = True, bool(module.is_transposed)
         elif isinstance(self.value, Stored) and not self.multiplied:
             self.mirrored = self.value.source.mirrored

@@ -218,6 +218,11 @@ def _load(module: torch.nn.Module, state: dict[str, Any], prefix: str, *_: objec
             state[key] = Weight.copy_of(data, shape, old.dtype, bool(mirrored), old.precision)
 
 
+def is_experts(module: torch.nn.Module) -> bool:
+    """Of those that transformers runs through its ExpertsInterface."""
+    return hasattr(module, "_apply_gate") and hasattr(module, "is_transposed")
+
+
 def install(module: torch.nn.Module, name: str, weight: Tensor) -> None:
     """Makes a Weight a parameter. A state dict has it as plain tensors, which any tool can save."""
     if _save not in module._state_dict_hooks.values():

@@ -76,3 +76,21 @@ def test_masks_and_strides_of_any_kind():
         for keys in (k, k[:1].expand_as(k), k.mT.contiguous().mT):
             found, expected = (f(torch.nn.Module(), q, keys, v, mask)[0] for f in (ours, theirs))
             torch.testing.assert_close(found, expected)
+
+
+def test_what_eager_attention_gave_is_still_there(tmp_path):
+    reference = dense("gpt_oss").requires_grad_(False)
+    reference.save_pretrained(tmp_path)
+    with torch.no_grad():
+        models = (nibfold.from_pretrained(tmp_path), reference)
+        found, expected = (m(**inputs(), output_attentions=True).attentions for m in models)
+    assert len(found) == 2
+    torch.testing.assert_close(found, expected)
+    reference.set_attn_implementation("nibfold")
+    reference.model.layers[0].self_attn.sinks.requires_grad_()
+    assert reference(**inputs()).logits.requires_grad
+
+
+def test_a_class_of_the_users_keeps_its_attention():
+    own = type("Own", (transformers.LlamaForCausalLM,), {"__module__": "builtins"})
+    assert swap(own(dense("llama").config)).config._attn_implementation == "sdpa"

@@ -148,6 +148,15 @@ def test_tensors_that_change_nothing_are_passed_over(tmp_path):
     assert_same_model(nibfold.from_pretrained(tmp_path), reference)
 
 
+def test_experts_may_be_kept_dense_beside_packed_ones():
+    model = swap(dense("mixtral"), keep="*.0.mlp.experts")
+    assert [isinstance(layer.mlp.experts.down_proj, Weight) for layer in model.model.layers] == [
+        0,
+        1,
+    ]
+    assert_same_model(model, dense("mixtral"))
+
+
 def test_a_tied_embedding_is_held_once(tmp_path):
     def store_both(tensors, _):
         tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]
