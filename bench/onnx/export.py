@@ -79,7 +79,7 @@ def with_olive(module: Module, x: Any, path: Path) -> None:  # noqa: ANN401
         onnx.save(onnx.load(result.model_path), path)
 
 
-class Encoder(torch.nn.Module):  # type: ignore[misc]
+class Encoder(torch.nn.Module):
     """From tokens to a sentence's embedding."""
 
     def __init__(self, folder: Path) -> None:

@@ -18,11 +18,11 @@ from ._tensor import Tensor
 
 try:
     from . import _files
-except ImportError as cause:
+except ImportError:
     _NO_FILES: str | None = (
         "reading model files needs Jansson and xxHash. Install them (apt install libjansson-dev "
         "libxxhash-dev, or brew install jansson xxhash), and then nibfold again, with pip's "
-        f"--force-reinstall --no-deps --no-cache-dir ({cause})"
+        "--force-reinstall --no-deps --no-cache-dir"
     )
 else:
     _NO_FILES = None
