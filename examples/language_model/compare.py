@@ -71,10 +71,9 @@ def score(decoder: Decoder, text: list[int]) -> tuple[NDArray[np.int64], float]:
 
 
 def print_replies(decoders: dict[Setup, Decoder], tokenizer: Tokenizer, prompt: list[int]) -> None:
+    (stop,) = tokenizer.encode("<|im_end|>").ids
     for setup, decoder in decoders.items():
-        reply = tokenizer.decode(
-            decoder.generate(prompt, REPLY, tokenizer.token_to_id("<|im_end|>"))
-        )
+        reply = tokenizer.decode(decoder.generate(prompt, REPLY, stop))
         print(
             textwrap.fill(reply, 100, initial_indent=f"{setup!s:<15}", subsequent_indent=" " * 15)
         )
