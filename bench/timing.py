@@ -3,7 +3,9 @@
 import argparse
 import fnmatch
 import os
+import resource
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 Contender = TypeVar("Contender")
@@ -57,3 +59,10 @@ def take_turns(
         index = (turn + turn // len(times)) % len(times)
         times[index].append(measure(contenders[index]))
     return times
+
+
+def peak_megabytes() -> float:
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, getrusage would count the parent's peak too
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

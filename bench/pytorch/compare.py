@@ -16,7 +16,7 @@ import numpy as np
 import torch
 import transformers
 from checkpoints import USUAL, Case
-from timing import add_cases, parse_with_timing, take_turns
+from timing import add_cases, parse_with_timing, peak_megabytes, take_turns
 
 # Targets, on 2 threads. For llama-1b in int8: decode 2.5x the faster of transformers and 1.3x
 # torchao, prefill 1x both, and a peak of under 1.3x the file. In f32: 1x transformers in f32, in
@@ -37,19 +37,15 @@ def time_turn(model: Any) -> tuple[float, float]:  # noqa: ANN401
 
 
 def footprint(folder: Path, threads: int) -> tuple[float, float]:
-    """Seconds to load, and peak bytes beyond the imports. It needs a process of its own."""
-
-    def peak() -> int:
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-
+    """Seconds to load, and peak megabytes beyond the imports. It needs a process of its own."""
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(threads)
     _ = transformers.LlamaForCausalLM
-    before, start = peak(), time.perf_counter()
+    before, start = peak_megabytes(), time.perf_counter()
     model = nibfold.from_pretrained(folder, precision="int8")
     seconds = time.perf_counter() - start
     time_turn(model)
-    return seconds, peak() - before
+    return seconds, peak_megabytes() - before
 
 
 def compare(case: Case, args: argparse.Namespace) -> None:
@@ -74,10 +70,8 @@ def compare(case: Case, args: argparse.Namespace) -> None:
     if Path("/proc").exists():
         with multiprocessing.get_context("spawn").Pool(1) as process:
             seconds, peak = process.apply(footprint, (folder, args.threads))
-        size = (folder / "model.safetensors").stat().st_size
-        print(
-            f"loads in {seconds:.1f} s; peak {peak / size:.2f}x its {size / 1e6:.0f} MB", flush=True
-        )
+        size = (folder / "model.safetensors").stat().st_size / 1e6
+        print(f"loads in {seconds:.1f} s; peak {peak / size:.2f}x its {size:.0f} MB", flush=True)
 
 
 def time_calls(calls: list[Callable[[], object]], rounds: int, number: int) -> np.ndarray:

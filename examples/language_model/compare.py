@@ -2,7 +2,6 @@
 
 import argparse
 import multiprocessing
-import resource
 import sys
 import textwrap
 import time
@@ -12,7 +11,7 @@ import numpy as np
 import onnxruntime as ort
 from model import LONGEST, Decoder, Setup
 from numpy.typing import NDArray
-from timing import parse_with_timing, take_turns
+from timing import parse_with_timing, peak_megabytes, take_turns
 from tokenizers import Tokenizer
 
 # Targets, as gains on stock: 1.3x for decode and 1.4x for prefill in int8, and 2.5x for decode in
@@ -26,13 +25,6 @@ SETUPS = [
     Setup(True, "int16"),
 ]
 PREFILL, DECODE, REPLY = 128, 32, 64  # tokens
-
-
-def peak_megabytes() -> float:
-    status = Path("/proc/self/status")
-    if status.exists():  # on Linux, getrusage would count the parent's peak too
-        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def load(args: argparse.Namespace, setup: Setup) -> Decoder:

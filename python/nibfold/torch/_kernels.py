@@ -125,12 +125,10 @@ def experts(
 def rows(pieces: Pieces, indices: Tensor) -> Tensor:
     if len(pieces) == 1:
         return torch.from_numpy(pieces[0].rows(indices))
-    n, values = (
-        sum(p._n for p in pieces),
-        torch.empty(*indices.shape, pieces[0]._k, dtype=torch.float32, device="cpu"),
-    )
+    n = sum(piece._n for piece in pieces)
     if ((indices < 0) | (indices >= n)).any():
         raise Invalid(f"an index is not among the {n} rows")
+    values = indices.new_empty((*indices.shape, pieces[0]._k), dtype=torch.float32)
     for at, piece in _placed(pieces):
         own = (indices >= at) & (indices < at + piece._n)
         values[own] = rows([piece], indices[own] - at)
