@@ -1,9 +1,11 @@
 """nibfold.coreml.pipeline in ct.convert."""
 
+import itertools
 import sys
 
 import coremltools as ct
 import golden
+import nibfold
 import numpy as np
 import pytest
 from coreml_models import (
@@ -18,6 +20,7 @@ from coreml_models import (
     needs_weight_files,
     predict,
     program,
+    reload,
     target_of,
     typed,
     weight,
@@ -64,6 +67,95 @@ def test_in_f16_with_an_unknown_batch(kind):
 
     prog = converted(make, precision=ct.precision.FLOAT16)
     assert ("weight", (N, K)) in layout(prog) and "matmul" not in op_types(prog)
+
+
+def agreed(make, folder, **how):
+    """Returns the saved program, in which nibfold-fix has found nothing to fold."""
+    path = convert(make(), folder / "a.mlpackage", pipeline(), **how)
+    assert [entry for entry in nibfold.fix(path).weights if entry.status != "left"] == []
+    assert_close(evaluate(prog := reload(path)), evaluate(make()), 2e-3 if how else 0)
+    return prog
+
+
+@needs_weight_files
+@pytest.mark.parametrize(
+    ("kind", "how"),
+    [(kind, {}) for kind in KINDS]
+    + [(kind, {"precision": ct.precision.FLOAT16}) for kind in ("offsets", "flat lut")],
+)
+def test_nothing_is_left_for_nibfold_fix(kind, how, tmp_path):
+    cases = list(itertools.product([False, True], repeat=5))
+
+    def layer(x, seed, left, flag, other_flag, turned, bias):
+        w = weight(kind, (K, N) if left ^ flag == turned else (N, K), seed=seed)
+        w = mb.transpose(x=w, perm=[1, 0]) if turned else w
+        x = mb.transpose(x=x, perm=[1, 0]) if left != other_flag else x
+        if left:
+            y = mb.matmul(x=w, y=x, transpose_x=flag, transpose_y=other_flag)
+        else:
+            y = mb.matmul(x=x, y=w, transpose_x=other_flag, transpose_y=flag)
+        return mb.add(x=y, y=np.arange(y.shape[1], dtype=np.float32)) if bias else y
+
+    def body(x):
+        return [layer(x, seed, *case) for seed, case in enumerate(cases)]
+
+    prog = agreed(lambda: program(body, target=target_of(kind)), tmp_path, **how)
+    assert [e[1] for e in layout(prog) if e[0] == "weight"] == [(N, K)] * len(cases)
+
+
+def two_users(x, w):
+    return mb.matmul(x=x, y=w), mb.matmul(x=mb.relu(x=x), y=w)
+
+
+def two_users_through_a_cast(x, w):
+    return two_users(x, mb.cast(x=weight("offsets", dtype=np.float16), dtype="fp32"))
+
+
+def users_of_two_minds(x, w):
+    return mb.matmul(x=mb.matmul(x=x, y=w), y=w, transpose_y=True)
+
+
+def two_weights(x, w):
+    return mb.matmul(x=x, y=mb.matmul(x=weight("lut", (K, K)), y=w, transpose_x=True))
+
+
+def on_both_sides(x, w):
+    return mb.add(x=mb.matmul(x=w, y=w, transpose_x=True), y=mb.reduce_sum(x=x))
+
+
+def in_branches(x, w):
+    def branch(x):
+        return lambda: mb.matmul(x=x, y=w)
+
+    positive = mb.greater(x=mb.reduce_sum(x=x), y=0.0)
+    return mb.cond(pred=positive, _true_fn=branch(x), _false_fn=branch(mb.relu(x=x)))
+
+
+def a_batch(x, w):
+    return mb.matmul(x=x, y=mb.reshape(x=weight("lut", (2 * K, N)), shape=[2, K, N]))
+
+
+def also_an_output(x, w):
+    return mb.matmul(x=x, y=w), w
+
+
+@needs_weight_files
+@pytest.mark.parametrize(
+    ("body", "shapes"),
+    [
+        (two_users, [(N, K)]),
+        (two_users_through_a_cast, [(N, K)]),
+        (users_of_two_minds, [(K, N)]),
+        (two_weights, [(K, K), (N, K)]),
+        (on_both_sides, [(N, K)]),
+        (in_branches, [(N, K)]),
+        (a_batch, [(2, N, K)]),
+        (also_an_output, [(K, N)]),
+    ],
+)
+def test_a_weight_turns_if_all_its_users_gain(body, shapes, tmp_path):
+    prog = agreed(lambda: program(lambda x: body(x, weight("offsets"))), tmp_path)
+    assert sorted(e[1] for e in layout(prog) if e[0] == "weight") == sorted(shapes)
 
 
 def arrangement(case, kind):

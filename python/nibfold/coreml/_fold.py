@@ -1,4 +1,4 @@
-"""The pass that folds shape ops into compressed weights."""
+"""The passes that fold shape ops, and at last the flags of matmuls, into compressed weights."""
 
 import contextlib
 from typing import Any
@@ -9,40 +9,60 @@ from coremltools.converters.mil.mil.passes.pass_registry import PASS_REGISTRY
 
 from .._errors import Declined, Unsupported
 from .._fix.coreml import constexpr, trace
-from .._fix.plan import make_plan, may_be_mirrored
-from .._fix.weight import Weight
+from .._fix.plan import Plan, make_plan, may_be_mirrored
+from .._fix.weight import Step, Weight
+from .._packed import Orientation
 from . import _mil
 
-FOLD = "nibfold::fold_quantized"
+FOLD, ORIENT = "nibfold::fold_quantized", "nibfold::orient_quantized"
 
 
-def _fold(weight: Weight[trace.Op]) -> None:
-    plan, first = make_plan(weight, None), weight.ops[0]
-    if not plan.changes:
-        return
+def _retire(op: trace.Op, new: trace.Var) -> None:
+    old = op.outputs[0]
+    if old.consuming_blocks and new.name != old.name:  # an output keeps its name
+        with _mil.before(op):
+            new = Builder.identity(x=new, name=old.name)
+    _mil.replace(old, new)
+    _mil.remove([op])
+
+
+def _rewrite(weight: Weight[trace.Op], plan: Plan[trace.Op]) -> None:
+    """Builds the weight and the steps that stay anew, and moves the users over."""
+    first = weight.ops[0]
     with _mil.before(first.inputs[constexpr.CODES[first.op_type]].op):  # which all users can see
         folded = _mil.compressed_like(first, plan.tensor)
-    inner = {step for last in plan.dropped for step in last.path()[:-1]}
-    for last in (step for step in plan.dropped if step not in inner):
-        new, old = folded, last.op.outputs[0]
-        with _mil.before(last.op):
-            for cast in (step.op for step in last.path() if step.op.op_type == "cast"):
-                new = Builder.cast(x=new, dtype=cast.dtype.val, name=cast.name)
-            if old.consuming_blocks:
-                new = Builder.identity(x=new, name=old.name)
-            _mil.replace(old, new)
-    steps = [step.op for step in weight.steps if step in inner or step in plan.dropped]
-    _mil.remove([*weight.ops, *steps])
+    new: dict[Step[trace.Op] | None, trace.Var] = {None: folded}
+    for step in weight.steps:
+        op, x = step.op, new[step.source]
+        if step not in plan.dropped:
+            with _mil.before(op):
+                x = getattr(Builder, op.op_type)(**op.inputs | {"x": x, "name": op.name})
+        new[step] = x
+    for use in plan.flipped:
+        assert use.side is not None
+        _mil.set_operand(use.op, use.side, new[use.source], not use.transposed)
+    for step in reversed(weight.steps):  # so that no old step meets an operand of a new shape
+        _retire(step.op, new[step])
+    for op in weight.ops:
+        _retire(op, folded)
 
 
-class _Pass(AbstractGraphPass):  # type: ignore[misc]
+class _Fold(AbstractGraphPass):  # type: ignore[misc]
+    orientation: Orientation | None = None
+
     def apply(self, prog: Any) -> None:  # noqa: ANN401
         for function in prog.functions.values():
             with function:
                 for weight in list(trace.weights(_mil.all_ops(function), _mil.read)):
-                    if may_be_mirrored(weight, None):
+                    if may_be_mirrored(weight, self.orientation):
                         with contextlib.suppress(Declined, Unsupported):
-                            _fold(weight)
+                            if (plan := make_plan(weight, self.orientation)).changes:
+                                _rewrite(weight, plan)
 
 
-PASS_REGISTRY.add("nibfold", _Pass, True, "fold_quantized")
+class _Orient(_Fold):
+    orientation = "nk"
+
+
+PASS_REGISTRY.add("nibfold", _Fold, True, "fold_quantized")
+PASS_REGISTRY.add("nibfold", _Orient, True, "orient_quantized")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._buffer import Buffer, as_buffer
 from .._fix.coreml import constexpr
-from .._fix.coreml.trace import Op, Var
+from .._fix.coreml.trace import FLAGS, Op, Var
 from .._tensor import Tensor
 
 
@@ -53,6 +53,14 @@ def compressed_like(op: Op, tensor: Tensor) -> Var:
 def replace(old: Var, new: Var) -> None:
     """For a variable that has the same values, though it comes from other constants."""
     old.op.enclosing_block.replace_uses_of_var_after_op(old.op, old, new, force_replace=True)
+
+
+def set_operand(matmul: Op, side: int, var: Var, transposed: bool) -> None:
+    """Only together do the operand and its flag keep the product's shape."""
+    with before(matmul):
+        flag = Builder.const(val=transposed)
+    flag.scopes = matmul.scopes  # every op of a PyTorch model must say where it comes from
+    matmul.set_inputs(no_check_var_types=True, **{"xy"[side]: var, FLAGS[side]: flag})
 
 
 def remove(ops: list[Op]) -> None:
