@@ -15,13 +15,12 @@ nibfold_configure(nibfold_onnxruntime)
 target_include_directories(nibfold_onnxruntime SYSTEM PRIVATE ${NIBFOLD_ONNXRUNTIME_INCLUDE}
                            ${NIBFOLD_xxhash_INCLUDE})
 target_link_libraries(nibfold_onnxruntime PRIVATE nibfold_pools)
-# It exports only its entry points, and stays loaded, since its one domain outlives every session.
+# It exports only its entry points.
 if(APPLE)
-    target_link_options(nibfold_onnxruntime PRIVATE LINKER:-exported_symbol,_RegisterCustomOps
-                        LINKER:-exported_symbol,_CreateEpFactories
+    target_link_options(nibfold_onnxruntime PRIVATE LINKER:-exported_symbol,_CreateEpFactories
                         LINKER:-exported_symbol,_ReleaseEpFactory)
 else()
-    target_link_options(nibfold_onnxruntime PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+    target_link_options(nibfold_onnxruntime PRIVATE LINKER:--exclude-libs,ALL)
 endif()
 if(NIBFOLD_INSTALL)
     install(TARGETS nibfold_onnxruntime)

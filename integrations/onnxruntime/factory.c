@@ -1,6 +1,10 @@
 /* The provider's entry points, and what the runtime asks before it makes one. */
 #include "integrations/onnxruntime/provider.h"
 
+#include <stdio.h>
+
+#define ENTRY_POINT __attribute__((visibility("default")))
+
 static const char *ORT_API_CALL name(const OrtEpFactory *self) {
     (void)self;
     return PROVIDER;
@@ -38,13 +42,13 @@ static OrtStatus *ORT_API_CALL create(OrtEpFactory *self, const OrtHardwareDevic
                                       const OrtKeyValuePairs *const *metadata, size_t count,
                                       const OrtSessionOptions *options, const OrtLogger *logger,
                                       OrtEp **out) {
-    (void)devices, (void)metadata, (void)count, (void)options, (void)logger;
-    return create_provider((const factory *)self, out);
+    (void)devices, (void)metadata, (void)count;
+    return create_provider((const factory *)self, options, logger, out);
 }
 
 static void ORT_API_CALL release(OrtEpFactory *self, OrtEp *provider) {
     (void)self;
-    free(provider);
+    destroy_provider(provider);
 }
 
 /* It works in the runtime's own memory, so it has no allocator, transfers or streams. */
@@ -82,8 +86,14 @@ OrtStatus *CreateEpFactories(const char *registered_name, const OrtApiBase *base
                              const OrtLogger *logger, OrtEpFactory **factories, size_t room,
                              size_t *count) {
     (void)registered_name, (void)logger;
-    const OrtApi *api = NULL;
-    ORT_TRY(get_api(base, &api));
+    const OrtApi *api = base->GetApi(NEEDED_API);
+    const char *runtime = base->GetVersionString();
+    if (!api) {
+        char message[128];
+        snprintf(message, sizeof message, "nibfold needs ONNX Runtime 1.%d or later, not %s",
+                 NEEDED_API, runtime);
+        return base->GetApi(1)->CreateStatus(ORT_NOT_IMPLEMENTED, message);
+    }
     *count = 0;
     if (room == 0) return NULL;
     factory *self = malloc(sizeof *self);
@@ -100,8 +110,9 @@ OrtStatus *CreateEpFactories(const char *registered_name, const OrtApiBase *base
                                .CreateDataTransfer = no_transfer,
                                .IsStreamAware = no_streams},
                       .api = api,
-                      .ep_api = api->GetEpApi()};
-    OrtStatus *status = register_kernel(self);
+                      .ep_api = api->GetEpApi(),
+                      .minor_version = (int)strtol(runtime + strlen("1."), NULL, 10)};
+    OrtStatus *status = register_kernels(self);
     if (status) {
         ReleaseEpFactory(&self->base);
         return status;

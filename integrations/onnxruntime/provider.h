@@ -1,8 +1,8 @@
-/* The way in through an execution provider. */
+/* The execution provider: it claims nodes, and makes what runs them. */
 #ifndef NBF_ONNXRUNTIME_PROVIDER_H
 #define NBF_ONNXRUNTIME_PROVIDER_H
 
-#include "integrations/onnxruntime/plugin.h"
+#include "integrations/onnxruntime/session.h"
 
 #define PROVIDER "NibfoldExecutionProvider"
 
@@ -11,12 +11,13 @@ typedef struct factory {
     OrtEpFactory base;
     const OrtApi *api;
     const OrtEpApi *ep_api;
+    int minor_version; /* of the runtime */
     OrtKernelRegistry *kernels;
 } factory;
 
-OrtStatus *register_kernel(factory *self);
-
-/* Release it with free. */
-OrtStatus *create_provider(const factory *maker, OrtEp **out);
+OrtStatus *register_kernels(factory *self);
+OrtStatus *create_provider(const factory *maker, const OrtSessionOptions *options,
+                           const OrtLogger *logger, OrtEp **out);
+void destroy_provider(OrtEp *provider);
 
 #endif

@@ -1,73 +1,84 @@
-/* Between the runtime's tensors and statuses and ours. */
-#include "integrations/onnxruntime/plugin.h"
+#include "integrations/onnxruntime/values.h"
 
-#include <stdarg.h>
 #include <stdio.h>
-
-OrtStatus *get_api(const OrtApiBase *base, const OrtApi **out) {
-    *out = base->GetApi(NEEDED_API);
-    if (*out) return NULL;
-    char message[128];
-    snprintf(message, sizeof message, "nibfold needs ONNX Runtime 1.%d or later, not %s",
-             NEEDED_API, base->GetVersionString());
-    return base->GetApi(1)->CreateStatus(ORT_NOT_IMPLEMENTED, message);
-}
-
-OrtStatus *no_memory(const OrtApi *api) {
-    return api->CreateStatus(ORT_FAIL, "nibfold: out of memory");
-}
-
-OrtStatus *refuse(const kernel *self, OrtErrorCode code, const char *format, ...) {
-    char message[1200];
-    const size_t used =
-        (size_t)snprintf(message, sizeof message, "nibfold: MatMulNBits node \"%s\": ", self->name);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message + used, sizeof message - used, format, arguments);
-    va_end(arguments);
-    return self->api->CreateStatus(code, message);
-}
-
-OrtStatus *status_of(const kernel *self, nbf_status status, const nbf_error *error) {
-    if (status == NBF_OK) return NULL;
-    const OrtErrorCode code = status == NBF_INVALID       ? ORT_INVALID_ARGUMENT
-                              : status == NBF_UNSUPPORTED ? ORT_NOT_IMPLEMENTED
-                                                          : ORT_FAIL;
-    return refuse(self, code, "%s", error->message);
-}
 
 static nbf_type type_of(ONNXTensorElementDataType element) {
     switch (element) {
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT: return NBF_F32;
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16: return NBF_F16;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8: return NBF_I8;
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8: return NBF_U8;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4: return NBF_I4;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT4: return NBF_U4;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2: return NBF_I2;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2: return NBF_U2;
     default: return NBF_TYPE_DEFAULT;
     }
 }
 
-static OrtStatus *read_shape(const kernel *self, const OrtTensorTypeAndShapeInfo *info,
-                             operand *out) {
-    ORT_TRY(self->api->GetTensorElementType(info, &out->element));
-    ORT_TRY(self->api->GetDimensionsCount(info, &out->rank));
-    if (out->rank > MOST_AXES)
-        return refuse(self, ORT_NOT_IMPLEMENTED, "an input has rank %zu", out->rank);
-    out->buffer.type = type_of(out->element);
-    return self->api->GetDimensions(info, out->shape, out->rank);
+static void make_absent(operand *x) {
+    x->buffer = (nbf_buffer){0};
+    x->element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    x->rank = 0;
 }
 
-OrtStatus *read_type(const kernel *self, const OrtTypeInfo *type, operand *out) {
+static OrtStatus *check_rank(const site *at, size_t rank) {
+    return rank > MOST_AXES ? refuse(at, ORT_NOT_IMPLEMENTED, "an input has rank %zu", rank) : NULL;
+}
+
+OrtStatus *read_type(const site *at, const OrtTypeInfo *type, operand *out) {
     const OrtTensorTypeAndShapeInfo *info = NULL;
-    *out = (operand){0};
-    ORT_TRY(self->api->CastTypeInfoToTensorInfo(type, &info));
-    return info ? read_shape(self, info, out) : NULL;
+    size_t rank = 0;
+    make_absent(out);
+    if (type) ORT_TRY(at->api->CastTypeInfoToTensorInfo(type, &info));
+    if (!info) return NULL;
+    ORT_TRY(at->api->GetTensorElementType(info, &out->element));
+    ORT_TRY(at->api->GetDimensionsCount(info, &rank));
+    ORT_TRY(check_rank(at, rank));
+    out->rank = rank;
+    out->buffer.type = type_of(out->element);
+    return at->api->GetDimensions(info, out->shape, rank);
 }
 
-OrtStatus *read_operand(const kernel *self, const OrtValue *value, operand *out) {
-    OrtTensorTypeAndShapeInfo *info = NULL;
-    ORT_TRY(self->api->GetTensorTypeAndShape(value, &info));
-    OrtStatus *status = read_shape(self, info, out);
-    self->api->ReleaseTensorTypeAndShapeInfo(info);
-    ORT_TRY(status);
-    ORT_TRY(self->api->GetTensorSizeInBytes(value, &out->buffer.bytes));
-    return self->api->GetTensorData(value, &out->buffer.data);
+OrtStatus *read_value(const site *at, const OrtValue *value, operand *out) {
+    const int64_t *shape = NULL;
+    size_t rank = 0;
+    make_absent(out);
+    if (!value) return NULL;
+    ORT_TRY(
+        at->api->GetTensorElementTypeAndShapeDataReference(value, &out->element, &shape, &rank));
+    ORT_TRY(check_rank(at, rank));
+    for (; out->rank < rank; out->rank++) out->shape[out->rank] = shape[out->rank];
+    out->buffer.type = type_of(out->element);
+    ORT_TRY(at->api->GetTensorSizeInBytes(value, &out->buffer.bytes));
+    return at->api->GetTensorData(value, &out->buffer.data);
+}
+
+OrtStatus *read_input(const site *at, const OrtKernelContext *context, size_t index, operand *out) {
+    const OrtValue *value = NULL;
+    size_t count = 0;
+    make_absent(out);
+    ORT_TRY(at->api->KernelContext_GetInputCount(context, &count));
+    if (index < count) ORT_TRY(at->api->KernelContext_GetInput(context, index, &value));
+    return read_value(at, value, out);
+}
+
+OrtStatus *make_output(const site *at, OrtKernelContext *context, size_t index,
+                       const int64_t *shape, size_t rank, void **data) {
+    OrtValue *output = NULL;
+    ORT_TRY(at->api->KernelContext_GetOutput(context, index, shape, rank, &output));
+    return at->api->GetTensorMutableData(output, data);
+}
+
+bool has_shape(const operand *x, const int64_t *shape, size_t rank) {
+    return x->rank == rank && memcmp(x->shape, shape, rank * sizeof *shape) == 0;
+}
+
+OrtStatus *check_shape(const site *at, const char *name, const operand *x, const int64_t *shape,
+                       size_t rank) {
+    if (!x->element || has_shape(x, shape, rank)) return NULL;
+    char lengths[MOST_AXES * 24] = "", *end = lengths;
+    for (size_t i = 0; i < rank; i++)
+        end += snprintf(end, 24, i ? ", %" PRId64 : "%" PRId64, shape[i]);
+    return refuse(at, ORT_INVALID_ARGUMENT, "%s does not have the shape [%s]", name, lengths);
 }

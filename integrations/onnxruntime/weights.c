@@ -1,125 +1,80 @@
-/* A node's weights. Constants are packed once, at load: by a provider's kernel, as the runtime
- * offers them, so that it can free each node's before the next is packed.
- *
- * Before 1.32 the runtime does not tell a custom op in a subgraph that an outer graph's initializer
- * is a constant. The op sees it only in a run, like a weight that is computed: it keeps what it
- * first packs, and compares hashes. */
-#include "integrations/onnxruntime/plugin.h"
+#include "integrations/onnxruntime/weights.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
-enum { CHUNK = 256 << 10 };
-
-OrtStatus *pack(const kernel *self, const nbf_buffer parts[INPUT_BIAS], nbf_weights **out) {
-    const nbf_foreign weight = {.size = sizeof weight,
-                                .scheme = NBF_SCHEME_MATMULNBITS,
-                                .bits = (int)self->bits,
-                                .n = self->n,
-                                .k = self->k,
-                                .block = self->block,
-                                .codes = parts[INPUT_B],
-                                .scales = parts[INPUT_SCALES],
-                                .offsets = parts[INPUT_ZERO_POINTS],
-                                .groups = parts[INPUT_G_IDX]};
-    nbf_error error = NBF_INIT(nbf_error);
-    nbf_tensor tensor = NBF_INIT(nbf_tensor);
-    nbf_status status = nbf_import(&weight, &tensor, &error);
-    if (status == NBF_OK) status = nbf_weights_pack(&tensor, NULL, out, &error);
-    nbf_tensor_release(&tensor);
-    return status_of(self, status, &error);
+/* The library checks the first K entries, and the runtime the padding too. */
+static OrtStatus *check_padding(const site *at, const weight_shape *shape, nbf_buffer groups) {
+    for (int64_t i = shape->k; i < (int64_t)(groups.bytes / sizeof(int32_t)); i++) {
+        const int64_t blocks = nbf_ceil_div(shape->k, shape->block);
+        int32_t group = 0;
+        memcpy(&group, (const char *)groups.data + (size_t)i * sizeof group, sizeof group);
+        if (group < 0 || group >= blocks)
+            return refuse(at, ORT_INVALID_ARGUMENT,
+                          "g_idx[%" PRId64 "] = %" PRId32 " is not in [0, %" PRId64 ")", i, group,
+                          blocks);
+    }
+    return NULL;
 }
 
-static void release_held(kernel *self) {
-    for (size_t i = INPUT_B; i < INPUT_BIAS; i++) free((void *)self->held[i].data);
+/* MatMulNBits has no blocks of a whole row, but compressed-tensors lays out such rows alike. */
+static nbf_status import(const recipe *from, nbf_tensor *out, nbf_error *error) {
+    const weight_shape *shape = from->facts;
+    const nbf_foreign stored = {.size = sizeof stored,
+                                .scheme = shape->block ? NBF_SCHEME_MATMULNBITS
+                                                       : NBF_SCHEME_COMPRESSED_TENSORS,
+                                .bits = (int)shape->bits,
+                                .n = shape->n,
+                                .k = shape->k,
+                                .block = shape->block,
+                                .codes = from->parts[PART_CODES],
+                                .scales = from->parts[PART_SCALES],
+                                .offsets = from->parts[PART_ZERO_POINTS],
+                                .groups = from->parts[PART_GROUPS]};
+    return nbf_import(&stored, out, error);
+}
+
+static OrtStatus *pack(const site *at, weight *self, const nbf_buffer parts[PARTS]) {
+    const nbf_weights *packed = NULL;
+    ORT_TRY(check_padding(at, &self->shape, parts[PART_GROUPS]));
+    ORT_TRY(find_or_pack(at, &(recipe){parts, &self->shape, sizeof self->shape, import}, &packed));
+    self->packed = packed;
+    return NULL;
+}
+
+void release_held(weight *self) {
+    for (int i = 0; i < PARTS; i++) free((void *)self->held[i].data);
     memset(self->held, 0, sizeof self->held);
 }
 
-OrtStatus *hold_part(kernel *self, size_t index, const OrtValue *value) {
-    if (self->weights || self->held[index].data) return NULL;
-    operand input;
-    ORT_TRY(read_operand(self, value, &input));
-    ORT_TRY(check_input(self, index, &input));
-    const nbf_buffer part = input.buffer;
-    void *copy = malloc(part.bytes + 1);
-    if (!copy) return no_memory(self->api);
-    if (part.data) memcpy(copy, part.data, part.bytes);
-    self->held[index] = (nbf_buffer){part.type, copy, part.bytes};
-    for (size_t i = INPUT_B; i < INPUT_BIAS; i++)
-        if (self->has_input[i] && !self->held[i].data) return NULL;
-    OrtStatus *status = pack(self, self->held, &self->weights);
+OrtStatus *offer_part(const site *at, weight *self, size_t input, const OrtValue *value,
+                      bool *taken) {
+    int part = 0;
+    while (part < PARTS && self->inputs[part] != input) part++;
+    if (input == 0 || part == PARTS) return NULL;
+    *taken = true;
+    if (self->packed || self->held[part].data) return NULL;
+    operand given;
+    ORT_TRY(read_value(at, value, &given));
+    void *copy = malloc(given.buffer.bytes + 1);
+    if (!copy) return no_memory(at->api);
+    if (given.buffer.data) memcpy(copy, given.buffer.data, given.buffer.bytes);
+    self->held[part] = (nbf_buffer){given.buffer.type, copy, given.buffer.bytes};
+    for (int i = 0; i < PARTS; i++)
+        if (self->inputs[i] && !self->held[i].data) return NULL;
+    OrtStatus *status = pack(at, self, self->held);
     release_held(self);
     return status;
 }
 
-typedef struct hashing {
-    const nbf_buffer *parts;
-    _Atomic uint64_t sum;
-} hashing;
-
-/* Each task takes the same chunk of every part. */
-static void hash_chunk(void *opaque, size_t index) {
-    hashing *h = opaque;
-    const size_t start = index * CHUNK;
-    for (const nbf_buffer *part = &h->parts[INPUT_B]; part < &h->parts[INPUT_BIAS]; part++) {
-        if (start >= part->bytes) continue;
-        const size_t left = part->bytes - start, seed = start + (size_t)(part - h->parts);
-        h->sum += XXH3_64bits_withSeed((const char *)part->data + start,
-                                       left < CHUNK ? left : CHUNK, seed);
-    }
-}
-
-static OrtStatus *hash_parts(const pool *threads, const nbf_buffer parts[INPUT_BIAS],
-                             uint64_t *out) {
-    hashing h = {.parts = parts};
-    size_t longest = 0;
-    for (size_t i = INPUT_B; i < INPUT_BIAS; i++)
-        if (parts[i].bytes > longest) longest = parts[i].bytes;
-    ORT_TRY(threads->node->api->KernelContext_ParallelFor(threads->context, hash_chunk,
-                                                          longest / CHUNK + 1, 0, &h));
-    *out = h.sum;
-    return NULL;
-}
-
-static bool keep_if_first(kernel *self, first_seen seen) {
-    first_seen *none = NULL, *kept = self->first ? NULL : malloc(sizeof *kept);
-    if (!kept) return false;
-    *kept = seen;
-    if (atomic_compare_exchange_strong(&self->first, &none, kept)) return true;
-    free(kept);
-    return false;
-}
-
-OrtStatus *weights_for_run(pool *threads, const nbf_weights **weights, nbf_weights **own) {
-    kernel *self = threads->node;
-    *weights = self->weights;
-    *own = NULL;
-    if (*weights) return NULL;
-    nbf_buffer parts[INPUT_BIAS];
+OrtStatus *packed_weights(const run *now, weight *self, const nbf_weights **out) {
+    if ((*out = self->packed)) return NULL;
+    nbf_buffer parts[PARTS];
     memcpy(parts, self->held, sizeof parts);
-    for (size_t i = INPUT_B; i < INPUT_BIAS; i++) {
-        if (parts[i].data) continue;
-        operand input;
-        ORT_TRY(read_input(self, threads->context, i, &input));
-        parts[i] = input.buffer;
+    for (int i = 0; i < PARTS; i++) {
+        operand given;
+        if (!self->inputs[i] || parts[i].data) continue;
+        ORT_TRY(read_input(now->at, now->context, self->inputs[i], &given));
+        parts[i] = given.buffer;
     }
-    first_seen now = {0};
-    ORT_TRY(hash_parts(threads, parts, &now.hash));
-    const first_seen *first = self->first;
-    if (first && first->hash == now.hash) {
-        now = *first;
-    } else {
-        ORT_TRY(pack(self, parts, &now.weights));
-        if (!keep_if_first(self, now)) *own = now.weights;
-    }
-    *weights = now.weights;
+    ORT_TRY(pack(now->at, self, parts));
+    *out = self->packed;
     return NULL;
-}
-
-void release_weights(kernel *self) {
-    first_seen *first = self->first;
-    if (first) nbf_weights_destroy(first->weights);
-    free(first);
-    nbf_weights_destroy(self->weights);
-    release_held(self);
 }

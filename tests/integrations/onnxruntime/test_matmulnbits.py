@@ -1,7 +1,10 @@
-"""The plug-in against ONNX Runtime's own MatMulNBits. NIBFOLD_PLUGIN is its path."""
+"""The plug-in against ONNX Runtime's own MatMulNBits."""
 
+import contextlib
+import ctypes
 import itertools
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -14,55 +17,9 @@ import onnx
 import onnxruntime as ort
 import pytest
 from onnx import helper, numpy_helper
+from sessions import PLUGIN, error, info, model_of, options_for, outcome, pack, start, taken
 
 INPUTS = ("B", "scales", "zero_points", "g_idx", "bias")
-PLUGIN, PROVIDER = os.environ["NIBFOLD_PLUGIN"], "NibfoldExecutionProvider"
-ROUTE = None
-
-ort.register_execution_provider_library("nibfold", PLUGIN)
-
-
-@pytest.fixture(autouse=True, params=["custom op", "provider"])
-def route(request, monkeypatch):
-    monkeypatch.setitem(globals(), "ROUTE", request.param)
-    return request.param
-
-
-def info(name, dtype, shape=None):
-    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return helper.make_tensor_value_info(name, element, shape)
-
-
-def model_of(graph, imports=True):
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)][: 1 + imports]
-    return helper.make_model(graph, ir_version=10, opset_imports=opsets)
-
-
-def start(graph, plugin=True, precision=None, threads=2, imports=True, optimized="", settings=()):
-    model = model_of(graph, imports)
-    options, providers = ort.SessionOptions(), ["CPUExecutionProvider"]
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4
-    options.optimized_model_filepath = str(optimized)
-    if plugin and ROUTE == "custom op":
-        options.register_custom_ops_library(PLUGIN)
-    elif plugin:
-        options.add_provider_for_devices(
-            [d for d in ort.get_ep_devices() if d.ep_name == PROVIDER], {}
-        )
-        providers = None
-    for key, value in [*settings, *([("nibfold.precision", precision)] if precision else [])]:
-        options.add_session_config_entry(key, value)
-    return ort.InferenceSession(
-        model.SerializeToString(), options, providers, enable_fallback=False
-    )
-
-
-def pack(fields, bits):
-    per_byte = 8 // bits
-    padding = [(0, 0)] * (fields.ndim - 1) + [(0, -fields.shape[-1] % per_byte)]
-    groups = np.pad(fields, padding, constant_values=1).reshape(*fields.shape[:-1], -1, per_byte)
-    return (groups << (bits * np.arange(per_byte))).sum(-1).astype(np.uint8)
 
 
 class Layer:
@@ -130,11 +87,6 @@ class Layer:
 
     def exact(self, a):
         return a.astype(float) @ self.weight.T + (self.constants | self.variables).get("bias", 0)
-
-
-def error(actual, expected):
-    assert actual.shape == expected.shape
-    return np.linalg.norm(actual.astype(float) - expected) / np.linalg.norm(expected.astype(float))
 
 
 FORMS = [
@@ -245,17 +197,15 @@ def test_neighbours_are_still_fused(tmp_path):
     assert kinds == ["MatMulNBits", "SkipLayerNormalization"]
 
 
-def test_a_model_that_does_not_import_the_domain(route):
-    nodes = [
-        helper.make_node("Transpose", ["a"], ["t"], perm=[0, 2, 1]),
-        helper.make_node("MatMul", ["t", "a"], ["y"]),
-    ]
-    graph = helper.make_graph(nodes, "g", [info("a", "f", [2, 3, 3])], [info("y", "f")])
-    if route == "custom op":  # the limit that the manual states
-        with pytest.raises(Exception, match="FusedMatMul.* is not a registered"):
-            start(graph, imports=False)
-    session = start(graph, imports=route == "custom op")
-    assert (session.run(None, {"a": np.ones((2, 3, 3), "f")})[0] == 3).all()
+@pytest.mark.parametrize("name", ["saved.onnx", "saved.ort"])
+def test_a_saved_session_runs_with_and_without_the_plugin(name, tmp_path):
+    layer = Layer(zeros="packed", bias=True)
+    layer.session(optimized=tmp_path / name)
+    a = layer.input(3)
+    for plugin in (True, False):
+        again = ort.InferenceSession(tmp_path / name, options_for(plugin, "int16"))
+        y = again.run(None, {"A": a})[0]
+        assert is_int16(y, layer.exact(a)) if plugin else error(y, layer.exact(a)) < 1e-6
 
 
 def is_int16(actual, expected):
@@ -277,6 +227,42 @@ def test_weights_of_an_outer_graph(settings):
         assert is_int16(session.run(None, {"A": a, "flag": np.array(flag)})[0], layer.exact(a))
 
 
+def resident_bytes():
+    ctypes.CDLL(None).malloc_trim(0)
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="measures through glibc and /proc")
+def test_a_shared_weight_is_packed_once(tmp_path):
+    layer = Layer(n=2048, k=4096)
+    layer.nodes = [layer.node(f"y{i}") for i in range(16)]
+    for i, node in enumerate(layer.nodes):
+        node.name, node.input[0] = f"fc{i}", f"a{i}"
+    layer.nodes[:0] = [helper.make_node("Elu", ["A"], [f"a{i}"], alpha=1.0 + i) for i in range(16)]
+    layer.nodes.append(helper.make_node("Sum", [f"y{i}" for i in range(16)], ["Y"]))
+    onnx.save(model_of(layer.graph()), tmp_path / "model.onnx")
+    before = resident_bytes()
+    session = ort.InferenceSession(tmp_path / "model.onnx", options_for())
+    assert taken(session) == ["MatMulNBits"] * 16
+    assert resident_bytes() - before < 4 * layer.constants["B"].nbytes
+
+
+def test_weights_that_only_look_alike_are_kept_apart():
+    """Each branch has constants of its own, with the same names and all but one value."""
+    layers, branches = {True: Layer(), False: Layer()}, {}
+    layers[False].constants["scales"][-1, -1] *= 2
+    layers[False].weight[-1, -32:] *= 2
+    for name, layer in zip(("then", "else"), layers.values(), strict=True):
+        constants = layer.graph().initializer
+        branch = helper.make_graph([layer.node(name)], name, [], [info(name, "f")], constants)
+        branches[f"{name}_branch"] = branch
+    inputs, a = [info("A", "f"), info("flag", bool, [])], layer.input(4)
+    choice = helper.make_node("If", ["flag"], ["Y"], **branches)
+    session = start(helper.make_graph([choice], "g", inputs, [info("Y", "f")]), precision="int16")
+    for flag, layer in layers.items():
+        assert is_int16(session.run(None, {"A": a, "flag": np.array(flag)})[0], layer.exact(a))
+
+
 def test_constants_that_other_nodes_read_too():
     layer = Layer(zeros="packed")
     twin = layer.node("second")
@@ -292,13 +278,13 @@ def test_constants_that_other_nodes_read_too():
     assert is_int16(layer.run(a, precision="int16"), expected)
 
 
-def test_a_weight_that_changes_between_runs(route):
+def test_a_weight_that_changes_between_runs():
     layer = Layer(n=600, k=1024)
     codes = layer.variables["B"] = layer.constants.pop("B")
     session, a = layer.session(precision="int16"), layer.input(2)
     for _ in range(3):
         y, exact = session.run(None, {"A": a, "B": codes})[0], layer.exact(a)
-        assert is_int16(y, exact) if route == "custom op" else error(y, exact) < 1e-6
+        assert error(y, exact) < 1e-6
         step = int(codes[-1, -1, -1] ^ 0x80) // 16 - int(codes[-1, -1, -1]) // 16
         codes[-1, -1, -1] ^= 0x80
         layer.weight[-1, -1] += step * layer.constants["scales"][-1, -1]
@@ -334,11 +320,9 @@ def reshaped(name, how):
     return lambda x: x.constants.update({name: np.ascontiguousarray(how(x.constants[name]))})
 
 
-def outcome(layer, a, **how):
-    try:
-        return layer.run(a, **how).tobytes()
-    except Exception as refusal:
-        return str(refusal)
+def emptied(layer):
+    layer.attributes["N"] = 0
+    layer.constants = {name: part[:0] for name, part in layer.constants.items()}
 
 
 @pytest.mark.parametrize(
@@ -350,24 +334,30 @@ def outcome(layer, a, **how):
         ({}, reshaped("B", np.ravel), "B does not have the shape"),
         ({}, reshaped("scales", np.transpose), r"scales does not have the shape \[37, 3\]"),
         ({}, reshaped("scales", np.atleast_3d), "scales does not"),
+        ({}, lambda x: x.variables.update(B=x.constants.pop("B")), "not a constant"),
+        ({}, lambda x: x.constants.update(zero_points=np.zeros(37, "i")), "neither uint8"),
+        ({}, emptied, "N is 0"),
         ({"zeros": "packed"}, reshaped("zero_points", np.transpose), r"zero_points .* \[37, 2\]"),
         ({"zeros": "packed"}, reshaped("zero_points", lambda z: z[:0, 0]), "zero_points does not"),
         ({"zeros": "float"}, reshaped("zero_points", np.transpose), r"zero_points .* \[37, 3\]"),
         ({"g_idx": True}, reshaped("g_idx", np.atleast_2d), "g_idx does not"),
         ({"g_idx": True, "zeros": "packed"}, lambda x: None, "ignores packed zero_points"),
         ({"g_idx": True, "zeros": "float", "bits": 2}, lambda x: None, "2 bits otherwise"),
-        ({"bias": True}, reshaped("bias", np.atleast_2d), "bias does not"),
     ],
 )
-def test_other_nodes_are_left_to_the_runtime_or_else_refused(form, change, words, route):
+def test_other_nodes_are_left_to_the_runtime_and_the_log_says_why(form, change, words, capfd):
     layer = Layer(**form)
     change(layer)
-    if route == "provider":
-        a = layer.input(3)
-        assert outcome(layer, a, precision="int16") == outcome(layer, a, plugin=False)
-    else:
-        with pytest.raises(Exception, match=f'nibfold: MatMulNBits node "fc": .*{words}'):
-            layer.session()
+    feed = {"A": layer.input(3), **layer.variables}
+    builtin = outcome(layer.graph(), feed, plugin=False)
+    assert outcome(layer.graph(), feed, precision="int16") == builtin
+    if "Type Error" in builtin or "INVALID_GRAPH" in builtin:  # no provider is asked
+        return
+    options = options_for()
+    options.log_severity_level = 1
+    with contextlib.suppress(Exception):
+        ort.InferenceSession(model_of(layer.graph()).SerializeToString(), options)
+    assert re.search(f'MatMulNBits node "fc": .*{words}.* left to', capfd.readouterr().err)
 
 
 @pytest.mark.parametrize(
@@ -398,27 +388,24 @@ def test_flat_parts_run_and_computed_ones_are_checked():
 
 
 def test_bad_settings_and_inputs_are_named():
-    layer = Layer()
-    layer.constants["zero_points"] = np.zeros(37, np.int16)
-    with pytest.raises(Exception, match="zero_points has ONNX type 5|tensor.int16.* is invalid"):
-        layer.session()
+    with pytest.raises(Exception, match='nibfold.nodes is "some"'):
+        Layer().session(nodes="some")
     with pytest.raises(Exception, match='nibfold.precision is "int4"'):
         Layer().session(precision="int4")
     with pytest.raises(Exception, match="length 95, not K = 96"):
         Layer().run(np.zeros((2, 95), np.float32))
 
 
-def test_the_manuals_samples(route, tmp_path):
+def test_the_manuals_samples(tmp_path):
     """In a process of their own, since a provider is registered only once."""
     text = (Path(__file__).parents[3] / "docs/onnxruntime.md").read_text()
-    provider, custom_op, setting = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    samples = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     layer = Layer()
     a = layer.input(3)
     onnx.save(model_of(layer.graph()), tmp_path / "model.onnx")
     np.save(tmp_path / "a.npy", a)
     (tmp_path / "build").symlink_to(Path(PLUGIN).parent)
-    start = provider if route == "provider" else "import onnxruntime\n" + custom_op
     run = 'onnxruntime.InferenceSession("model.onnx", options).run(None, {"A": np.load("a.npy")})'
-    script = f'import numpy as np\n{start}{setting}np.save("y.npy", {run}[0])'
+    script = f'import numpy as np\n{samples}np.save("y.npy", {run}[0])'
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert 2e-6 < error(np.load(tmp_path / "y.npy"), layer.exact(a)) < 1e-4  # so it was int16
