@@ -1,6 +1,7 @@
 """Runs a language model on ONNX Runtime with and without the nibfold plug-in."""
 
 import argparse
+import itertools
 import multiprocessing
 import sys
 import textwrap
@@ -11,7 +12,7 @@ import numpy as np
 import onnxruntime as ort
 from model import LONGEST, Decoder, Setup
 from numpy.typing import NDArray
-from timing import parse_with_timing, peak_megabytes, take_turns
+from timing import parse_with_timing, peak_megabytes, positive, take_turns
 from tokenizers import Tokenizer
 
 # Targets, as gains on stock: 1.3x for decode and 1.4x for prefill in int8, and 2.5x for decode in
@@ -25,10 +26,11 @@ SETUPS = [
     Setup(True, "int16"),
 ]
 PREFILL, DECODE, REPLY = 128, 32, 64  # tokens
+DEEPEST = 8192 - LONGEST  # which fills the model's context
 
 
 def load(args: argparse.Namespace, setup: Setup) -> Decoder:
-    return Decoder(args.model, args.plugin, setup, args.threads, args.custom_op)
+    return Decoder(args.model, args.plugin, setup, args.threads, args.depth + LONGEST)
 
 
 def footprint(args: argparse.Namespace, setup: Setup, prompt: list[int]) -> tuple[float, float]:
@@ -38,11 +40,11 @@ def footprint(args: argparse.Namespace, setup: Setup, prompt: list[int]) -> tupl
     return decoder.load_seconds, peak_megabytes()
 
 
-def time_turn(decoder: Decoder, text: list[int]) -> tuple[float, float]:
+def time_turn(decoder: Decoder, text: list[int], depth: int) -> tuple[float, float]:
     """Seconds for a prefill, and for each of the tokens that follow it."""
     time.sleep(0.2)  # lets the last session's threads stop spinning
     start = time.perf_counter()
-    decoder.feed(text[:PREFILL], restart=True)
+    decoder.feed(text[:PREFILL], keep=depth)
     middle = time.perf_counter()
     for token in text[PREFILL : PREFILL + DECODE]:
         decoder.feed([token])
@@ -50,11 +52,11 @@ def time_turn(decoder: Decoder, text: list[int]) -> tuple[float, float]:
 
 
 def score(decoder: Decoder, text: list[int]) -> tuple[NDArray[np.int64], float]:
-    """The top token at every position, and the perplexity, in windows that fill the cache."""
+    """The top token at every position, and the perplexity, in windows."""
     tops, losses = [], []
     for first in range(0, len(text) - 1, LONGEST):
         window = text[first : first + LONGEST + 1]
-        logits = decoder.feed(window[:-1], restart=True)
+        logits = decoder.feed(window[:-1], keep=0)
         shifted = logits - logits.max(-1, keepdims=True)
         total = np.exp(shifted).sum(-1, dtype=np.float64)
         losses.append(np.log(total) - shifted[np.arange(len(logits)), window[1:]])
@@ -71,10 +73,12 @@ def print_replies(decoders: dict[Setup, Decoder], tokenizer: Tokenizer, prompt: 
         )
 
 
-def print_speeds(decoders: dict[Setup, Decoder], text: list[int], rounds: int) -> None:
-    timed = take_turns(SETUPS, rounds, lambda setup: time_turn(decoders[setup], text))
+def print_speeds(decoders: dict[Setup, Decoder], text: list[int], rounds: int, depth: int) -> None:
+    for decoder, first in itertools.product(decoders.values(), range(0, depth, LONGEST)):
+        decoder.feed(text[:LONGEST], keep=first)
+    timed = take_turns(SETUPS, rounds, lambda setup: time_turn(decoders[setup], text, depth))
     turns = dict(zip(SETUPS, timed, strict=True))
-    print(f"\nTokens/s: a prefill of {PREFILL}, then {DECODE} decoded; {rounds} rounds in turn.")
+    print(f"\nTokens/s after {depth}: {PREFILL} at once, then {DECODE}; {rounds} rounds in turn.")
     print(f"{'':<15}{'decode':>8}{'prefill':>9}   paired gain on stock")
     for setup, times in turns.items():
         prefill, decode = np.median(times, axis=0)
@@ -91,13 +95,15 @@ def main() -> None:
     parser.add_argument("model", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("plugin", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--prompt", default="Why is the sky blue?")
-    parser.add_argument("--custom-op", action="store_true", help="instead of the provider")
+    parser.add_argument("--depth", type=positive, default=0, help="tokens before the timed ones")
     args = parse_with_timing(parser, rounds=15)
     tokenizer = Tokenizer.from_file(str(args.model / "tokenizer.json"))
     text = tokenizer.encode((Path(__file__).parent / "text.txt").read_text()).ids
     prompt = tokenizer.encode(
         f"<|im_start|>user\n{args.prompt}<|im_end|>\n<|im_start|>assistant\n"
     ).ids
+    if args.depth > DEEPEST:
+        parser.error(f"--depth is at most {DEEPEST}")
     if len(prompt) > LONGEST - REPLY:
         parser.error(f"a prompt has at most {LONGEST - REPLY} tokens")
 
@@ -105,7 +111,7 @@ def main() -> None:
     decoders = {setup: load(args, setup) for setup in SETUPS}
     print_replies(decoders, tokenizer, prompt)
     print("\ntiming...", file=sys.stderr)
-    print_speeds(decoders, text, args.rounds)
+    print_speeds(decoders, text, args.rounds, args.depth)
 
     print(f"\nAgreement with {REFERENCE} over {len(text) - 1} tokens of text.txt.")
     print(f"{'':<15}{'top-1':>8}{'perplexity':>12}{'load s':>8}{'peak MB':>9}")

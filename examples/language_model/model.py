@@ -10,7 +10,7 @@ import onnx
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-LONGEST = 512  # tokens in the cache
+LONGEST = 512  # tokens in one call
 PROVIDERS = ("NibfoldExecutionProvider", "CPUExecutionProvider")
 
 
@@ -47,14 +47,10 @@ def add_provider(options: ort.SessionOptions, plugin: Path) -> None:
 
 
 class Decoder:
-    def __init__(
-        self, folder: Path, plugin: Path, setup: Setup, threads: int, custom_op: bool
-    ) -> None:
+    def __init__(self, folder: Path, plugin: Path, setup: Setup, threads: int, room: int) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
-        if setup.plugin and custom_op:
-            options.register_custom_ops_library(str(plugin))
-        elif setup.plugin:
+        if setup.plugin:
             add_provider(options, plugin)
         if setup.precision == "int16":
             options.add_session_config_entry("nibfold.precision", "int16")
@@ -64,12 +60,7 @@ class Decoder:
         self.load_seconds = time.perf_counter() - start
 
         config = json.loads((folder / "genai_config.json").read_text())["model"]
-        shape = (
-            1,
-            config["decoder"]["num_key_value_heads"],
-            LONGEST,
-            config["decoder"]["head_size"],
-        )
+        shape = 1, config["decoder"]["num_key_value_heads"], room, config["decoder"]["head_size"]
         self.binding = self.session.io_binding()
         self.cache = []
         for name in (i.name for i in self.session.get_inputs() if i.name.startswith("past")):
@@ -81,9 +72,10 @@ class Decoder:
         self.logits = np.empty((LONGEST, config["vocab_size"]), np.float32)
         self.length = 0
 
-    def feed(self, tokens: list[int], restart: bool = False) -> NDArray[np.float32]:
-        """Appends tokens to the context, and returns their logits until the next call."""
-        self.length = len(tokens) + (0 if restart else self.length)
+    def feed(self, tokens: list[int], keep: int | None = None) -> NDArray[np.float32]:
+        """Appends tokens to the context, or to the first `keep` of it, and returns their logits
+        until the next call."""
+        self.length = len(tokens) + (self.length if keep is None else keep)
         logits = self.logits[: len(tokens)]
         ids, mask = np.array([tokens], np.int64), np.ones((1, self.length), np.int64)
         self.binding.bind_cpu_input("input_ids", ids)
@@ -95,7 +87,7 @@ class Decoder:
         return logits
 
     def generate(self, prompt: list[int], count: int, stop: int) -> list[int]:
-        tokens = [int(self.feed(prompt, restart=True)[-1].argmax())]
+        tokens = [int(self.feed(prompt, keep=0)[-1].argmax())]
         while len(tokens) < count and tokens[-1] != stop:
             tokens.append(int(self.feed(tokens[-1:])[-1].argmax()))
         return tokens

@@ -39,7 +39,8 @@ def from_pytorch(passes):
             self.heads = torch.nn.Parameter(torch.tensor(HEADS).flatten(1))
 
         def forward(self, x):
-            return torch.mm(torch.addmm(torch.ones(N), x, self.up), self.heads).view(M, 2, 8)
+            x = torch.addmm(torch.ones(N), x, self.up)  # as GPT-2 has it
+            return (x[None, None] @ self.heads).view(M, 2, 8)  # four axes, so it stays a matmul
 
     exported = torch.export.export(Model().eval(), (torch.zeros(M, K),))
     return exported.run_decompositions({}), passes

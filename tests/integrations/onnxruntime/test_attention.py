@@ -12,7 +12,7 @@ HEADS, KV_HEADS, LENGTH = 6, 2, 32
 
 
 class Step:
-    """`keys` counts each sequence's, with the new ones, and `room` those that the past has room for."""
+    """`keys` counts each sequence's, with the new ones, and `room` those that the past can hold."""
 
     def __init__(self, tokens, keys, room, packed=False, angles=0, extra=(), **attributes):
         rng, batch, total = np.random.default_rng(3), len(keys), max(keys)
@@ -112,7 +112,8 @@ def test_a_conversation_in_one_buffer():
             for name, value in step.feed.items():
                 binding.bind_cpu_input(name, value)
             binding.bind_output("y")
-            for name, buffer in zip("kv", map(ort.OrtValue.ortvalue_from_numpy, cache), strict=True):
+            buffers = map(ort.OrtValue.ortvalue_from_numpy, cache)
+            for name, buffer in zip("kv", buffers, strict=True):
                 binding.bind_ortvalue_input(f"past_{name}", buffer)
                 binding.bind_ortvalue_output(f"present_{name}", buffer)
             session.run_with_iobinding(binding)

@@ -22,7 +22,8 @@ class Mixture:
             codes, offsets = (rng.integers(0, 1 << bits, s) for s in ((EXPERTS, n, k), grid))
             scales = (rng.uniform(-1, 1, grid) / (1 << bits)).astype("f")
             terms = rng.normal(size=(EXPERTS, n)).astype("f")
-            self.constants |= {f"w{i}": pack(codes, bits), f"s{i}": scales if block else scales[..., 0]}
+            self.constants[f"w{i}"] = pack(codes, bits)
+            self.constants[f"s{i}"] = scales if block else scales[..., 0]
             self.constants |= {f"z{i}": pack(offsets, bits)} if zeros else {}
             self.constants |= {f"b{i}": terms} if bias else {}
             centred = codes - (offsets.repeat(block or k, -1) if zeros else 1 << bits - 1)
@@ -41,7 +42,9 @@ class Mixture:
         names = [name if name in self.feed | self.constants else "" for name in INPUTS]
         while not names[-1]:
             names.pop()
-        node = helper.make_node("QMoE", names, ["y"], "m", domain="com.microsoft", **self.attributes)
+        node = helper.make_node(
+            "QMoE", names, ["y"], "m", domain="com.microsoft", **self.attributes
+        )
         return graph_of([node], self.feed, ["y"], self.constants)
 
     def run(self, plugin=True, **how):

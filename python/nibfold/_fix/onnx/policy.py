@@ -18,7 +18,7 @@ from .trace import MATMULNBITS
 _QDQ = "ONNX Runtime has kernels for the whole layer, whose activations are quantized too"
 AT_8_BITS = (
     "ONNX Runtime has no f32 kernel for 8 bits: what gains is int8 activations "
-    "(--matmulnbits int8), or the plug-in (after --matmulnbits f32)"
+    "(--matmulnbits int8), or the plug-in"
 )
 _INTEGER_OPS = re.compile(
     r"(QLinear|DynamicQuantize)(MatMul|Conv|LSTM)|Integer|QGemm|QAttention|QMoE|Bnb4|BlockQuantized"
@@ -36,7 +36,7 @@ def check_not_fused(weight: Weight[Node]) -> None:
     if fusion.may_fuse(weight):
         raise Declined(
             "ONNX Runtime can fold it by itself, and then takes int8 activations; "
-            "--matmulnbits would let the plug-in have it"
+            "the plug-in may be faster"
         )
 
 

@@ -103,7 +103,7 @@ def measure(case: Case, precision: str, rows: int, args: argparse.Namespace) -> 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="bench/onnxruntime/run", description=__doc__)
+    parser = argparse.ArgumentParser(prog="bench/plugin/run", description=__doc__)
     parser.add_argument("plugin", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--rows", type=positive, nargs="+", default=[1, 128])
     parser.add_argument("--nodes", choices=("faster", "all"), default="faster", help="to take")

@@ -70,8 +70,8 @@ class Graph:
             (self.codes(count, n, length // 2), self.scales(count, n, length // BLOCK), "")
             for n, length in ((2 * inner, hidden), (hidden, inner))
         ]
-        form = {"k": k, "block_size": BLOCK, "activation_type": "swiglu", "swiglu_fusion": 1}
-        form |= {"normalize_routing_weights": 1, "accuracy_level": self.level}
+        form: dict[str, Any] = {"k": k, "block_size": BLOCK, "accuracy_level": self.level}
+        form |= {"activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}
         return self.op("QMoE", x, logits, *layers[0], *layers[1], domain="com.microsoft", **form)
 
     def model(self) -> bytes:
