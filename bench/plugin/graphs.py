@@ -107,11 +107,9 @@ def attention(g: Graph, rows: int, depth: int, heads: tuple[int, int, int]) -> N
 
 
 def mixture(g: Graph, rows: int, depth: int) -> None:
-    """Two of Qwen3-30B-A3B's blocks, without their norms."""
+    """One of Qwen3-30B-A3B's blocks, without its norms, and with a quarter of its experts."""
     x = g.floats(1, rows, 2048)
-    for _ in range(2):
-        attended = g.attention(g.product(x, 5120, 2048), rows, depth, (32, 4, 128))
-        x = g.op("Add", x, g.product(attended, 2048, 4096))
-        logits = g.op("Flatten", g.product(x, 128, 2048), axis=2)
-        x = g.op("Add", x, g.experts(x, logits, 128, 2048, 768, 8))
-    g.outputs = [x]
+    attended = g.attention(g.product(x, 5120, 2048), rows, depth, (32, 4, 128))
+    x = g.op("Add", x, g.product(attended, 2048, 4096))
+    logits = g.op("Flatten", g.product(x, 32, 2048), axis=2)
+    g.outputs = [g.op("Add", x, g.experts(x, logits, 32, 2048, 768, 8))]
