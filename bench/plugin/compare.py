@@ -26,9 +26,10 @@ class Case:
     precisions: tuple[str, ...] = ("f32",)
 
 
-def product(n: int, k: int, bits: int = 4) -> Case:
-    build = partial(graphs.products, n=n, k=k, bits=bits)
-    return Case(f"int{bits}-{n}x{k}", build, ("f32", "int16", "int8"))
+def product(n: int, k: int, bits: int = 4, block: int = graphs.BLOCK) -> Case:
+    name = f"int{bits}-{n}x{k}" + (f"-by-{block}" if block != graphs.BLOCK else "")
+    build = partial(graphs.products, n=n, k=k, bits=bits, block=block)
+    return Case(name, build, ("f32", "int16", "int8"))
 
 
 def attention(depth: int, *heads: int) -> Case:
@@ -48,7 +49,8 @@ USUAL = [
     Case("mixture-at-4096", partial(graphs.mixture, depth=4096), ("f32", "int8")),
 ]
 OTHERS = [
-    *(product(n, k) for k in (64, 512, 2048) for n in (8, 16, 32, 48, 64, 128, 256)),
+    *(product(n, k) for k in (64, 512, 2048) for n in (8, 32, 64, 128, 256, 384, 512)),
+    *(product(2048, 2048, bits, block) for bits in (2, 4, 8) for block in (16, 64, 128)),
     *(attention(d, *heads) for heads in ((9, 3, 64), (32, 32, 96)) for d in (0, 256, 4096)),
     Case("mixture-at-0", partial(graphs.mixture, depth=0), ("f32", "int8")),
 ]

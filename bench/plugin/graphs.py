@@ -43,9 +43,12 @@ class Graph:
         size = (shape[-1] * BLOCK) ** -0.5 / (1 << bits - 1)
         return self.constant(self.rng.uniform(-size, size, shape).astype(np.float32))
 
-    def product(self, x: str, n: int, k: int, bits: int = 4) -> str:
-        parts = self.codes(n, k // BLOCK, BLOCK * bits // 8), self.scales(n, k // BLOCK, bits=bits)
-        form = {"N": n, "K": k, "bits": bits, "block_size": BLOCK, "accuracy_level": self.level}
+    def product(self, x: str, n: int, k: int, bits: int = 4, block: int = BLOCK) -> str:
+        """Blocks of another length than the usual have zero points."""
+        parts = [self.codes(n, k // block, block * bits // 8), self.scales(n, k // block, bits=bits)]
+        if block != BLOCK:
+            parts.append(self.codes(n, -(-k // block * bits // 8)))
+        form = {"N": n, "K": k, "bits": bits, "block_size": block, "accuracy_level": self.level}
         return self.op("MatMulNBits", x, *parts, domain="com.microsoft", **form)
 
     def dequantized(self, n: int, k: int) -> str:
@@ -87,10 +90,10 @@ class Graph:
         return bytes(model.SerializeToString())
 
 
-def products(g: Graph, rows: int, n: int, k: int, bits: int = 4) -> None:
+def products(g: Graph, rows: int, n: int, k: int, bits: int, block: int) -> None:
     """Enough of them that a run's own cost is little."""
-    x = g.floats(rows, k)
-    g.outputs = [g.product(x, n, k, bits) for _ in range(max(2, min(16, (32 << 20) // (n * k))))]
+    x, count = g.floats(rows, k), max(2, min(16, (32 << 20) // (n * k)))
+    g.outputs = [g.product(x, n, k, bits, block) for _ in range(count)]
 
 
 def mirrored(g: Graph, rows: int, gemm: bool) -> None:

@@ -19,7 +19,7 @@ void nbf_finish_row(const nbf_attention_job *job, int64_t sequence, int64_t kv_h
     for (int64_t i = 0; i < job->splits; i++)
         largest = fmaxf(largest, results.softmax[i * stride].largest);
 
-    float total = expf(sink - largest), *restrict out = results.sums;
+    float total = a->sinks ? expf(sink - largest) : 0, *restrict out = results.sums;
     for (int64_t i = 0; i < job->splits; i++) {
         const nbf_softmax *s = results.softmax + i * stride;
         const float weight = nbf_softmax_weight(s->largest - largest);

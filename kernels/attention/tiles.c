@@ -118,6 +118,18 @@ static void start_tile(const nbf_visit *v, nbf_attention_tile *t) {
     t->spare = (void *)(v->desk + job->desk.spare);
 }
 
+/* Unless the sight is biased, a token's heads are alike. */
+static void find_biases(const nbf_visit *v, const nbf_sight *sight, const key_list *keys,
+                        int64_t kv_head, int top, int rows, nbf_tile_row *bias) {
+    const int64_t alike = sight->biased ? 1 : v->job->group;
+    for (int row = 0; row < rows;) {
+        const int64_t end = nbf_min(rows, row + alike - (v->band.first_row + top + row) % alike);
+        nbf_find_bias(v->job, &v->band, sight, kv_head, top + row, keys->bit, keys->count,
+                      bias[row]);
+        while (++row < end) memcpy(bias[row], bias[row - 1], sizeof *bias);
+    }
+}
+
 static void run_tile(const nbf_visit *v, const nbf_sight *sight, const key_list *keys, int head,
                      int top, uint64_t partly_seen, nbf_attention_tile *t) {
     const nbf_attention_job *job = v->job;
@@ -127,9 +139,7 @@ static void run_tile(const nbf_visit *v, const nbf_sight *sight, const key_list 
     copy_into_blocks(&t->k, t->keys, v->desk + job->desk.padded_k);
     copy_into_blocks(&t->v, t->keys, v->desk + job->desk.padded_v);
     for (int i = 0; t->bias && i < t->heads; i++)
-        for (int row = 0; row < t->rows; row++)
-            nbf_find_bias(job, &v->band, sight, kv_head + i, top + row, keys->bit, keys->count,
-                          t->bias[i * (t->head_rows + 1) + row]);
+        find_biases(v, sight, keys, kv_head + i, top, t->rows, t->bias + i * (t->head_rows + 1));
     if (t->bias && partly_seen) drop_nans(t, keys, partly_seen);
     for (int i = t->keys; i % (2 * NBF_MOST_LANES); i++) {
         t->k.key[i] = t->k.key[0];

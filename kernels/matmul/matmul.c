@@ -8,15 +8,24 @@ static const char *kind_of_kernel(const nbf_job_layer *layer) {
     return layer->weights->k_axis == 1 ? "direct-" : "mirrored-";
 }
 
+/* Into zeros. snprintf would be a quarter of the time of a small product and its query. */
 static void name_kernel(const nbf_job_layer *layer, char *name, size_t room) {
     const nbf_tensor *t = &layer->weights->tensor;
-    char codes[16];
-    snprintf(codes, sizeof codes, "%s%d", t->table.type ? "table" : "q", nbf_bits(t->type));
-    snprintf(name, room, "%s%s%s-%s-%s", layer->weights->in_place ? "in-place-" : "",
-             kind_of_kernel(layer), nbf_is_integer(t->type) ? codes : nbf_type_name(t->type),
-             layer->method.arithmetic == NBF_IN_BF16 ? "bf16"
-                                                     : nbf_precision_name(layer->method.precision),
-             nbf_isa_name(layer->method.isa));
+    const bool codes = nbf_is_integer(t->type), bf16 = layer->method.arithmetic == NBF_IN_BF16;
+    const char bits[] = {(char)('0' + nbf_bits(t->type)), 0};
+    const char *const parts[] = {layer->weights->in_place ? "in-place-" : "",
+                                 kind_of_kernel(layer),
+                                 !codes          ? nbf_type_name(t->type)
+                                 : t->table.type ? "table"
+                                                 : "q",
+                                 codes ? bits : "",
+                                 "-",
+                                 bf16 ? "bf16" : nbf_precision_name(layer->method.precision),
+                                 "-",
+                                 nbf_isa_name(layer->method.isa)};
+    size_t length = 0;
+    for (size_t i = 0; i < NBF_COUNT(parts); i++)
+        for (const char *c = parts[i]; *c && length + 1 < room; c++) name[length++] = *c;
 }
 
 nbf_patch_fn *const nbf_stage_patches[NBF_STAGES] = {[NBF_STAGE_PREPARE] = nbf_prepare_patch,

@@ -7,14 +7,16 @@ typedef struct call {
     void *job;
     uint64_t serial;
     atomic_int came;
+    atomic_size_t next;
 } call;
 
 static void count_and_run(void *opaque, size_t index) {
     static _Thread_local uint64_t last_serial;
     call *c = opaque;
+    (void)index;
     if (last_serial != c->serial) atomic_fetch_add_explicit(&c->came, 1, memory_order_relaxed);
     last_serial = c->serial;
-    c->task(c->job, index);
+    c->task(c->job, atomic_fetch_add_explicit(&c->next, 1, memory_order_relaxed));
 }
 
 static void raise_to(atomic_int *most, int value) {

@@ -12,7 +12,8 @@ typedef struct nbf_census {
     atomic_int most_called, most_came;
 } nbf_census;
 
-/* Has the effect of parallel_for(pool, task, job, count). */
+/* Has the effect of parallel_for(pool, task, job, count). The tasks start in their order, longest
+ * first, however the pool shares out its indices. */
 void nbf_census_run(nbf_census *census, nbf_parallel_for_fn *parallel_for, void *pool,
                     nbf_task_fn *task, void *job, size_t count);
 
