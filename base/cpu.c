@@ -33,7 +33,8 @@ static unsigned detect(void) {
     if (!all(saved, ymm_saved) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !all(b, avx2))
         return 0;
     unsigned features = NBF_CPU_AVX2;
-    if (all(saved, zmm_saved) && all(b, avx512) && all(c, avx512_vnni)) features |= NBF_CPU_AVX512;
+    if (all(saved, zmm_saved) && all(b, avx512))
+        features |= NBF_CPU_WIDE_FLOATS | (all(c, avx512_vnni) ? NBF_CPU_AVX512 : 0u);
     if (a < 1 || !__get_cpuid_count(7, 1, &a, &b, &c, &d)) return features;
     return features | (all(a, avx_vnni) ? NBF_CPU_AVX_VNNI : 0u) |
            (all(a, avx512_bf16) ? NBF_CPU_BF16 : 0u);

@@ -9,7 +9,8 @@ enum {
     NBF_CPU_NEON = 1 << 3,
     NBF_CPU_DOTPROD = 1 << 4,
     NBF_CPU_I8MM = 1 << 5,
-    NBF_CPU_BF16 = 1 << 6 /* dot products of those, in AVX-512 or NEON */
+    NBF_CPU_BF16 = 1 << 6,       /* dot products of those, in AVX-512 or NEON */
+    NBF_CPU_WIDE_FLOATS = 1 << 7 /* AVX-512, with or without VNNI */
 };
 
 unsigned nbf_cpu_features(void);

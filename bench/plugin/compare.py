@@ -49,7 +49,8 @@ USUAL = [
     Case("mixture-at-4096", partial(graphs.mixture, depth=4096), ("f32", "int8")),
 ]
 OTHERS = [
-    *(product(n, k) for k in (64, 512, 2048) for n in (8, 32, 64, 128, 256, 384, 512)),
+    *(product(n, k) for k in (128, 256, 512, 2048) for n in (8, 64, 256, 512, 768)),
+    *(product(n, k, 8) for k in (128, 256, 2048) for n in (64, 128, 256)),
     *(product(2048, 2048, bits, block) for bits in (2, 4, 8) for block in (16, 64, 128)),
     *(attention(d, *heads) for heads in ((9, 3, 64), (32, 32, 96)) for d in (0, 256, 4096)),
     Case("mixture-at-0", partial(graphs.mixture, depth=0), ("f32", "int8")),

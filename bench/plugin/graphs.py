@@ -45,7 +45,10 @@ class Graph:
 
     def product(self, x: str, n: int, k: int, bits: int = 4, block: int = BLOCK) -> str:
         """Blocks of another length than the usual have zero points."""
-        parts = [self.codes(n, k // block, block * bits // 8), self.scales(n, k // block, bits=bits)]
+        parts = [
+            self.codes(n, k // block, block * bits // 8),
+            self.scales(n, k // block, bits=bits),
+        ]
         if block != BLOCK:
             parts.append(self.codes(n, -(-k // block * bits // 8)))
         form = {"N": n, "K": k, "bits": bits, "block_size": block, "accuracy_level": self.level}

@@ -112,7 +112,7 @@ static OrtStatus *load(kernel *self, const node *from) {
         return refuse(&self->at, ORT_NOT_IMPLEMENTED, "it has both a softcap and a bias");
     ORT_TRY(check_form(from));
     ORT_TRY(check_types(a, from));
-    return check_attention_pace(&self->at);
+    return pace_attention(&self->at);
 }
 
 static OrtStatus *read_tokens(const site *at, step *s) {

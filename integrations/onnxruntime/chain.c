@@ -1,5 +1,7 @@
 #include "integrations/onnxruntime/chain.h"
 
+#include "base/errors.h"
+
 enum { CODES, SCALE, ZERO_POINT };
 
 static bool is_float(const operand *x) {
@@ -140,7 +142,12 @@ static nbf_status fold(const recipe *from, nbf_tensor *out, nbf_error *error) {
                          .offset_kind =
                              parts[ZERO_POINT].data ? NBF_OFFSET_SUBTRACTED : NBF_OFFSET_NONE};
     memcpy(stored.shape, how->shape, sizeof stored.shape);
-    return nbf_fold(&stored, how->ops, how->count, out, error);
+    NBF_TRY(nbf_fold(&stored, how->ops, how->count, out, error));
+    const int64_t block = out->scale.block[1];
+    if (how->any_layout || block % 16 == 0 || block >= out->shape[1]) return NBF_OK;
+    nbf_tensor_release(out);
+    return NBF_FAIL(error, NBF_DECLINED, "the runtime may be faster with blocks of %" PRId64,
+                    block);
 }
 
 OrtStatus *pack_chain(const site *at, const chain *self, const nbf_weights **out) {

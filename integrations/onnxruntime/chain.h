@@ -10,6 +10,7 @@ enum { LONGEST_CHAIN = 16 };
 /* How the parts make an [N, K] weight. */
 typedef struct folding {
     int64_t rank, shape[NBF_MAX_RANK], block[NBF_MAX_RANK];
+    bool any_layout; /* even one that the direct kernels would run, slower than the runtime */
     size_t count;
     nbf_shape_op ops[LONGEST_CHAIN + 2];
 } folding;

@@ -90,8 +90,7 @@ static OrtStatus *load_layer(mixture *m, const node *from, size_t layer, int64_t
     const bool int8 = block && (integer_attribute(from, "accuracy_level", 0) == 4 ||
                                 (bits == 8 && at->session->minor_version >= 32));
     const nbf_precision own = int8 ? NBF_PRECISION_INT8 : NBF_PRECISION_F32;
-    m->precision = precision_for(at->session, own);
-    return check_product_pace(at, &(weight_shape){n, k, bits, block}, own);
+    return pace_product(at, &(weight_shape){n, k, bits, block}, own, true, &m->precision);
 }
 
 static OrtStatus *load(kernel *self, const node *from) {

@@ -114,8 +114,7 @@ static OrtStatus *choose_precision(fused_product *self, const node *product, con
                       "is not set");
     const bool int8 = fuses && owner->fused_accuracy_level == 4;
     const nbf_precision own = int8 ? NBF_PRECISION_INT8 : NBF_PRECISION_F32;
-    self->precision = precision_for(owner, own);
-    return fuses ? check_product_pace(&self->at, &way->shape, own) : NULL;
+    return pace_product(&self->at, &way->shape, own, fuses, &self->precision);
 }
 
 static OrtStatus *check_operands(const fused_product *self, const node *product, const operand *c) {
@@ -168,6 +167,7 @@ OrtStatus *claim_product(const node *product, OrtEpGraphSupportInfo *claims, fus
     chain way;
     if (!is_gemm && !is_standard(product, "MatMul")) return NULL;
     if (!find_chain(product, integer_attribute(product, "transB", 0) != 0, &way)) return NULL;
+    way.how.any_layout = product->at.session->takes_all;
     fused_product *self = malloc(sizeof *self);
     if (!self) return no_memory(api);
     *self = (fused_product){.base = {NEEDED_API, no_state, compute, release_no_state},

@@ -82,8 +82,7 @@ static OrtStatus *load(kernel *self, const node *from) {
     const bool plain = !has_input(from, G_IDX) && (!zeros->element || zeros->buffer.type == NBF_U8);
     const bool int8 = plain && integer_attribute(from, "accuracy_level", 0) == 4;
     const nbf_precision own = int8 ? NBF_PRECISION_INT8 : NBF_PRECISION_F32;
-    ((product *)self)->precision = precision_for(self->at.session, own);
-    return check_product_pace(&self->at, &w->shape, own);
+    return pace_product(&self->at, &w->shape, own, plain, &((product *)self)->precision);
 }
 
 static OrtStatus *run_product(kernel *self, run *now) {

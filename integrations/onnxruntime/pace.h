@@ -4,9 +4,10 @@
 
 #include "integrations/onnxruntime/weights.h"
 
-/* For a weight that the runtime multiplies in `own` precision without dequantizing all of it.
- * Refuses it if the runtime's product is the one to have. */
-OrtStatus *check_product_pace(const site *at, const weight_shape *shape, nbf_precision own);
-OrtStatus *check_attention_pace(const site *at);
+/* Chooses our precision for a weight that the runtime multiplies in `own`, or refuses the node.
+ * Unless it is `plain`, the runtime dequantizes all of it in every run. */
+OrtStatus *pace_product(const site *at, const weight_shape *shape, nbf_precision own, bool plain,
+                        nbf_precision *ours);
+OrtStatus *pace_attention(const site *at);
 
 #endif

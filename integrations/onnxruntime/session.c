@@ -36,10 +36,6 @@ OrtStatus *read_options(session *self, const OrtSessionOptions *options) {
     return status;
 }
 
-nbf_precision precision_for(const session *self, nbf_precision own) {
-    return self->has_precision ? self->precision : own;
-}
-
 bool is_ok(const OrtApi *api, OrtStatus *status) {
     if (status) api->ReleaseStatus(status);
     return !status;

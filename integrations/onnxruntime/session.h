@@ -44,9 +44,6 @@ typedef struct site {
 
 OrtStatus *read_options(session *self, const OrtSessionOptions *options);
 
-/* The precision of a node to which the runtime would give `own`. */
-nbf_precision precision_for(const session *self, nbf_precision own);
-
 /* Releases the status. */
 bool is_ok(const OrtApi *api, OrtStatus *status);
 
