@@ -39,6 +39,7 @@ def attention(depth: int, *heads: int) -> Case:
 
 USUAL = [
     product(576, 1536),
+    product(1536, 576),
     product(2048, 2048),
     product(2048, 8192),
     product(2048, 2048, 8),
@@ -97,7 +98,7 @@ def measure(case: Case, precision: str, rows: int, args: argparse.Namespace) -> 
     settings = {"nibfold.precision": precision, "nibfold.nodes": args.nodes}
     runners = [Runner(graph, args.threads, chosen) for chosen in (None, settings)]
     if not runners[1].has_plugin():
-        return "left to the runtime"
+        return "     left to the runtime"
     stock, ours = np.array(take_turns(runners, args.rounds, Runner.time))
     expected, actual = (runner.binding.copy_outputs_to_cpu()[0] for runner in runners)
     difference = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
