@@ -2,8 +2,8 @@
 
 #include "base/cpu.h"
 
-/* The smallest weights from which bench/plugin/run finds no loss, at any number of rows. We prepare
- * the activations and copy out the sums, which is more of the work the shorter N and K are. */
+/* The smallest weights from which bench/plugin/run finds us level or ahead. We prepare the
+ * activations and copy out the sums, which is more of the work the shorter N and K are. */
 typedef struct least {
     int64_t n, k;
 } least;

@@ -94,10 +94,24 @@ static void a_census_finds_how_many_threads_come(UNUSED_STATE) {
     assert_true(t.runs[0] == 2 && t.runs[TASKS - 1] == 1);
 }
 
+static void run_backwards(void *pool, nbf_task_fn *task, void *job, size_t count) {
+    (void)pool;
+    while (count-- > 0) task(job, count);
+}
+
+static void expect_next(void *next, size_t index) { assert_int_equal(index, (*(size_t *)next)++); }
+
+static void a_census_starts_the_longest_tasks_first(UNUSED_STATE) {
+    size_t next = 0;
+    nbf_census_run(&(nbf_census){0}, run_backwards, NULL, expect_next, &next, TASKS);
+    assert_int_equal(next, TASKS);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(a_thread_that_waits_long_sleeps_until_it_is_needed),
                                        TEST(more_threads_than_cores_run_each_task_once),
                                        TEST(a_pool_starts_a_thread_for_each_core_and_ends_them),
-                                       TEST(a_census_finds_how_many_threads_come)};
+                                       TEST(a_census_finds_how_many_threads_come),
+                                       TEST(a_census_starts_the_longest_tasks_first)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
