@@ -15,12 +15,12 @@ static OrtStatus *read_node(const OrtApi *api, node *self) {
 }
 
 bool node_in_graph(session *owner, const OrtNode *handle, node *out) {
-    *out = (node){.at = {owner, owner->api}, .handle = handle};
+    *out = (node){.at = {.session = owner, .api = owner->api}, .handle = handle};
     return handle && is_ok(owner->api, read_node(owner->api, out));
 }
 
 node node_of_kernel(session *owner, const char *type, const OrtKernelInfo *info) {
-    node self = {.at = {owner, owner->api, type}, .info = info};
+    node self = {.at = {.session = owner, .api = owner->api, .type = type}, .info = info};
     size_t room = sizeof self.at.name;
     is_ok(owner->api, owner->api->KernelInfo_GetNodeName(info, self.at.name, &room));
     is_ok(owner->api, owner->api->KernelInfo_GetInputCount(info, &self.input_count));

@@ -65,7 +65,8 @@ OrtStatus *offer_part(const site *at, weight *self, size_t input, const OrtValue
 }
 
 OrtStatus *packed_weights(const run *now, weight *self, const nbf_weights **out) {
-    if ((*out = self->packed)) return NULL;
+    *out = self->packed;
+    if (*out) return NULL;
     nbf_buffer parts[PARTS];
     memcpy(parts, self->held, sizeof parts);
     for (int i = 0; i < PARTS; i++) {
